@@ -1,0 +1,35 @@
+"""What the tests and the doctests share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """Each test has a cache folder of its own, apart from its data."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("PLAIT_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        import plait
+
+        doctest_namespace.update(np=np, plait=plait, Dataset=plait.Dataset, folder=request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The folder of record files that other projects' tools wrote."""
+    folder = Path(os.environ.get("PLAIT_REAL_FILES") or Path(__file__).parent.parent / "shared" / "real")
+    if not (folder / "manifest.json").exists():
+        reason = f"the real record files are not in {folder}; PLAIT_REAL_FILES can name their folder"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    return folder

@@ -1,0 +1,179 @@
+// Walks over Python elements that run once for each element of a user's generator or function.
+#include <algorithm>
+
+#include "python.h"
+
+namespace plait::py {
+namespace {
+
+// Whether nothing else can reach this array's memory, or it lies in one of the arrays in `lent`.
+bool exclusive(PyObject* object, const nb::tuple& lent) {
+  for (PyObject* link = object;; link = PyArray_BASE(as_array(link))) {
+    for (nb::handle array : lent) {
+      if (array.ptr() == link) return true;
+    }
+    if (Py_REFCNT(link) != 1) return false;
+    if (!is_array(link)) return PyCapsule_IsValid(link, kBufferCapsule);
+    if (!PyArray_BASE(as_array(link))) return PyArray_CHKFLAGS(as_array(link), NPY_ARRAY_OWNDATA);
+  }
+}
+
+nb::object own(PyObject* element, bool sole, const nb::tuple& lent, const Any& fallback, int depth) {
+  if (PyBytes_CheckExact(element) || PyUnicode_CheckExact(element) || PyArray_IsScalar(element, Number)) return nb::borrow(element);
+  if (PyArray_CheckExact(element) && !PyDataType_REFCHK(PyArray_DESCR(as_array(element)))) {
+    PyArrayObject* array = as_array(element);
+    if (!PyArray_IS_C_CONTIGUOUS(array)) return fallback(nb::handle(element));
+    if (sole && PyArray_ISWRITEABLE(array) && exclusive(element, lent)) return nb::borrow(element);
+    Array copy = new_array(PyArray_DESCR(array), nb::borrow<Array>(element).shape());
+    std::memcpy(copy.data(), PyArray_DATA(array), copy.nbytes());
+    return copy;
+  }
+  sole = sole && Py_REFCNT(element) == 1;
+  if (depth < 32 && PyTuple_CheckExact(element)) {
+    Py_ssize_t size = PyTuple_Size(element);
+    nb::object out = nb::steal(PyTuple_New(size));
+    for (Py_ssize_t i = 0; i < size; i++) {
+      PyTuple_SetItem(out.ptr(), i, own(PyTuple_GetItem(element, i), sole, lent, fallback, depth + 1).release().ptr());
+    }
+    return out;
+  }
+  if (depth < 32 && PyDict_CheckExact(element)) {
+    nb::dict out;
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(element, &at, &key, &value);) out[key] = own(value, sole, lent, fallback, depth + 1);
+    return out;
+  }
+  return fallback(nb::handle(element));
+}
+
+nb::list own_all(const nb::list& elements, bool sole, const nb::tuple& lent, const Any& fallback) {
+  nb::list out;
+  for (size_t i = 0; i < elements.size(); i++) out.append(own(PyList_GetItem(elements.ptr(), Py_ssize_t(i)), sole, lent, fallback, 0));
+  return out;
+}
+
+// Copies an element into one row of a like structure of stacked arrays, if every leaf has just their dtype and shape.
+bool put_row(PyObject* columns, size_t row, PyObject* element) {
+  if (is_array(columns)) {
+    PyArrayObject *to = as_array(columns), *from = as_array(element);
+    int rank = PyArray_NDIM(to) - 1;
+    if (rank < 0 || row >= size_t(PyArray_DIM(to, 0)) || !PyArray_ISCARRAY(to) || PyDataType_REFCHK(PyArray_DESCR(to))) return false;
+    void* slot = PyArray_GETPTR1(to, npy_intp(row));
+    if (is_array(element)) {
+      if (PyArray_DESCR(from) != PyArray_DESCR(to) || PyArray_NDIM(from) != rank || !PyArray_IS_C_CONTIGUOUS(from) ||
+          !std::equal(PyArray_DIMS(from), PyArray_DIMS(from) + rank, PyArray_DIMS(to) + 1)) {
+        return false;
+      }
+      std::memcpy(slot, PyArray_DATA(from), size_t(PyArray_NBYTES(from)));
+      return true;
+    }
+    if (rank) return false;
+    if (Py_TYPE(element) == PyArray_DESCR(to)->typeobj && PyArray_IsScalar(element, Number)) return PyArray_ScalarAsCtype(element, slot), true;
+    if (!PyLong_CheckExact(element) || !PyArray_EquivTypenums(PyArray_TYPE(to), NPY_INT64) || !PyArray_ISNOTSWAPPED(to)) return false;
+    int overflow;
+    *static_cast<i64*>(slot) = PyLong_AsLongLongAndOverflow(element, &overflow);
+    return !overflow;
+  }
+  if (Py_TYPE(columns) != Py_TYPE(element)) return false;
+  if (PyTuple_Check(columns)) {
+    Py_ssize_t size = PyTuple_Size(columns);
+    if (size != PyTuple_Size(element)) return false;
+    for (Py_ssize_t i = 0; i < size; i++) {
+      if (!put_row(PyTuple_GetItem(columns, i), row, PyTuple_GetItem(element, i))) return false;
+    }
+    return true;
+  }
+  if (!PyDict_Check(columns) || PyDict_Size(columns) != PyDict_Size(element)) return false;
+  PyObject *key, *column;
+  for (Py_ssize_t at = 0; PyDict_Next(columns, &at, &key, &column);) {
+    PyObject* value = PyDict_GetItem(element, key);
+    if (!value || !put_row(column, row, value)) return false;
+  }
+  return true;
+}
+
+// NumPy scalars of one type as an array.
+std::optional<Array> stack_scalars(const nb::list& list) {
+  size_t count = list.size();
+  PyObject* first = count ? PyList_GetItem(list.ptr(), 0) : nullptr;
+  if (!first || !PyArray_IsScalar(first, Number) || PyArray_IsScalar(first, Timedelta)) return {};
+  nb::object dtype = nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(first)));
+  Array out = new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), {npy_intp(count)});
+  size_t size = out.nbytes() / count, row = 0;
+  for (nb::handle value : list) {
+    if (Py_TYPE(value.ptr()) != Py_TYPE(first)) return {};
+    // A scalar's value follows its header; PyArray_ScalarAsCtype would look its dtype up each time.
+    if (size <= 8) std::memcpy(out.data() + size * row++, reinterpret_cast<const u8*>(value.ptr()) + sizeof(PyObject), size);
+    else PyArray_ScalarAsCtype(value.ptr(), out.data() + size * row++);
+  }
+  return out;
+}
+
+// The values of plain dicts that all have the first one's keys, as one list for each key.
+std::optional<nb::list> split_dicts(const nb::list& rows) {
+  PyObject *first = PyList_GetItem(rows.ptr(), 0), *key, *value;
+  if (!first) throw nb::python_error();
+  if (!PyDict_CheckExact(first)) return {};
+  std::vector<std::pair<PyObject*, nb::list>> columns;
+  for (Py_ssize_t at = 0; PyDict_Next(first, &at, &key, &value);) columns.emplace_back(key, nb::list());
+  for (nb::handle row : rows) {
+    if (!PyDict_CheckExact(row.ptr()) || size_t(PyDict_Size(row.ptr())) != columns.size()) return {};
+    Py_ssize_t at = 0;
+    for (auto& [wanted, column] : columns) {
+      if (!PyDict_Next(row.ptr(), &at, &key, &value) || key != wanted) value = PyDict_GetItem(row.ptr(), wanted);
+      if (!value) return {};
+      column.append(nb::handle(value));
+    }
+  }
+  nb::list out;
+  for (auto& entry : columns) out.append(entry.second);
+  return out;
+}
+
+// Equality that also tells apart types and key order, and takes arrays.
+bool identical(PyObject* a, PyObject* b) {
+  if (a == b) return true;
+  if (Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (bool tuple = PyTuple_Check(a); tuple || PyList_Check(a)) {
+    auto size_of = tuple ? PyTuple_Size : PyList_Size;
+    auto item_of = tuple ? PyTuple_GetItem : PyList_GetItem;
+    if (size_of(a) != size_of(b)) return false;
+    for (Py_ssize_t i = 0; i < size_of(a); i++) {
+      if (!identical(item_of(a, i), item_of(b, i))) return false;
+    }
+    return true;
+  }
+  if (PyDict_Check(a)) {
+    PyObject *key_a, *key_b, *value_a, *value_b;
+    for (Py_ssize_t i = 0, j = 0; PyDict_Next(a, &i, &key_a, &value_a);) {
+      if (!PyDict_Next(b, &j, &key_b, &value_b) || !identical(key_a, key_b) || !identical(value_a, value_b)) return false;
+    }
+    return PyDict_Size(a) == PyDict_Size(b);
+  }
+  if (is_array(a)) {
+    Array x = nb::borrow<Array>(a), y = nb::borrow<Array>(b);
+    return x.dtype() == y.dtype() && x.shape() == y.shape() && PyArray_ISCARRAY_RO(x.raw()) && PyArray_ISCARRAY_RO(y.raw()) &&
+           !std::memcmp(x.data(), y.data(), x.nbytes());
+  }
+  if (PyFloat_CheckExact(a)) {
+    double x = PyFloat_AsDouble(a), y = PyFloat_AsDouble(b);
+    return !std::memcmp(&x, &y, sizeof x);
+  }
+  int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+  if (equal < 0) PyErr_Clear();
+  return equal > 0;
+}
+
+Binder binder([](nb::module_& m) {
+  m.def("own", own_all, "elements"_a, "sole"_a, "lent"_a, "fallback"_a,
+        "Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that "
+        "nothing else refers to, and views of the `lent` arrays, are not copied.");
+  m.def("put_row", [](const Any& columns, size_t row, const Any& element) { return put_row(columns.ptr(), row, element.ptr()); },
+        "columns"_a, "row"_a, "element"_a.none());
+  m.def("stack_scalars", stack_scalars, "values"_a);
+  m.def("split_dicts", split_dicts, "rows"_a);
+  m.def("identical", [](const Any& a, const Any& b) { return identical(a.ptr(), b.ptr()); }, "a"_a.none(), "b"_a.none());
+});
+
+}  // namespace
+}  // namespace plait::py

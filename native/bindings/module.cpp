@@ -1,0 +1,70 @@
+// The module itself: start-up, errors, jobs and settings.
+#define PLAIT_IMPORTS_NUMPY
+#include <system_error>
+
+#include "python.h"
+#include "segment.h"
+
+namespace plait::py {
+namespace {
+
+std::vector<void (*)(nb::module_&)>& binders() {
+  static std::vector<void (*)(nb::module_&)> all;
+  return all;
+}
+
+PyObject* make_error = nullptr;
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const DataError& fault) {
+    nb::object error = nb::handle(make_error)(fault.kind == DataError::Loss, to_text(fault.what()), to_text(fault.path),
+                                              fault.offset, fault.record, to_text(fault.feature));
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  } catch (const std::system_error& failure) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code().value(), to_text(failure.what())).ptr());
+  }
+}
+
+}  // namespace
+
+Binder::Binder(void (*bind)(nb::module_&)) { binders().push_back(bind); }
+
+Pending::Pending(std::unique_ptr<Job> job, nb::object keep, std::function<nb::object()> finish)
+    : keep_(std::move(keep)), job_(std::move(job)), finish_(std::move(finish)) {
+  guard_mappings();
+  job_->submit();
+}
+
+Any Pending::result() {
+  // A finished job keeps the GIL: winning it back from a busy thread takes 5 ms.
+  while (!job_->done()) {
+    bool over;
+    {
+      nb::gil_scoped_release release;
+      over = job_->wait(std::chrono::milliseconds(100));
+    }
+    if (!over && PyErr_CheckSignals()) throw nb::python_error();
+  }
+  job_->rethrow();
+  return finish_();
+}
+
+}  // namespace plait::py
+
+NB_MODULE(_native, m) {
+  using namespace plait;
+  using namespace plait::py;
+  if (_import_array() < 0) throw nb::python_error();
+  // Daemon threads may hold our objects when the interpreter exits.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+
+  m.def("set_error_factory", [](Any factory) { make_error = factory.release().ptr(); }, "factory"_a);
+  m.def("thread_count", thread_count);
+  m.def("set_thread_count", set_thread_count, "count"_a);
+  m.def("set_accelerated", set_accelerated, "on"_a);
+  nb::class_<Pending>(m, "Pending").def("result", &Pending::result);
+  for (auto bind : binders()) bind(m);
+}

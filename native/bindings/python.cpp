@@ -1,0 +1,77 @@
+#include "python.h"
+
+namespace plait::py {
+namespace {
+
+Array checked(PyObject* array) {
+  if (!array) throw nb::python_error();
+  return nb::steal<Array>(array);
+}
+
+PyObject* from_dtype(PyArray_Descr* dtype, const Shape& shape, void* data) {
+  Py_INCREF(reinterpret_cast<PyObject*>(dtype));
+  return PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr);
+}
+
+// Built-in dtypes live for ever, so the reference can be given up at once.
+PyArray_Descr* builtin(int type) {
+  PyArray_Descr* dtype = PyArray_DescrFromType(type);
+  Py_DECREF(reinterpret_cast<PyObject*>(dtype));
+  return dtype;
+}
+
+}  // namespace
+
+Array wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape) {
+  Array array = checked(from_dtype(dtype, shape, buffer.data()));
+  nb::capsule owner(new Buffer(std::move(buffer)), kBufferCapsule, [](void* held) noexcept { delete static_cast<Buffer*>(held); });
+  if (PyArray_SetBaseObject(array.raw(), owner.release().ptr())) throw nb::python_error();
+  return array;
+}
+
+Array wrap_buffer(Buffer buffer, int type, const Shape& shape) { return wrap_buffer(std::move(buffer), builtin(type), shape); }
+
+Array new_array(PyArray_Descr* dtype, const Shape& shape) {
+  double size = double(PyDataType_ELSIZE(dtype));
+  for (npy_intp length : shape) size *= double(length);
+  if (size > 0x1p48) throw std::bad_alloc();
+  if (size < 1024 || PyDataType_REFCHK(dtype)) return checked(from_dtype(dtype, shape, nullptr));
+  return wrap_buffer(Buffer(size_t(size)), dtype, shape);
+}
+
+Array new_array(int type, const Shape& shape) { return new_array(builtin(type), shape); }
+
+Array copy_of(int type, const void* values, size_t count) {
+  Array array = new_array(type, {npy_intp(count)});
+  if (count) std::memcpy(array.data(), values, array.nbytes());
+  return array;
+}
+
+Array bytes_array(const Bytes* strings, const Shape& shape) {
+  Array array = new_array(NPY_OBJECT, shape);
+  auto** slots = reinterpret_cast<PyObject**>(array.data());
+  for (size_t i = 0, count = array.size(); i < count; i++) {
+    Py_XDECREF(std::exchange(slots[i], to_bytes(strings[i]).release().ptr()));
+  }
+  return array;
+}
+
+nb::str to_text(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape");
+  if (!decoded) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+std::string from_text(nb::handle text) {
+  PyObject* encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape");
+  if (!encoded) throw nb::python_error();
+  return std::string(view(nb::steal<nb::bytes>(encoded)).text());
+}
+
+void check_positions(const i64* positions, size_t count, u64 size) {
+  bool outside = false;
+  for (size_t i = 0; i < count; i++) outside |= u64(positions[i]) >= size;
+  if (outside) throw nb::index_error("a position is out of range");
+}
+
+}  // namespace plait::py

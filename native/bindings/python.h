@@ -1,0 +1,122 @@
+// What the bindings share: NumPy arrays, jobs as Python objects, and registration.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+// NumPy's own C API: a batch of forty features makes forty arrays, and DLPack costs ten times as much for each.
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL plait_numpy_api
+#ifndef PLAIT_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <functional>
+
+#include "buffer.h"
+#include "pool.h"
+
+namespace nb = nanobind;
+
+namespace plait::py {
+
+using namespace nb::literals;
+using Shape = std::vector<npy_intp>;
+
+inline bool is_array(PyObject* object) { return PyArray_Check(object); }
+inline bool is_anything(PyObject*) { return true; }
+inline PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
+
+class Any : public nb::object {
+ public:
+  NB_OBJECT_DEFAULT(Any, object, "typing.Any", is_anything)
+  Any(nb::object value) : object(std::move(value)) {}
+};
+
+class Array : public nb::object {
+ public:
+  NB_OBJECT_DEFAULT(Array, object, "numpy.typing.NDArray[typing.Any]", is_array)
+
+  PyArrayObject* raw() const { return as_array(m_ptr); }
+  u8* data() const { return static_cast<u8*>(PyArray_DATA(raw())); }
+  size_t size() const { return size_t(PyArray_SIZE(raw())); }
+  size_t nbytes() const { return size_t(PyArray_NBYTES(raw())); }
+  PyArray_Descr* dtype() const { return PyArray_DESCR(raw()); }
+  Shape shape() const { return {PyArray_DIMS(raw()), PyArray_DIMS(raw()) + PyArray_NDIM(raw())}; }
+  bool holds(int type) const { return PyArray_EquivTypenums(PyArray_TYPE(raw()), type) && PyArray_ISCARRAY_RO(raw()); }
+
+  // The values of a contiguous array of this NumPy type.
+  template <class T>
+  T* values(int type) const {
+    if (!holds(type)) throw nb::type_error("an array has the wrong dtype or is not contiguous");
+    return reinterpret_cast<T*>(data());
+  }
+  i64* ints() const { return values<i64>(NPY_INT64); }
+  u64* words() const { return values<u64>(NPY_UINT64); }
+};
+
+constexpr const char* kBufferCapsule = "plait.buffer";
+
+// An uninitialised array in recycled memory. One of objects is full of nulls, which must be replaced.
+Array new_array(PyArray_Descr* dtype, const Shape& shape);
+Array new_array(int type, const Shape& shape);
+// An array over a buffer, which it then owns.
+Array wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape);
+Array wrap_buffer(Buffer buffer, int type, const Shape& shape);
+Array copy_of(int type, const void* values, size_t count);
+// An object array of bytes.
+Array bytes_array(const Bytes* strings, const Shape& shape);
+
+inline Bytes view(const nb::bytes& bytes) { return {reinterpret_cast<const u8*>(bytes.c_str()), bytes.size()}; }
+inline nb::bytes to_bytes(Bytes bytes) { return nb::bytes(bytes.data ? bytes.text().data() : "", bytes.size); }
+// Keys and paths need not be UTF-8; stray bytes cross as surrogates, as in os.fsdecode.
+nb::str to_text(std::string_view text);
+std::string from_text(nb::handle text);
+
+// Throws IndexError unless every position is in [0, size).
+void check_positions(const i64* positions, size_t count, u64 size);
+
+// A job that has been started. It keeps alive the Python objects whose memory the job uses, and dropping it
+// cancels the job.
+class Pending {
+ public:
+  Pending(std::unique_ptr<Job> job, nb::object keep, std::function<nb::object()> finish);
+  ~Pending() { job_->cancel(); }
+
+  // Waits with the GIL released, then makes the result.
+  Any result();
+
+ private:
+  nb::object keep_;
+  std::unique_ptr<Job> job_;
+  std::function<nb::object()> finish_;
+};
+
+using Started = std::unique_ptr<Pending>;
+
+// Starts a job that calls `action(row)` for each row and whose result is `out`.
+template <class Action>
+Started start_rows(size_t rows, u64 cost, nb::object out, nb::object keep, Action action) {
+  struct RowJob : Job {
+    RowJob(size_t rows, u64 cost, Action action) : Job(rows, cost), action(std::move(action)) {}
+    void run(size_t, size_t begin, size_t end) override {
+      for (size_t row = begin; row < end; row++) action(row);
+    }
+    Action action;
+  };
+  return std::make_unique<Pending>(std::make_unique<RowJob>(rows, cost, std::move(action)), std::move(keep), [out] { return out; });
+}
+
+// Each file of bindings defines one of these, which the module calls when it is imported.
+struct Binder {
+  explicit Binder(void (*bind)(nb::module_&));
+};
+
+}  // namespace plait::py

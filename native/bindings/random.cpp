@@ -1,0 +1,67 @@
+#include "random.h"
+
+#include "python.h"
+
+namespace plait::py {
+namespace {
+
+Array copy_positions(const Array& epochs, const Array& positions, u64 size) {
+  if (epochs.size() != positions.size()) throw nb::value_error("epochs and positions differ in length");
+  check_positions(positions.ints(), positions.size(), size);
+  return copy_of(NPY_INT64, positions.data(), positions.size());
+}
+
+template <auto kernel>
+Array shuffle_in_parts(u64 seed, u64 size, u64 part, const Array& epochs, const Array& positions) {
+  if (!part || part > size) throw nb::value_error("a window or run must hold between one element and all of them");
+  Array out = copy_positions(epochs, positions, size);
+  kernel(seed, size, part, epochs.words(), out.ints(), out.size());
+  return out;
+}
+
+Array shuffle_all(u64 seed, u64 size, const Array& epochs, const Array& positions) {
+  Array out = copy_positions(epochs, positions, size);
+  shuffle(seed, size, epochs.words(), out.ints(), out.size());
+  return out;
+}
+
+Array draw_keys(u64 seed, const Array& epochs, const Array& positions) {
+  const u64* from = epochs.words();
+  Array at = copy_positions(epochs, positions, INT64_MAX), out = new_array(NPY_UINT64, {npy_intp(at.size())});
+  u64* keys = out.words();
+  const i64* numbers = at.ints();
+  for (size_t i = 0, count = at.size(); i < count; i++) keys[i] = fold(fold(seed, from[i]), u64(numbers[i]));
+  return out;
+}
+
+Array mixup_weights(const Array& keys, double alpha, double probability) {
+  Array out = new_array(NPY_FLOAT64, {npy_intp(keys.size())});
+  const u64* from = keys.words();
+  double* to = out.values<double>(NPY_FLOAT64);
+  for (size_t i = 0, count = keys.size(); i < count; i++) to[i] = mixup_weight(from[i], alpha, probability);
+  return out;
+}
+
+std::pair<Array, Array> buffer_steps(u64 key, u64 step, size_t size, size_t fresh, size_t count) {
+  if (count > size + fresh || (count && !size)) throw nb::value_error("more outputs than elements");
+  std::vector<i64> slots(size);
+  for (size_t i = 0; i < size; i++) slots[i] = i64(i);
+  Array out = new_array(NPY_INT64, {npy_intp(count)});
+  size_t left = shuffle_buffer(key, step, slots.data(), size, i64(size), i64(size + fresh), out.ints(), count);
+  return {out, copy_of(NPY_INT64, slots.data(), left)};
+}
+
+Binder binder([](nb::module_& m) {
+  m.def("scramble", scramble, "number"_a);
+  m.def("fold", fold, "key"_a, "number"_a);
+  m.def("shuffle", shuffle_all, "seed"_a, "size"_a, "epochs"_a, "positions"_a);
+  m.def("shuffle_windows", shuffle_in_parts<shuffle_windows>, "seed"_a, "size"_a, "window"_a, "epochs"_a, "positions"_a);
+  m.def("shuffle_runs", shuffle_in_parts<shuffle_runs>, "seed"_a, "size"_a, "run"_a, "epochs"_a, "positions"_a);
+  m.def("shuffle_buffer", buffer_steps, "key"_a, "step"_a, "size"_a, "fresh"_a, "count"_a,
+        "Rows of the buffer followed by the fresh elements: those that come out, and those left in the buffer.");
+  m.def("draw_keys", draw_keys, "seed"_a, "epochs"_a, "positions"_a, "fold(fold(seed, epoch), position) for each element.");
+  m.def("mixup_weights", mixup_weights, "keys"_a, "alpha"_a, "probability"_a);
+});
+
+}  // namespace
+}  // namespace plait::py

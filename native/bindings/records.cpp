@@ -1,0 +1,149 @@
+// Segments, framing and record references.
+#include "crc32c.h"
+#include "framing.h"
+#include "parse_job.h"
+#include "python.h"
+
+namespace plait::py {
+namespace {
+
+// A table, with the arrays that it points into.
+struct Table : RecordTable {
+  std::vector<Array> arrays;
+};
+
+Bytes view_array(const Array& array) {
+  if (!PyArray_IS_C_CONTIGUOUS(array.raw())) throw nb::type_error("the array is not contiguous");
+  return {array.data(), array.nbytes()};
+}
+
+void check_readable(const Segment& segment, u64 offset) {
+  if (!segment.data || offset < segment.begin || offset > segment.end) throw nb::value_error("the offset is not in a segment in memory");
+  guard_mappings();
+}
+
+Array offsets_array(const std::vector<u64>& offsets) { return copy_of(NPY_UINT64, offsets.data(), offsets.size()); }
+
+std::tuple<Array, u64, std::optional<std::string>> scan_segment(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {
+  check_readable(segment, offset);
+  Scan found;
+  {
+    nb::gil_scoped_release release;
+    found = scan(segment, offset, max_records, max_bytes);
+  }
+  return {offsets_array(found.offsets), found.needed, found.fault ? std::optional<std::string>(found.fault) : std::nullopt};
+}
+
+std::tuple<Array, Array, std::vector<std::tuple<u64, u64, std::string>>, u64> salvage_segment(const Segment& segment, u64 offset, u64 max_bytes) {
+  check_readable(segment, offset);
+  Salvage found;
+  {
+    nb::gil_scoped_release release;
+    found = salvage(segment, offset, max_bytes);
+  }
+  std::vector<std::tuple<u64, u64, std::string>> damage;
+  for (Damage place : found.damage) damage.emplace_back(place.offset, place.size, place.reason);
+  return {offsets_array(found.starts), offsets_array(found.ends), damage, found.stop};
+}
+
+Records list_records(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers) {
+  if (starts.size() != ends.size() || starts.size() != numbers.size()) throw nb::value_error("the arrays differ in length");
+  Records records;
+  const u64 *from = starts.words(), *to = ends.words();
+  const i64* number = numbers.ints();
+  for (size_t i = 0, count = starts.size(); i < count; i++) records.add(segment, from[i], to[i], number[i]);
+  return records;
+}
+
+Started read_payloads(nb::pointer_and_handle<Records> self) {
+  auto job = std::make_unique<PayloadJob>(*self.p);
+  auto finish = [done = job.get(), records = self.p] {
+    Array out = bytes_array(done->payloads.data(), {npy_intp(done->payloads.size())});
+    check_intact(*records);
+    return out;
+  };
+  return std::make_unique<Pending>(std::move(job), nb::borrow(self.h), finish);
+}
+
+nb::bytes frame(const nb::bytes& payload) {
+  if (payload.size() > kMaxRecordSize) throw nb::value_error("a record must be smaller than 2 GiB");
+  auto out = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(payload.size() + kFrameOverhead)));
+  if (!out) throw nb::python_error();
+  write_frame(view(payload), const_cast<u8*>(view(out).data));
+  return out;
+}
+
+void bind_segments(nb::module_& m) {
+  nb::class_<Segment>(m, "Segment")
+      .def_ro("begin", &Segment::begin)
+      .def_ro("end", &Segment::end)
+      .def_prop_ro("cut", &Segment::cut)
+      .def("slice", [](const Segment& self, u64 offset, u64 size) {
+        check_readable(self, offset);
+        return to_bytes({self.at(offset), std::min(size, self.end - offset)});
+      }, "offset"_a, "size"_a)
+      .def("will_need", &Segment::will_need, "offset"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
+  m.def("memory_segment", [](const nb::str& name, u64 begin, const std::vector<nb::bytes>& pieces) {
+    std::vector<Bytes> views;
+    for (const auto& piece : pieces) views.push_back(view(piece));
+    return memory_segment(from_text(name), begin, views);
+  }, "name"_a, "begin"_a, "pieces"_a);
+  m.def("mapped_segment", [](const nb::str& name, int descriptor, u64 size) {
+    SegmentPtr segment = mapped_segment(from_text(name), descriptor, size);
+    return segment ? std::optional(segment) : std::nullopt;
+  }, "name"_a, "descriptor"_a, "size"_a);
+  m.def("file_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size) {
+    return file_segment(from_text(name), from_text(path), descriptor, size);
+  }, "name"_a, "path"_a, "descriptor"_a, "size"_a);
+}
+
+void bind_records(nb::module_& m) {
+  nb::class_<Records>(m, "Records")
+      .def("__len__", &Records::size)
+      .def_prop_ro("nbytes", &Records::bytes)
+      .def("take", [](const Records& self, const Array& rows) {
+        check_positions(rows.ints(), rows.size(), self.size());
+        return self.take(rows.ints(), rows.size());
+      }, "rows"_a)
+      .def_static("join", &Records::join, "parts"_a)
+      .def_static("of", list_records, "segment"_a, "starts"_a, "ends"_a, "numbers"_a)
+      .def("place", [](const Records& self, i64 row) {
+        check_positions(&row, 1, self.size());
+        Place place = self.place(size_t(row));
+        return std::tuple(to_text(place.segment->name), place.number, place.offset);
+      }, "row"_a, "The file's name, the record's number in it, and its offset.")
+      .def("will_need", [](nb::pointer_and_handle<Records> self) {
+        return start_rows(1, 1 << 20, nb::none(), nb::borrow(self.h), [records = self.p](size_t) { records->will_need(); });
+      })
+      .def("read", read_payloads, "Starts checking the records; the result is an array of their payloads.");
+  nb::class_<Table>(m, "RecordTable")
+      .def(nb::init<>())
+      .def("__len__", &Table::size)
+      .def_prop_ro("nbytes", &Table::bytes)
+      .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends) {
+        if (starts.size() != ends.size()) throw nb::value_error("the arrays differ in length");
+        self.add(segment, starts.words(), ends.words(), starts.size());
+        self.arrays.insert(self.arrays.end(), {starts, ends});
+      }, "segment"_a, "starts"_a, "ends"_a)
+      .def("records", [](const std::shared_ptr<Table>& self, const Array& positions) {
+        const i64* at = positions.ints();
+        check_positions(at, positions.size(), self->size());
+        return Records(self, {at, at + positions.size()});
+      }, "positions"_a);
+}
+
+Binder binder([](nb::module_& m) {
+  bind_segments(m);
+  bind_records(m);
+  m.def("crc32c", [](const nb::bytes& data) { return crc32c(view(data)); }, "data"_a);
+  m.def("crc32c", [](const Array& data) { return crc32c(view_array(data)); }, "data"_a);
+  m.def("frame", frame, "payload"_a);
+  m.def("valid_header", [](const nb::bytes& head) { return head.size() >= kHeaderSize && valid_header(view(head).data); }, "head"_a);
+  m.def("scan", scan_segment, "segment"_a, "offset"_a, "max_records"_a, "max_bytes"_a,
+        "The whole records' starts and their end; the size of a record that the segment cuts short; what is wrong.");
+  m.def("salvage", salvage_segment, "segment"_a, "offset"_a, "max_bytes"_a,
+        "The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.");
+});
+
+}  // namespace
+}  // namespace plait::py

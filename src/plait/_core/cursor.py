@@ -1,0 +1,154 @@
+"""Cursors read a node in order, and can say where they are as plain data."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from plait._core.chunk import Chunk, concat
+
+
+class Mark(NamedTuple):
+    """A place in an epoch: put a cursor at `position` by its `saved` state, then pass over `skip` elements.
+
+    An indexed node skips by arithmetic, and a stream that saves nothing skips by replaying, so both have marks
+    of the form ``(0, n, None)``. Whoever reads ahead describes its place as an earlier mark, advanced.
+    """
+
+    position: int = 0
+    skip: int = 0
+    saved: Any = None
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """How many elements lie before it."""
+        return self.position + self.skip
+
+    def advance(self, count: int) -> Mark:
+        return Mark(self.position, self.skip + count, self.saved)
+
+
+START: Mark = Mark()
+
+
+def as_mark(saved: Any) -> Mark:
+    """A mark that may have been through JSON; None is the start."""
+    if saved is None:
+        return START
+    mark = Mark(*saved)
+    if not (type(mark.position) is type(mark.skip) is int and mark.position >= 0 and mark.skip >= 0):
+        raise ValueError(f"{saved!r} is not a place in an epoch.")
+    return mark
+
+
+class Cursor:
+    """Reads one epoch of one node.
+
+    An element that cannot be made is a `Failure` row. `read` itself raises only when the stream breaks (a
+    generator raised, a file's framing is damaged), after every element before the break, and can then be read on.
+
+    Attributes:
+        position: How many elements have been read.
+        inputs: What `close` closes too.
+        ahead: True if reads are served from finished work, so the caller may as well ask for a lot.
+    """
+
+    position = 0
+    inputs: tuple[Cursor, ...] = ()
+    ahead = False
+    # Set on an indexed node's cursor, whose position says everything.
+    by_position = False
+
+    def read(self, count: int) -> Chunk | None:
+        """Between one and `count` elements, or None at the end and ever after."""
+        chunk = self._read(count)
+        if chunk is not None:
+            self.position += len(chunk)
+        return chunk
+
+    def _read(self, count: int) -> Chunk | None:
+        raise NotImplementedError
+
+    def _save(self) -> Any:
+        """JSON-safe data from which the node's `cursor` goes on from here, or None to replay from the start."""
+        return None
+
+    def mark(self) -> Mark:
+        saved = None if self.by_position else self._save()
+        return Mark(0, self.position) if saved is None else Mark(self.position, 0, saved)
+
+    def close(self) -> None:
+        for cursor in self.inputs:
+            cursor.close()
+
+
+class Through(Cursor):
+    """A cursor over one input that holds nothing between reads."""
+
+    def __init__(self, source: Cursor) -> None:
+        self.source = source
+        self.inputs = (source,)
+
+    def _save(self) -> Any:
+        return self.source.mark()
+
+
+class Feed(Cursor):
+    """Reads ahead of its user, who looks at how much there is before taking it. Its mark is of what was taken."""
+
+    def __init__(self, source: Cursor) -> None:
+        self._source = source
+        self.inputs = (source,)
+        self.position = source.position
+        self._held: deque[tuple[Mark, Chunk]] = deque()
+        self._used = 0  # rows of the first held chunk
+        self._error: Exception | None = None
+        self.count = 0
+        self.ended = False
+
+    def fill(self, count: int) -> int:
+        """Holds `count` elements, or fewer if the input ends or breaks first, and returns how many of them it has."""
+        while self.count < count and not self.ended and self._error is None:
+            mark = self._source.mark()
+            try:
+                chunk = self._source.read(count - self.count)
+            except Exception as error:
+                self._error = error
+                break
+            if chunk is None:
+                self.ended = True
+            else:
+                self._held.append((mark, chunk))
+                self.count += len(chunk)
+        return min(count, self.count)
+
+    def check(self) -> None:
+        """Raises, once, the error that stopped `fill`."""
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+
+    def pop(self, count: int) -> Chunk:
+        """The next `count` held elements."""
+        self.count -= count
+        self.position += count
+        parts = []
+        while count:
+            chunk, start = self._held[0][1], self._used
+            stop = min(len(chunk), start + count)
+            parts.append(chunk if stop - start == len(chunk) else chunk.slice(start, stop))
+            count -= stop - start
+            self._used = stop
+            if stop == len(chunk):
+                self._held.popleft()
+                self._used = 0
+        return concat(parts)
+
+    def read(self, count: int) -> Chunk | None:
+        count = self.fill(count)
+        if not count:
+            self.check()
+        return self.pop(count) if count else None
+
+    def mark(self) -> Mark:
+        return self._held[0][0].advance(self._used) if self._held else self._source.mark()

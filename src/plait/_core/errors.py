@@ -1,0 +1,109 @@
+"""The public errors, and warnings that point at the user's line."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+from plait import _native
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that a name from a file cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def place_name(path: str | None, record: int | None) -> str:
+    """Such as ``train-2.tfrecord, record 811``."""
+    parts = [printable(path)] if path else []
+    return ", ".join(parts if record is None else [*parts, f"record {record}"])
+
+
+class DataLossError(Exception):
+    """A file is damaged or cut short.
+
+    Attributes:
+        path: The file.
+        offset: Where the record starts, in the inflated bytes if the file is compressed.
+        record: The record's number in that file, from 0.
+
+    >>> print(DataLossError("the file ends inside the record", "a.tfrecord", 38, 2))
+    a.tfrecord, record 2 (offset 38): the file ends inside the record
+    """
+
+    __module__ = "plait"
+
+    def __init__(
+        self, reason: str, path: str | None = None, offset: int | None = None, record: int | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.reason, self.path, self.offset, self.record = reason, path, offset, record
+
+    def __str__(self) -> str:
+        place = place_name(self.path, self.record) + ("" if self.offset is None else f" (offset {self.offset})")
+        return f"{place}: {self.reason}" if place else self.reason
+
+
+class ParseError(ValueError):
+    """A record does not fit its spec.
+
+    Attributes:
+        path: The file, if the record came from one.
+        record: The record's number in that file, or else among the records given.
+        feature: The feature's key, or None if the record as a whole is at fault.
+
+    >>> print(ParseError("is missing.", "a.tfrecord", 2, "label"))
+    a.tfrecord, record 2: 'label' is missing.
+    """
+
+    __module__ = "plait"
+
+    def __init__(
+        self, reason: str, path: str | None = None, record: int | None = None, feature: str | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.reason, self.path, self.record, self.feature = reason, path, record, feature
+
+    def __str__(self) -> str:
+        place = place_name(self.path, self.record)
+        what = self.reason if self.feature is None else f"{self.feature!r} {self.reason}"
+        return f"{place}: {what}" if place else what
+
+
+class StateError(ValueError):
+    """An iterator's state is damaged, is from a newer plait, or belongs to another pipeline.
+
+    >>> from plait import Dataset
+    >>> iter(Dataset.range(3)).load_state_dict({})  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    plait.StateError: The state is damaged...
+    """
+
+    __module__ = "plait"
+
+
+class Stopped(BaseException):
+    """Unwinds background work whose iterator has been closed. It never reaches the user."""
+
+
+def warn(message: str) -> None:
+    """Warns, blaming the nearest line outside plait."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def _from_native(loss: bool, reason: str, path: str, offset: int, record: int, feature: str) -> Exception:
+    number = record if record >= 0 else None
+    if loss:
+        return DataLossError(reason, path or None, offset if offset >= 0 else None, number)
+    return ParseError(reason, path or None, number, feature or None)
+
+
+_native.set_error_factory(_from_native)

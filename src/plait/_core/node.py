@@ -1,0 +1,295 @@
+"""Nodes, the immutable stages of a pipeline, and the run that evaluates them."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _native
+from plait._core import seeds
+from plait._core.chunk import Chunk, Positions
+from plait._core.cursor import START, Cursor, Mark
+from plait._core.errors import StateError, Stopped
+from plait._core.lazy import lazy
+from plait._core.seeds import Cell
+from plait._core.stage import stage
+from plait._core.threads import thread_count
+
+Epochs = NDArray[np.uint64]
+
+INFINITE = -1
+UNKNOWN = -2
+MAX_LENGTH = 2**63 - 1
+# What `Node.seek` returns when the node's own cursor cannot start at a position.
+NO_SEEK = object()
+
+
+@stage
+class Node:
+    """One stage. An indexed node answers `gather`; a stream, or a `sequential` node, makes a `cursor`.
+
+    Nodes reach their inputs only through the `Run`, which is where timing and stopping wrap them.
+    """
+
+    # The method that builds it. States and salts hold this name, so it is frozen once released.
+    name: ClassVar[str]
+    # True if it changes no element, so that states and salts leave it out.
+    transparent: ClassVar[bool] = False
+    # True if it holds its input at one epoch, hiding the counts below it.
+    holds_epoch: ClassVar[bool] = False
+    # True if it runs the user's code for each element.
+    python: ClassVar[bool] = False
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    @property
+    def own_cell(self) -> Cell | None:
+        """Its seed and count: the field `cell`, if it has one."""
+        return self.__dict__.get("cell")
+
+    @lazy
+    def length(self) -> int:
+        """The number of elements in an epoch, `INFINITE` or `UNKNOWN`."""
+        length = self._length()
+        if length > MAX_LENGTH:
+            raise ValueError(f"{self.name} would have {length} elements, more than the limit of 2**63 - 1.")
+        return length
+
+    def _length(self) -> int:
+        return UNKNOWN
+
+    @lazy
+    def spec(self) -> Any:
+        """The structure of `TensorSpec`s that describes an element."""
+        return self._spec()
+
+    def _spec(self) -> Any:
+        raise NotImplementedError
+
+    def parameters(self) -> dict[str, Any]:
+        """The JSON-safe settings that a state must share with its pipeline. The seed is added for it."""
+        return {}
+
+    @lazy
+    def indexed(self) -> bool:
+        return all(node.indexed for node in self.inputs)
+
+    @lazy
+    def sequential(self) -> bool:
+        """Whether, though indexed, it is better read in order through its own cursor."""
+        return False
+
+    @lazy
+    def instant(self) -> bool:
+        """Whether `gather` only plans: it runs no user code and waits for nothing."""
+        return not self.python and all(node.instant for node in self.inputs)
+
+    @lazy
+    def on_demand(self) -> bool:
+        """Whether reading ahead would show, as it does in a user's generator."""
+        return any(node.on_demand for node in self.inputs)
+
+    @lazy
+    def parallel(self) -> bool:
+        """Whether it, or a stage before it, spreads the user's function over workers."""
+        return any(node.parallel for node in self.inputs)
+
+    @lazy
+    def width(self) -> int:
+        """The fewest elements to a read that keep those workers busy."""
+        return max((node.width for node in self.inputs), default=1)
+
+    @lazy
+    def batched(self) -> bool:
+        """Whether its elements are, or hold, batches."""
+        return any(node.batched for node in self.inputs)
+
+    @lazy
+    def free_length(self) -> bool:
+        """Whether `length` reads no data, and so may be checked while the pipeline is being built."""
+        return all(node.free_length for node in self.inputs)
+
+    @lazy
+    def free_spec(self) -> bool:
+        """The same for `spec`."""
+        return all(node.free_spec for node in self.inputs)
+
+    @lazy
+    def salt(self) -> int:
+        """Sets apart the draws of operators that share a seed."""
+        salts = [node.salt for node in self.inputs]
+        return salts[0] if self.transparent else seeds.salt(self.name, salts)
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        """The elements at one or more valid positions, each in its own epoch."""
+        raise NotImplementedError
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        """A hint that these positions will soon be gathered."""
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        """A cursor at the start, or where `saved`, from `Cursor._save` or `seek`, says."""
+        raise NotImplementedError
+
+    def seek(self, position: int) -> Any:
+        """For a sequential node: the `saved` that puts its cursor at this position."""
+        return NO_SEEK
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        """A cursor at a mark."""
+        if self.indexed:
+            saved = NO_SEEK if not self.sequential else self.seek(mark.count) if mark.count else None
+            cursor = GatherCursor(self, run, epoch) if saved is NO_SEEK else self.cursor(run, epoch, saved)
+            cursor.position, cursor.by_position = mark.count, True
+            return cursor
+        cursor = self.cursor(run, epoch, mark.saved)
+        cursor.position = mark.position
+        return _Replay(cursor, mark, run) if mark.skip else cursor
+
+    def check_unnamed_epoch(self, epoch: int) -> None:
+        """Raises if the pipeline must not run this epoch unless `at_epoch` or a state names it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Whatever is computed lazily (open files, locks, workers) stays behind.
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+def walk(node: Node, *, through_holds: bool = True) -> Iterator[Node]:
+    """Every stage, each before its inputs; one that is used twice comes twice."""
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        yield node
+        if through_holds or not node.holds_epoch:
+            stack.extend(reversed(node.inputs))
+
+
+def counting_cells(node: Node) -> list[Cell]:
+    """The cells of the operators that make this pipeline depend on its epoch."""
+    return [cell for part in walk(node, through_holds=False) if (cell := part.own_cell) and cell.counts]
+
+
+def require_indexed(node: Node, what: str) -> None:
+    """Raises ValueError, naming the stage that made the stream, unless the node is indexed."""
+    if not node.indexed:
+        raise ValueError(why_stream(node, what))
+
+
+def why_stream(node: Node, what: str) -> str:
+    while streams := [part for part in node.inputs if not part.indexed]:
+        node = streams[0]
+    return (
+        f"{what} needs positions, but {node.name} makes this dataset a stream. If it is finite, cache() gives it "
+        "positions."
+    )
+
+
+class Run:
+    """One evaluation of a pipeline: its snapshot of the seeds, and its flag to stop."""
+
+    def __init__(self, node: Node) -> None:
+        thread_count()
+        self.seeds = {cell: cell.seed for part in walk(node) if (cell := part.own_cell)}
+        # The outer `at_epoch` stages, whose epoch the iterator has taken over.
+        self.released: frozenset[Node] = frozenset()
+        # What operators remember between gathers. Nothing here may change the output.
+        self.memory: dict[Node, Any] = {}
+        self.stopped = False
+        self._children: weakref.WeakSet[Run] = weakref.WeakSet()
+
+    def key(self, node: Node) -> int:
+        """The key of a node's draws: its seed, salted by the operators up to it."""
+        return _native.fold(self.seeds[node.__dict__["cell"]], node.salt)
+
+    def gather(self, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
+        return node.gather(self, epochs, positions)
+
+    def open(self, node: Node, epoch: int, mark: Mark = START) -> Cursor:
+        return node.open(self, epoch, mark)
+
+    def check(self) -> None:
+        """Call it in any loop that can be long."""
+        if self.stopped:
+            raise Stopped
+
+    def child(self) -> Run:
+        """A run that stops with this one, and can be stopped alone."""
+        child = object.__new__(type(self))
+        child.__dict__.update(self.__dict__, _children=weakref.WeakSet())
+        self._children.add(child)
+        child.stopped = self.stopped
+        return child
+
+    def stop(self) -> None:
+        self.stopped = True
+        for reference in list(self._children.data):  # type: ignore[attr-defined]
+            if child := reference():
+                child.stop()
+
+
+class GatherCursor(Cursor):
+    """Reads any indexed node by its positions."""
+
+    def __init__(self, node: Node, run: Run, epoch: int) -> None:
+        self._node, self._run, self._epoch = node, run, epoch
+        self._failed = False
+
+    def _read(self, count: int) -> Chunk | None:
+        if self._failed:
+            return None
+        try:
+            length = self._node.length
+            count = min(count, (MAX_LENGTH if length == INFINITE else length) - self.position)
+            return self._run.gather(self._node, *_native.span(self._epoch, self.position, count)) if count > 0 else None
+        except Exception:
+            # Planning fails for the whole dataset (an index cannot be built, say), not for one element.
+            self._failed = True
+            raise
+
+
+class _Replay(Cursor):
+    """Passes over the elements before a mark, without making them, when it is first read."""
+
+    def __init__(self, source: Cursor, mark: Mark, run: Run) -> None:
+        self._source, self._mark, self._run = source, mark, run
+        self.inputs = (source,)
+        self.position = mark.count
+
+    def _read(self, count: int) -> Chunk | None:
+        source, step = self._source, 1
+        while (left := self._mark.count - source.position) > 0:
+            self._run.check()
+            chunk = source.read(min(left, step))
+            if chunk is None:
+                message = (
+                    f"The state is of other data: a stream ended after {source.position} of its {self._mark.count} "
+                    "elements."
+                )
+                self._mark = START
+                raise StateError(message)
+            step = min(2 * step, 256) if chunk.nbytes < 8 << 20 else len(chunk)
+        return source.read(count)
+
+    def mark(self) -> Mark:
+        return self._mark if self._source.position < self._mark.count else self._source.mark()
+
+
+def head(node: Node, count: int = 8) -> list[Any]:
+    """The first elements of epoch 0. No count moves."""
+    run = Run(node)
+    cursor = run.open(node, 0)
+    try:
+        rows: list[Any] = []
+        while len(rows) < count and (chunk := cursor.read(count - len(rows))) is not None:
+            rows += chunk.force().rows()
+        return rows
+    finally:
+        run.stop()
+        cursor.close()

@@ -1,0 +1,34 @@
+"""How many elements to ask for at a time."""
+
+from __future__ import annotations
+
+from plait import _native
+from plait._core.node import Node
+
+MOST_ROWS = 4096
+CHUNK_BYTES = 2 << 20
+
+
+class Pace:
+    """Grows reads until Python's cost for each is spread thin, but keeps them brief and small.
+
+    Args:
+        seconds: About the longest that a read should take.
+    """
+
+    def __init__(self, node: Node, seconds: float = 0.004) -> None:
+        self.rows = self._least = node.width
+        self._most = self._least if node.on_demand else max(MOST_ROWS, self._least)
+        # Workers wait for each other at the end of a read, so theirs are longer.
+        self._seconds = max(seconds, 0.1) if node.parallel else seconds
+        self._bytes = CHUNK_BYTES * max(1, _native.thread_count() // 4)
+
+    @property
+    def fixed(self) -> bool:
+        return self._least == self._most
+
+    def update(self, rows: int, nbytes: int, seconds: float) -> None:
+        """Takes note of a read."""
+        fitting = rows * min(self._bytes / max(nbytes, 1), self._seconds / max(seconds, 1e-9))
+        wanted = min(int(fitting), 4 * self.rows, self._most)
+        self.rows = max(wanted - wanted % self._least, self._least)

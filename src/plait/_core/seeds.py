@@ -1,0 +1,68 @@
+"""Seeds and epoch counts: the only mutable part of a pipeline."""
+
+from __future__ import annotations
+
+import os
+import threading
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from plait import _native
+from plait._core.arguments import integer
+
+EPOCHS = 2**64
+
+_counting = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _counting
+    _counting = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Cell:
+    """One operator's seed and its count of epochs.
+
+    Args:
+        seed: The user's seed; None draws one.
+        counts: Whether the operator's output depends on the epoch.
+    """
+
+    def __init__(self, seed: Any = 0, counts: bool = True) -> None:
+        self.drawn = seed is None
+        # A drawn seed has 52 bits, so it survives JSON readers that hold numbers as doubles.
+        drawn = int.from_bytes(os.urandom(7), "little") >> 4
+        self.seed = drawn if seed is None else integer("seed", seed, -(2**63), EPOCHS - 1) % EPOCHS
+        self.counts = counts
+        self.count = 0
+
+
+def next_epoch(cells: Sequence[Cell]) -> int:
+    """Takes the highest count among the cells and moves them all past it."""
+    with _counting:
+        epoch = max((cell.count for cell in cells), default=0)
+        move_past(cells, epoch)
+    return epoch
+
+
+def move_past(cells: Iterable[Cell], epoch: int) -> None:
+    for cell in cells:
+        cell.count = (epoch + 1) % EPOCHS
+
+
+def first_pass(epoch: int) -> int:
+    """H(e): the input epoch at which epoch `e` of an endless repetition starts."""
+    return _native.scramble(epoch)
+
+
+def salt(name: str, numbers: Iterable[int]) -> int:
+    """A key made from an operator's name and the salts of its inputs."""
+    key = zlib.crc32(name.encode())
+    for number in numbers:
+        key = _native.fold(key, number)
+    return key

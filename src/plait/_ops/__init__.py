@@ -1,0 +1,1 @@
+"""The operators, one family to a file. None of them imports `Dataset`."""

@@ -1,0 +1,41 @@
+"""`len(ds)` and ``ds[i]``."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from plait import _native
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, Run, walk, why_stream
+
+
+def length(node: Node) -> int:
+    if node.length == INFINITE:
+        raise TypeError("An endless dataset has no len(). Use cardinality(), or take(n).")
+    if node.length == UNKNOWN:
+        raise TypeError(why_stream(node, "len()"))
+    return node.length
+
+
+def element(node: Node, index: Any) -> Any:
+    if not node.indexed:
+        raise TypeError(why_stream(node, "ds[i]"))
+    for part in walk(node, through_holds=False):
+        if part.own_cell and part.own_cell.counts:
+            raise TypeError(
+                f"ds[i] does not say which epoch is meant, and {part.name} makes this dataset differ in each. "
+                "Use ds.at_epoch(e)[i]; for PyTorch, use plait.to_torch(ds) in place of a DataLoader."
+            )
+    try:
+        position = operator.index(index)
+    except TypeError:
+        raise TypeError(
+            f"A dataset's index must be an integer, not {type(index).__name__}. Use take, skip or select for several."
+        ) from None
+    size = MAX_LENGTH if node.length == INFINITE else node.length
+    if not (0 if node.length == INFINITE else -size) <= position < size:
+        raise IndexError(
+            f"Index {position} is out of range for "
+            f"{'an endless dataset' if node.length == INFINITE else f'{size} elements'}."
+        )
+    return Run(node).gather(node, *_native.span(0, position % size, 1)).force().rows()[0]

@@ -1,0 +1,129 @@
+"""`batch` and `padded_batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core import structure
+from plait._core.arguments import integer
+from plait._core.bases import Unary
+from plait._core.chunk import Chunk, Positions
+from plait._core.collate import Batched, Style, even_bounds
+from plait._core.cursor import Cursor, Feed, Mark, as_mark
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.padding import Padding
+from plait._core.ragged import splits_of
+from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
+from plait._core.stage import stage
+
+
+@stage
+class Batch(Unary):
+    name = "batch"
+
+    size: int
+    drop_remainder: bool
+    style: Style
+
+    def _length(self) -> int:
+        length = self.input.length
+        if length in (INFINITE, UNKNOWN):
+            return length
+        return length // self.size if self.drop_remainder else -(-length // self.size)
+
+    def _spec(self) -> Any:
+        return batch_spec(self.input.spec, self.size if self.drop_remainder else None, self.style)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"batch size": self.size, "drop_remainder": self.drop_remainder}
+
+    @lazy
+    def sequential(self) -> bool:
+        return self.input.sequential
+
+    @lazy
+    def batched(self) -> bool:
+        return True
+
+    @lazy
+    def width(self) -> int:
+        return -(-self.input.width // self.size)
+
+    @property
+    def input_length(self) -> int:
+        return MAX_LENGTH if self.input.length == INFINITE else self.input.length
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        epochs, rows = _native.expand(epochs, positions, self.size, self.input_length)
+        bounds: Sequence[int]
+        if len(rows) == len(positions) * self.size:
+            bounds = even_bounds(len(rows), self.size)
+        else:
+            bounds = splits_of(np.minimum(self.size, self.input_length - positions * self.size)).tolist()
+        return Batched(run.gather(self.input, epochs, rows), bounds, self.style)
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        self.input.expect(run, *_native.expand(epochs, positions, self.size, self.input_length))
+
+    def seek(self, position: int) -> Any:
+        return Mark(0, min(position * self.size, self.input_length))
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _BatchCursor(self, Feed(run.open(self.input, epoch, as_mark(saved))))
+
+
+@stage
+class PaddedBatch(Batch):
+    name = "padded_batch"
+
+
+class _BatchCursor(Cursor):
+    def __init__(self, node: Batch, feed: Feed) -> None:
+        self._node, self._feed = node, feed
+        self.inputs = (feed,)
+
+    def _read(self, count: int) -> Chunk | None:
+        size, feed = self._node.size, self._feed
+        held = feed.fill(count * size)
+        if held < size:
+            feed.check()
+        if self._node.drop_remainder or not feed.ended or held >= size:
+            held -= held % size
+        return Batched(feed.pop(held), even_bounds(held, size), self._node.style) if held else None
+
+    def _save(self) -> Any:
+        return self._feed.mark()
+
+
+def batch_spec(spec: Any, size: int | None, style: Style, path: structure.Path = ()) -> Any:
+    """The specs of batches of these elements."""
+    layout, padding = structure.layout_of(spec), style.padding
+    if layout is not None:
+        styles = [style] * len(layout.keys) if padding is None else map(Style, padding.parts(layout, path))
+        parts = zip(layout.keys, layout.values(spec), styles, strict=True)
+        return layout.build(batch_spec(part, size, part_style, (*path, key)) for key, part, part_style in parts)
+    if spec.shape is None:
+        return TensorSpec(None, spec.dtype)
+    if padding is not None:
+        padding.fill(np.empty(0, array_dtype(spec.dtype)), path)
+        wanted = zip(padding.wanted(len(spec.shape), path), spec.shape, strict=True)
+        return TensorSpec((size, *(known if limit is None else limit for limit, known in wanted)), spec.dtype)
+    if isinstance(spec, RaggedSpec | VarLenSpec):
+        return RaggedSpec((size, None, *spec.shape[1:]), spec.dtype, getattr(spec, "ragged_rank", 0) + 1)
+    return TensorSpec((size, *spec.shape), spec.dtype)
+
+
+def batch(node: Node, size: Any, drop_remainder: Any) -> Node:
+    return Batch(node, integer("batch_size", size, 1), bool(drop_remainder), Style())
+
+
+def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any) -> Node:
+    padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(Padding(shapes, values)))
+    if node.free_spec:
+        padded.spec  # noqa: B018 - raises if the padding does not fit the elements
+    return padded

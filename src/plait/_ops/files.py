@@ -1,0 +1,189 @@
+"""Sources over files: `TFRecordDataset` and `list_files`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Generator
+from typing import Any
+
+from plait import _native
+from plait._core.arguments import choice, tunable
+from plait._core.bases import Unary
+from plait._core.chunk import Chunk, Positions
+from plait._core.cursor import START, Cursor, Mark, as_mark
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run
+from plait._core.specs import TensorSpec
+from plait._core.stage import stage
+from plait._core.values import object_array
+from plait._ops.shuffle import shuffle
+from plait._ops.sources import Slices
+from plait.io._chunks import RecordChunk
+from plait.io._file import RecordFile, stream
+from plait.io._inflate import as_compression
+from plait.io._paths import expand
+from plait.io._table import open_table
+
+
+@stage
+class RecordFiles(Node):
+    name = "TFRecordDataset"
+
+    files: tuple[RecordFile, ...]
+    skip_damage: bool
+
+    @lazy
+    def _opening(self) -> threading.Lock:
+        return threading.Lock()
+
+    @lazy
+    def table(self) -> _native.RecordTable:
+        """The files with their indexes. The first need for it builds them."""
+        with self._opening:
+            if "table" not in self.__dict__:
+                self.__dict__["table"] = open_table(self.files, self.skip_damage)
+            table: _native.RecordTable = self.__dict__["table"]
+            return table
+
+    @lazy
+    def _bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def _length(self) -> int:
+        return len(self.table)
+
+    def _spec(self) -> Any:
+        return TensorSpec((), bytes)
+
+    def parameters(self) -> dict[str, Any]:
+        # Bytes, since counting the records would make the first checkpoint of an in-order read wait for an index.
+        return {"data length in bytes": self._bytes, **({"on_error": "skip"} if self.skip_damage else {})}
+
+    @lazy
+    def free_length(self) -> bool:
+        return False
+
+    @lazy
+    def sequential(self) -> bool:
+        return not self.skip_damage
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return RecordChunk(self.table.records(positions))
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        # Dropping a job cancels it, so the last few are kept.
+        run.memory.setdefault(self, deque(maxlen=4)).append(self.table.records(positions).will_need())
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run)
+
+
+class _InOrder(Cursor):
+    """Reads files from start to end with no index. After damage it goes on with the next file."""
+
+    def __init__(self, files: tuple[RecordFile, ...], run: Run) -> None:
+        self._files, self._run = deque(files), run
+        self._lots: Generator[_native.Records, None, None] | None = None
+        self._lot: Chunk | None = None
+        self._served = 0
+
+    def _read(self, count: int) -> Chunk | None:
+        while self._lot is None or self._served == len(self._lot):
+            self._run.check()
+            if self._lots is None:
+                if not self._files:
+                    return None
+                self._lots = stream(self._files.popleft())
+            records = next(self._lots, None)
+            self._lot, self._served = None if records is None else RecordChunk(records), 0
+            if records is None:
+                self._lots = None
+        start, self._served = self._served, min(self._served + count, len(self._lot))
+        return self._lot if self._served - start == len(self._lot) else self._lot.slice(start, self._served)
+
+    def close(self) -> None:
+        self._files.clear()
+        self._lots = self._lot = None
+
+
+@stage
+class NamedRecordFiles(Unary):
+    """The records of the files that another dataset names."""
+
+    name = "TFRecordDataset"
+
+    compression: str | None
+    skip_damage: bool
+
+    @lazy
+    def indexed(self) -> bool:
+        return False
+
+    def _length(self) -> int:
+        return self.input.length if self.input.length in (0, INFINITE) else UNKNOWN
+
+    def _spec(self) -> Any:
+        return TensorSpec((), bytes)
+
+    def files_for(self, names: Any) -> RecordFiles:
+        return RecordFiles(_files(names, self.compression), self.skip_damage)
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _NamedCursor(self, run, epoch, saved)
+
+
+class _NamedCursor(Cursor):
+    def __init__(self, node: NamedRecordFiles, run: Run, epoch: int, saved: Any) -> None:
+        self._node, self._run = node, run
+        self._before, self._within = map(as_mark, saved or (START, START))
+        self._names = run.open(node.input, epoch, self._before)
+        self._records: Cursor | None = None
+        self.inputs = (self._names,)
+
+    def _read(self, count: int) -> Chunk | None:
+        while True:
+            self._run.check()
+            if self._records is None:
+                self._before, within, self._within = self._names.mark(), self._within, START
+                name = self._names.read(1)
+                if name is None:
+                    return None
+                self._records = self._run.open(self._node.files_for(name.rows()[0]), 0, within)
+                self.inputs = (self._names, self._records)
+            if (chunk := self._records.read(count)) is not None:
+                return chunk
+            self._records.close()
+            self._records = None
+
+    def _save(self) -> tuple[Mark, Mark]:
+        return (self._names.mark(), self._within) if self._records is None else (self._before, self._records.mark())
+
+
+def _files(names: Any, compression: str | None) -> tuple[RecordFile, ...]:
+    return tuple(RecordFile(name, os.path.abspath(name), compression) for name in expand(names))
+
+
+def record_files(
+    names: Any, compression_type: Any, buffer_size: Any, num_parallel_reads: Any, on_error: Any, storage_options: Any
+) -> Node:
+    tunable("buffer_size", buffer_size, 0)
+    tunable("num_parallel_reads", num_parallel_reads)
+    compression, skip = as_compression(compression_type), choice("on_error", on_error, "raise", "skip") == "skip"
+    return (
+        NamedRecordFiles(names, compression, skip)
+        if isinstance(names, Node)
+        else RecordFiles(_files(names, compression), skip)
+    )
+
+
+@stage
+class FileNames(Slices):
+    name = "list_files"
+
+
+def list_files(patterns: Any, shuffled: Any, seed: Any) -> Node:
+    names = object_array([os.fsencode(name) for name in expand(patterns)])
+    node = FileNames(names, len(names))
+    return shuffle(node, None, seed, True) if shuffled is None or shuffled else node

@@ -1,0 +1,115 @@
+"""`map` and `random_map`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core import arguments, structure
+from plait._core.bases import Elementwise
+from plait._core.chunk import Chunk, Failure, Items, Positions, arrays_in, concat, pieces
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run, head
+from plait._core.seeds import Cell
+from plait._core.specs import as_signature, conform, infer_spec, reshaped
+from plait._core.stage import stage
+from plait._ops.calls import call_each, check_result, stage_name, with_failures
+
+
+@stage
+class Map(Elementwise):
+    name = "map"
+    python = True
+
+    function: Callable[..., Any]
+    signature: Any
+
+    @lazy
+    def free_spec(self) -> bool:
+        return self.signature is not None
+
+    @lazy
+    def _lock(self) -> threading.RLock:
+        return threading.RLock()
+
+    def _spec(self) -> Any:
+        if self.signature is not None:
+            return self.signature
+        spec = infer_spec(head(self), stage_name(self.name, self.function))
+        if not self.input.batched:
+            return spec
+        # The first few batches are full, but the last may not be.
+        pairs = zip(structure.leaves(self.input.spec), structure.leaves(head(self.input, 1)[0]), strict=True)
+        sizes = {len(batch) for (_, leaf), (_, batch) in pairs if leaf.shape and leaf.shape[0] is None}
+        return structure.map_leaves(
+            lambda leaf: reshaped(leaf, (None, *leaf.shape[1:])) if leaf.shape and leaf.shape[0] in sizes else leaf,
+            spec,
+        )
+
+    def _arguments(self, run: Run, rows: list[Any], epochs: Epochs, positions: Positions) -> list[Any]:
+        """What `call` takes for each element."""
+        return rows
+
+    def _invoke(self, element: Any) -> Any:
+        return self.function(*element) if type(element) is tuple else self.function(element)
+
+    def call(self, argument: Any) -> Any:
+        result = check_result(self._invoke(argument))
+        return result if self.signature is None else conform(result, self.signature)
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        trace, parts, start = chunk.trace(), [], 0
+        for piece in pieces(chunk):
+            rows = slice(start, start := start + len(piece))
+            if not isinstance(piece, Failure):
+                with self._lock:
+                    values, failed = call_each(
+                        run, self.call, self._arguments(run, piece.rows(), epochs[rows], positions[rows])
+                    )
+                source = trace if trace is None or len(piece) == len(chunk) else trace.slice(rows.start, rows.stop)
+                piece = Items(values, lent=arrays_in(piece), source=source)
+                if failed:
+                    piece = with_failures(piece, stage_name(self.name, self.function), positions[rows])
+            parts.append(piece)
+        return concat(parts)
+
+
+class _Words(np.random.bit_generator.ISeedSequence):
+    """Seeds a bit generator from a key that is already well mixed, at a fifth of `SeedSequence`'s cost."""
+
+    def __init__(self, key: int) -> None:
+        self.key = key
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return np.array([_native.fold(self.key, word) for word in range(n_words)], np.uint64).astype(dtype, copy=False)
+
+
+@stage
+class RandomMap(Map):
+    name = "random_map"
+
+    cell: Cell
+
+    def _arguments(self, run: Run, rows: list[Any], epochs: Epochs, positions: Positions) -> list[Any]:
+        return list(zip(rows, _native.draw_keys(run.key(self), epochs, positions).tolist(), strict=True))
+
+    def _invoke(self, element: Any) -> Any:
+        row, key = element
+        rng = np.random.Generator(np.random.PCG64(_Words(key)))  # type: ignore[arg-type]
+        return self.function(*row, rng=rng) if type(row) is tuple else self.function(row, rng=rng)
+
+
+def _signature(signature: Any) -> Any:
+    return None if signature is None else as_signature(signature)
+
+
+def map_elements(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any) -> Node:
+    return Map(node, arguments.function("map_func", function), _signature(signature))
+
+
+def random_map(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any, seed: Any) -> Node:
+    return RandomMap(node, arguments.function("map_func", function), _signature(signature), Cell(seed))

@@ -1,0 +1,39 @@
+"""`prefetch`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plait._core.arguments import tunable
+from plait._core.bases import Reindex
+from plait._core.chunk import Positions
+from plait._core.cursor import Cursor, Mark
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run
+from plait._core.stage import stage
+from plait._runtime.prefetch import PrefetchCursor
+
+
+@stage
+class Prefetch(Reindex):
+    """Works ahead when it is read in order; a stage that jumps about in it reads its input directly."""
+
+    name = "prefetch"
+    transparent = True
+
+    depth: int | None
+
+    @lazy
+    def sequential(self) -> bool:
+        return True
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        return epochs, positions
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        return PrefetchCursor(self.input, run, epoch, mark, self.depth)
+
+
+def prefetch(node: Node, buffer_size: Any) -> Node:
+    depth = tunable("buffer_size", buffer_size, 0)
+    return node if depth == 0 else Prefetch(node, depth)

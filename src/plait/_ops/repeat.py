@@ -1,0 +1,162 @@
+"""`repeat`, and following: the endless repetition that carries on from epoch to epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core.arguments import integer
+from plait._core.bases import Reindex
+from plait._core.chunk import Chunk, Positions
+from plait._core.cursor import START, Cursor, Mark, as_mark
+from plait._core.errors import warn
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.seeds import EPOCHS, first_pass
+from plait._core.stage import stage
+
+
+def cycle(
+    epochs: Epochs, positions: Positions, length: int, start: Callable[[int], tuple[int, int]]
+) -> tuple[Epochs, Positions]:
+    """Places in passes over `length` elements, where `start(epoch)` is the pass and position of an epoch's first."""
+    epoch = _native.sole_value(epochs)
+    if epoch is not None:
+        return _native.cycle(*start(epoch), positions, length)
+    distinct, which = np.unique(epochs, return_inverse=True)
+    firsts, offsets = np.array([start(epoch) for epoch in distinct.tolist()], np.uint64).T
+    passes, places = np.divmod(offsets[which] + positions.astype(np.uint64), np.uint64(length))
+    return firsts[which] + passes, places.astype(np.int64)
+
+
+@stage
+class Repeat(Reindex):
+    """`count` passes over the input, or with None no end of them.
+
+    Args:
+        if_empty: The error for an empty input, where that must not just end the dataset.
+    """
+
+    name = "repeat"
+
+    count: int | None
+    if_empty: str | None = None
+
+    def _length(self) -> int:
+        length = self.input.length if self.count != 0 else 0
+        if length == 0 and self.if_empty:
+            raise ValueError(self.if_empty)
+        if length == 0 or self.count is None:
+            return length and INFINITE
+        return length if length in (INFINITE, UNKNOWN) else length * self.count
+
+    def parameters(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    @lazy
+    def sequential(self) -> bool:
+        return self.input.sequential
+
+    def first_epoch(self, epoch: int) -> int:
+        return first_pass(epoch) if self.count is None else epoch * self.count % EPOCHS
+
+    @property
+    def _period(self) -> int:
+        return MAX_LENGTH if self.input.length == INFINITE else self.input.length
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        return cycle(epochs, positions, self._period, lambda epoch: (self.first_epoch(epoch), 0))
+
+    def seek(self, position: int) -> Any:
+        passes, place = divmod(position, self._period or 1)
+        return [passes, Mark(0, place)]
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        passes, mark = saved or (0, None)
+        return _RepeatCursor(self, run, self.first_epoch(epoch), integer("passes", passes, 0), as_mark(mark))
+
+
+class _RepeatCursor(Cursor):
+    def __init__(self, node: Repeat, run: Run, first: int, passes: int, mark: Mark) -> None:
+        self._node, self._run, self._first, self._passes = node, run, first, passes
+        self._open(mark)
+
+    def _open(self, mark: Mark) -> None:
+        more = self._node.count is None or self._passes < self._node.count
+        self.inputs = (self._run.open(self._node.input, (self._first + self._passes) % EPOCHS, mark),) if more else ()
+
+    def _read(self, count: int) -> Chunk | None:
+        while self.inputs:
+            self._run.check()
+            source = self.inputs[0]
+            chunk = source.read(count)
+            if chunk is not None:
+                return chunk
+            if not source.position and self._node.count is None:
+                # An empty pass ends an endless repetition, which would otherwise spin for ever.
+                if self._node.if_empty:
+                    raise ValueError(self._node.if_empty)
+                return None
+            source.close()
+            self._passes += 1
+            self._open(START)
+        return None
+
+    def _save(self) -> Any:
+        return [self._passes, self.inputs[0].mark() if self.inputs else START]
+
+
+def repeat(node: Node, count: Any) -> Node:
+    count = None if count is None else integer("count", count, -1)
+    return Repeat(node, None if count == -1 else count)
+
+
+@stage
+class Follow(Reindex):
+    """Position `i` of epoch `e` is element ``e * stride + i`` of the input's endless repetition."""
+
+    name = "follow"
+
+    stride: int
+
+    def _length(self) -> int:
+        return INFINITE
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        period = MAX_LENGTH if self.input.length == INFINITE else self.input.length
+
+        def start(epoch: int) -> tuple[int, int]:
+            passes, place = divmod(epoch * self.stride, period)
+            return passes % EPOCHS, place
+
+        return cycle(epochs, positions, period, start)
+
+
+def _if_empty(role: str) -> str:
+    return f"{role} is empty, so it has nothing to cycle through."
+
+
+def check_follower(follower: Node, lead: Node, role: str) -> None:
+    """What can be said of a follower while its pipeline is being built."""
+    if follower.free_length and follower.length == 0:
+        raise ValueError(_if_empty(role))
+    if not (follower.indexed and lead.indexed) and not (lead.free_length and lead.length == INFINITE):
+        reason = "is a stream" if lead.indexed else "follows a stream"
+        warn(
+            f"{role} {reason}, so it restarts each epoch instead of carrying on. cache() makes a finite stream indexed."
+        )
+
+
+def follow(follower: Node, lead: Node, role: str) -> Node:
+    """The follower as an endless node to be read beside the lead. It may need the lengths of both."""
+    if follower.indexed and follower.length == 0:
+        raise ValueError(_if_empty(role))
+    # An endless repeat is its own endless repetition, and reaching through it keeps offsets exact past 2**63.
+    while isinstance(follower, Repeat) and follower.count is None:
+        follower = follower.input
+    if not (follower.indexed and lead.indexed) or lead.length == INFINITE:
+        return Repeat(follower, None, _if_empty(role))
+    return Follow(follower, lead.length)

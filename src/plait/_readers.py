@@ -1,0 +1,47 @@
+"""The datasets that read files. They keep tf.data's class-like names, and each only builds a `Dataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from plait._dataset import Dataset, node_of
+from plait._ops import files
+
+
+def _names(filenames: Any) -> Any:
+    return node_of(filenames, "filenames") if isinstance(filenames, Dataset) else filenames
+
+
+def TFRecordDataset(
+    filenames: Any,
+    compression_type: str | None = None,
+    buffer_size: int | None = None,
+    num_parallel_reads: int | None = None,
+    *,
+    on_error: str = "raise",
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[bytes]:
+    """The records of TFRecord files, with both checksums of each verified.
+
+    Args:
+        filenames: A path, pattern, folder, URL or ``name@N`` shard spec; a list of those, kept in its order; or a
+            dataset of names, which gives a stream.
+        compression_type: ``"GZIP"``, ``"ZLIB"`` or ``""``, to insist on one. By default each file's is detected.
+        buffer_size: Kept for tf.data's signature; it has no effect.
+        num_parallel_reads: The same. Reading is always parallel, and the order never changes.
+        on_error: ``"skip"`` leaves out damaged records, with a warning, in place of raising `DataLossError`.
+        storage_options: For URLs, the settings of their fsspec file system.
+
+    >>> from plait.io import TFRecordWriter, serialize_example
+    >>> with TFRecordWriter(folder / "squares.tfrecord", "GZIP") as writer:
+    ...     for n in range(4):
+    ...         writer.write(serialize_example({"square": n * n}))
+    >>> TFRecordDataset(folder / "squares.tfrecord").parse().batch(4)[0]
+    {'square': array([0, 1, 4, 9])}
+    """
+    return Dataset(
+        files.record_files(
+            _names(filenames), compression_type, buffer_size, num_parallel_reads, on_error, storage_options
+        )
+    )

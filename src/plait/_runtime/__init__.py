@@ -1,0 +1,1 @@
+"""Background work: prefetching, and threads and processes for user functions."""

@@ -1,0 +1,212 @@
+"""Reading ahead.
+
+A pipeline that is all positions and native kernels needs no thread: `next` plans the chunks to come, hands them
+to the native pool, and collects the oldest. Nothing then competes with the training loop for the GIL. Any other
+pipeline is read by one background thread.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from plait._core.chunk import Chunk, Failure, Finish, concat, pieces
+from plait._core.cursor import Cursor, Mark
+from plait._core.node import Node, Run
+from plait._core.pace import Pace
+
+DEFAULT_CHUNKS = 3
+# How long closing waits for a user's function or generator to return before leaving the thread to end by itself.
+GRACE_SECONDS = 0.5
+
+
+class _Read(NamedTuple):
+    """The outcome of one read: a chunk, an error, or with neither the end."""
+
+    mark: Mark  # from before it
+    chunk: Chunk | None = None
+    finish: Finish | None = None
+    error: BaseException | None = None
+    seconds: float = 0.0
+
+
+class _Producer:
+    """The queue and whatever fills it. It does not refer to its consumer, which can therefore be collected."""
+
+    def __init__(self, node: Node, run: Run, source: Cursor, depth: int | None) -> None:
+        self.run, self.source, self.depth = run, source, depth
+        self.pace = Pace(node, 0.01)
+        self.queue: deque[_Read] = deque()
+        self.rows = 0
+        self.ended = False
+        self.changed = threading.Condition()
+        self.thread: threading.Thread | None = None
+        self.process = os.getpid()
+
+    def has_room(self) -> bool:
+        if self.ended or (self.queue and self.queue[-1].error is not None):
+            return False
+        if self.depth is None:
+            return len(self.queue) < DEFAULT_CHUNKS
+        return self.rows < self.depth or (len(self.queue) < 2 and not self.pace.fixed)
+
+    def read(self) -> _Read:
+        mark, began = self.source.mark(), time.perf_counter()
+        try:
+            chunk = self.source.read(self.pace.rows)
+        except Exception as error:
+            return _Read(mark, error=error)
+        if chunk is None:
+            return _Read(mark)
+        return _Read(mark, chunk, _started(chunk) if chunk.light else None, None, time.perf_counter() - began)
+
+    def put(self, read: _Read) -> None:
+        self.queue.append(read)
+        self.rows += 0 if read.chunk is None else len(read.chunk)
+        self.ended = read.chunk is None and not isinstance(read.error, Exception)
+
+    def top_up(self) -> None:
+        """Fills the queue from the caller's thread, until a chunk has heavy work that only Python can drive."""
+        while self.has_room():
+            read = self.read()
+            if read.chunk is not None and read.finish is None:
+                return self.start_thread(read)
+            self.put(read)
+
+    def start_thread(self, first: _Read | None = None) -> None:
+        self.thread = threading.Thread(target=self._serve, args=([first],), name="plait-prefetch", daemon=True)
+        _running.add(self)
+        self.thread.start()
+
+    def _serve(self, first: list[_Read | None]) -> None:
+        try:
+            while True:
+                with self.changed:
+                    self.changed.wait_for(lambda: self.run.stopped or self.has_room())
+                self.run.check()
+                self._produce(first.pop() if first else None)
+        except BaseException as error:
+            with self.changed:
+                self.put(_Read(Mark(), error=error))
+                self.changed.notify_all()
+        finally:
+            self.source.close()
+
+    def _produce(self, read: _Read | None) -> None:
+        read = read or self.read()
+        if read.chunk is not None and read.finish is None:
+            began = time.perf_counter()
+            done = concat(list(pieces(read.chunk)))
+            read = read._replace(chunk=done, seconds=read.seconds + time.perf_counter() - began)
+        with self.changed:
+            self.put(read)
+            self.changed.notify_all()
+
+    def get(self) -> _Read:
+        with self.changed:
+            while not self.queue:
+                if os.getpid() != self.process:
+                    raise RuntimeError(
+                        "This iterator's prefetch thread did not survive fork. Make a new iterator in the child."
+                    )
+                self.run.check()
+                self.changed.wait(0.2)
+            read = self.queue.popleft()
+            self.rows -= 0 if read.chunk is None else len(read.chunk)
+            self.changed.notify_all()
+        return read
+
+    def stop(self) -> None:
+        self.run.stop()
+        if self.thread is None:
+            self.source.close()
+        elif os.getpid() == self.process:
+            with self.changed:
+                self.changed.notify_all()
+            if self.thread is not threading.current_thread():
+                self.thread.join(GRACE_SECONDS)
+        self.queue.clear()
+
+
+def _started(chunk: Chunk) -> Finish:
+    try:
+        return chunk.start()
+    except Exception as error:
+        return Failure(error).start()
+
+
+_running: weakref.WeakSet[_Producer] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    # A thread that is inside native code when the interpreter is torn down would abort the process.
+    producers = list(_running)
+    for producer in producers:
+        producer.run.stop()
+    for producer in producers:
+        producer.stop()
+
+
+class PrefetchCursor(Cursor):
+    """Serves its input's elements from work done ahead. Its marks are the input's."""
+
+    ahead = True
+
+    def __init__(self, node: Node, run: Run, epoch: int, mark: Mark, depth: int | None) -> None:
+        run = run.child()
+        self._producer = _Producer(node, run, run.open(node, epoch, mark), depth)
+        self._inline = node.indexed and node.instant and not node.sequential
+        self.position = mark.count
+        self._mark, self._served = mark, 0
+        self._pieces: Iterator[Chunk] = iter(())
+        self._piece: Chunk | None = None
+        self._ended = False
+
+    def _read(self, count: int) -> Chunk | None:
+        piece = self._piece or next(self._pieces, None) or self._next_chunk()
+        if piece is None:
+            return None
+        size = len(piece)
+        self._piece = piece.slice(count, size) if count < size else None
+        self._served += min(count, size)
+        return piece.slice(0, count) if count < size else piece
+
+    def _next_chunk(self) -> Chunk | None:
+        producer = self._producer
+        if self._ended:
+            return None
+        if producer.thread is None:
+            if self._inline:
+                producer.top_up()
+            else:
+                producer.start_thread()
+        read = producer.get()
+        if isinstance(read.error, Exception | None):
+            self._mark, self._served = read.mark, 0
+        if read.chunk is None:
+            self._ended = not isinstance(read.error, Exception)
+            if read.error is not None:
+                raise read.error
+            return None
+        if producer.thread is None:
+            producer.top_up()
+        began = time.perf_counter()
+        self._pieces = pieces(read.chunk, read.finish)
+        piece = next(self._pieces)
+        if not producer.pace.fixed:
+            producer.pace.update(len(piece), piece.nbytes, read.seconds + time.perf_counter() - began)
+        return piece
+
+    def mark(self) -> Mark:
+        return self._mark.advance(self._served)
+
+    def close(self) -> None:
+        self._ended, self._piece, self._pieces = True, None, iter(())
+        self._producer.stop()

@@ -1,0 +1,53 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import BinaryIO, Self
+
+PARTIAL = ".partial"
+
+
+class AtomicFile:
+    """A hidden file beside the path, which `commit` renames. Leaving a ``with`` by an error discards it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        folder, name = os.path.split(self.path)
+        if os.path.isdir(self.path):
+            raise IsADirectoryError(f"{path} is a folder.")
+        if not os.path.isdir(folder):
+            raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
+        self._temporary = os.path.join(folder, f".{name[:60]}.{os.urandom(6).hex()}{PARTIAL}")
+        self._process = os.getpid()
+        self.file: BinaryIO = open(self._temporary, "xb", buffering=1 << 18)  # noqa: SIM115
+
+    def commit(self, durable: bool = True) -> None:
+        """Puts the file in place. One that can be rebuilt, and carries a checksum, need not be `durable`."""
+        try:
+            self.file.flush()
+            if durable:
+                os.fsync(self.file.fileno())
+            self.file.close()
+            os.replace(self._temporary, self.path)
+        except BaseException:
+            self.discard()
+            raise
+
+    def discard(self) -> None:
+        if os.getpid() != self._process:
+            return
+        with contextlib.suppress(OSError):
+            self.file.close()
+        with contextlib.suppress(OSError):
+            os.unlink(self._temporary)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        if kind is not None:
+            self.discard()
+        elif not self.file.closed:
+            self.commit()

@@ -1,0 +1,156 @@
+"""Lazy chunks of records: references to them, and their parse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _native
+from plait._core.chunk import Chunk, Finish, Items, Lazy, Origin, Positions, concat
+from plait._core.errors import ParseError, place_name, warn
+from plait.io._parser import Parser
+
+
+class RecordChunk(Lazy):
+    """Records that have not been read. Forcing it checks them and gives their bytes."""
+
+    __slots__ = ("records",)
+
+    def __init__(self, records: _native.Records) -> None:
+        self.records = records
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def take(self, rows: Positions) -> Chunk:
+        return RecordChunk(self.records.take(rows))
+
+    def merge(self, others: Sequence[RecordChunk]) -> Chunk:
+        return RecordChunk(_native.Records.join([self.records, *(other.records for other in others)]))
+
+    def start(self) -> Finish:
+        job = self.records.read()
+        return lambda: Items(job.result().tolist(), owned=True, source=self)
+
+    def trace(self) -> Chunk:
+        return self
+
+    def origin(self, row: int, within: int = 0) -> Origin:
+        return Origin(*self.records.place(row)[:2])
+
+
+class Numbered(Lazy):
+    """The trace of records that come from no file: their positions."""
+
+    __slots__ = ("positions",)
+
+    def __init__(self, positions: Positions) -> None:
+        self.positions = positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Positions) -> Chunk:
+        return Numbered(self.positions[rows])
+
+    def merge(self, others: Sequence[Numbered]) -> Chunk:
+        return Numbered(np.concatenate([self.positions, *(other.positions for other in others)]))
+
+    def trace(self) -> Chunk:
+        return self
+
+    def origin(self, row: int, within: int = 0) -> Origin:
+        return Origin(None, int(self.positions[row]))
+
+
+def payloads(records: Chunk) -> Any:
+    """What the native code takes for a `RecordChunk`, or for `Items` of bytes."""
+    return (
+        records.records if isinstance(records, RecordChunk) else records.values if isinstance(records, Items) else None
+    )
+
+
+class Parsed(Lazy):
+    """Records that have not been parsed: a `RecordChunk`, or `Items` of bytes."""
+
+    __slots__ = ("parser", "records")
+
+    def __init__(self, records: Chunk, parser: Parser) -> None:
+        self.records, self.parser = records, parser
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    @property
+    def light(self) -> bool:
+        return self.parser.light
+
+    def take(self, rows: Positions) -> Chunk:
+        return Parsed(self.records.take(rows), self.parser)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return Parsed(self.records.slice(start, stop), self.parser)
+
+    def merge(self, others: Sequence[Parsed]) -> Chunk | None:
+        if not all(type(other.records) is type(self.records) and self.parser.same_as(other.parser) for other in others):
+            return None
+        return Parsed(concat([self.records, *(other.records for other in others)]), self.parser)
+
+    def trace(self) -> Chunk | None:
+        return self.records.trace()
+
+    def start(self) -> Finish:
+        job = self.parser.native.start(payloads(self.records))
+        return lambda: self._finish(job, self)
+
+    def start_blend(self, other: Parsed, weights: NDArray[np.float64], keys: Sequence[str]) -> Finish:
+        """As `start`, with these features blended with the other's."""
+        pairs = [(self.parser.column_of(key), other.parser.column_of(key)) for key in keys]
+        job = self.parser.native.start_blend(
+            payloads(self.records), other.parser.native, payloads(other.records), weights, pairs
+        )
+
+        def finish() -> Chunk:
+            try:
+                return self._finish(job, other)
+            except ParseError:
+                # Parsed apart, the side that is at fault raises with its own place and advice.
+                self.force(), other.force()
+                raise
+
+        return finish
+
+    def _finish(self, job: _native.Pending, partner: Parsed) -> Chunk:
+        try:
+            columns, unlabelled = job.result()
+            chunk = self.parser.assemble(columns, len(self))
+        except ParseError as error:
+            if error.path is None and error.record is not None:
+                error.path, error.record = self._origin(error.record) or (None, error.record)
+            if self.parser.advise and len(self) == 1:
+                error.reason += self.parser.advise(payloads(self.records))
+            raise
+        for of_partner, column, row in unlabelled:
+            (partner if of_partner else self)._warn_unlabelled(column, row)
+        return chunk
+
+    def _origin(self, row: int) -> Origin | None:
+        trace = self.trace()
+        return None if trace is None else trace.origin(row)
+
+    def _warn_unlabelled(self, column: int, row: int) -> None:
+        parser = self.parser
+        key = parser.columns[column].name
+        if not parser.fields[key].warns or key in parser.warned:
+            return
+        origin = self._origin(row)
+        if origin is not None:
+            parser.warned.add(key)
+        where = f"{place_name(*origin)} (and perhaps others)" if origin else "A record"
+        warn(
+            f"{where}: {key!r} has no label that is among the classes, so its row is all zeros. on_empty can "
+            "make this an error, or silent."
+        )
