@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, final
 
 import numpy as np
@@ -10,15 +10,46 @@ import numpy as np
 from plait._core import structure
 from plait._core.arguments import AUTOTUNE
 from plait._core.node import Node
+from plait._inspect import explain
 from plait._iterator import Iterator
 from plait._misuse import explains_misuse
-from plait._ops import access, batch, epoch, files, mixup, parse, prefetch, product, repeat, sequence, shuffle, sources
+from plait._ops import (
+    access,
+    batch,
+    cache,
+    choose,
+    concatenate,
+    crop,
+    distribute,
+    epoch,
+    files,
+    group,
+    interleave,
+    mix,
+    mixup,
+    numbers,
+    parse,
+    prefetch,
+    product,
+    rebatch,
+    repeat,
+    saved,
+    scan,
+    select,
+    sequence,
+    shard,
+    shuffle,
+    sources,
+    window,
+)
+from plait._ops import filter as filtering
 from plait._ops import generator as generators
 from plait._ops import map as mapping
 from plait._ops import slice as slicing
 from plait._ops import zip as zipping
 
 T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
 
 
 def node_of(dataset: Any, what: str) -> Node:
@@ -37,6 +68,15 @@ def _tree(operator: str, arguments: tuple[Any, ...]) -> Any:
     if next(structure.leaves(tree), None) is None:
         raise TypeError(f"{operator} needs at least one dataset.")
     return tree
+
+
+def _nodes(operator: str, datasets: Any) -> Any:
+    """The nodes of a list or dict of datasets, in the same form."""
+    if not isinstance(datasets, Mapping | list | tuple):
+        raise TypeError(f"{operator} takes a list or dict of datasets, not {type(datasets).__name__}.")
+    if isinstance(datasets, Mapping):
+        return {key: node_of(value, f"Each input of {operator}") for key, value in datasets.items()}
+    return [node_of(value, f"Each input of {operator}") for value in datasets]
 
 
 @final
@@ -128,6 +168,48 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(files.list_files(file_pattern, shuffle, seed))
 
+    @staticmethod
+    def counter(start: int = 0, step: int = 1, dtype: Any = np.int64) -> Dataset[Any]:
+        """An endless count.
+
+        >>> Dataset.counter(10, 5).batch(3)[0]
+        array([10, 15, 20])
+        """
+        return Dataset(numbers.counter(start, step, dtype))
+
+    @staticmethod
+    def random(seed: int | None = None, rerandomize_each_iteration: bool | None = None) -> Dataset[Any]:
+        """Endless random int64 numbers from 0 to 2**32 - 1: the same in every epoch, unless asked otherwise.
+
+        >>> list(Dataset.random(7).take(3)) == list(Dataset.random(7).take(3))
+        True
+        """
+        return Dataset(numbers.random(seed, rerandomize_each_iteration))
+
+    @staticmethod
+    def load(
+        path: Any,
+        element_spec: Any = None,
+        compression: str | None = None,
+        reader_func: Callable[..., Any] | None = None,
+        wait: bool = False,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Dataset[Any]:
+        """The indexed dataset that `save` wrote to a folder or URL.
+
+        Args:
+            element_spec: If given, it must fit the saved one.
+            compression: Kept for tf.data's signature; it is detected.
+            reader_func: Not supported, since the elements come back in the order that they were saved in.
+            wait: Wait for a save that is still being written.
+
+        >>> Dataset.range(3).save(folder / "three")
+        >>> Dataset.load(folder / "three").batch(3)[0]
+        array([0, 1, 2])
+        """
+        return Dataset(saved.load(path, element_spec, compression, reader_func, wait, storage_options))
+
     # Several datasets at once
 
     @staticmethod
@@ -159,6 +241,92 @@ class Dataset(Generic[T_co]):
         (array([0, 0, 0, 1, 1, 1]), array([0, 1, 2, 0, 1, 2]))
         """
         return Dataset(product.product(_tree("product", datasets), order))
+
+    @staticmethod
+    def mix(
+        datasets: Any, weights: Any = None, *, schedule: Mapping[int, Any] | None = None, lead: Any = None
+    ) -> Dataset[Any]:
+        """An endless mixture in exact proportion, whose inputs each cycle through their own epochs.
+
+        Args:
+            datasets: A list or dict of datasets.
+            weights: In the same form. Omitted, they are equal.
+            schedule: From a position to the weights that hold from there on.
+            lead: An input's index or key. An epoch is then about one pass of it.
+
+        >>> a, b = Dataset.from_tensors("a"), Dataset.from_tensors("b")
+        >>> sorted(Dataset.mix([a, b], [3, 1]).take(4))
+        ['a', 'a', 'a', 'b']
+        """
+        return Dataset(mix.mix(_nodes("mix", datasets), weights, schedule, lead))
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Sequence[Dataset[Any]],
+        weights: Any = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+    ) -> Dataset[Any]:
+        """A stream that takes each element from an input drawn at random. `mix` is exact, and indexed.
+
+        Args:
+            weights: One for each input, or a dataset of such lists.
+
+        >>> sorted(map(int, Dataset.sample_from_datasets([Dataset.range(2), Dataset.range(2, 4)])))
+        [0, 1, 2, 3]
+        """
+        nodes = _nodes("sample_from_datasets", datasets)
+        weights = weights._node if isinstance(weights, Dataset) else weights
+        return Dataset(choose.sample_from(nodes, weights, seed, stop_on_empty_dataset, rerandomize_each_iteration))
+
+    @staticmethod
+    def choose_from_datasets(
+        datasets: Sequence[Dataset[Any]], choice_dataset: Dataset[Any], stop_on_empty_dataset: bool = True
+    ) -> Dataset[Any]:
+        """A stream that takes each element from the input that `choice_dataset` names.
+
+        >>> choices = Dataset.from_tensor_slices([1, 0, 1])
+        >>> list(Dataset.choose_from_datasets([Dataset.range(5), Dataset.range(10, 15)], choices).batch(3))
+        [array([10,  0, 11])]
+        """
+        nodes = _nodes("choose_from_datasets", datasets)
+        return Dataset(choose.choose_from(nodes, node_of(choice_dataset, "choice_dataset"), stop_on_empty_dataset))
+
+    def concatenate(self, dataset: Dataset[Any]) -> Dataset[Any]:
+        """This dataset's elements and then the other's.
+
+        >>> Dataset.range(2).concatenate(Dataset.range(7, 9)).batch(4)[0]
+        array([0, 1, 7, 8])
+        """
+        return Dataset(concatenate.concatenate(self._node, node_of(dataset, "dataset")))
+
+    def flat_map(self, map_func: Callable[..., Dataset[R]]) -> Dataset[R]:
+        """A stream of the elements of the dataset that the function makes of each element.
+
+        >>> list(Dataset.range(4).flat_map(Dataset.range).batch(9))
+        [array([0, 0, 1, 0, 1, 2])]
+        """
+        return Dataset(interleave.flat_map(self._node, map_func, node_of))
+
+    def interleave(
+        self,
+        map_func: Callable[..., Dataset[R]],
+        cycle_length: int | None = None,
+        block_length: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Dataset[R]:
+        """As `flat_map`, taking `block_length` elements (default 1) in turn from `cycle_length` datasets (default 16).
+
+        `num_parallel_calls` and `deterministic` never change the order.
+
+        >>> list(Dataset.range(2).interleave(lambda x: Dataset.from_tensors(x).repeat(2)).batch(4))
+        [array([0, 1, 0, 1])]
+        """
+        return Dataset(
+            interleave.interleave(self._node, map_func, node_of, cycle_length, block_length, num_parallel_calls)
+        )
 
     def mixup(
         self,
@@ -225,6 +393,78 @@ class Dataset(Generic[T_co]):
         array([7, 8])
         """
         return Dataset(slicing.skip(self._node, count))
+
+    def select(self, indices: Any) -> Dataset[T_co]:
+        """The elements at these positions, in this order.
+
+        >>> Dataset.range(10, 20).select([3, 0, 3]).batch(3)[0]
+        array([13, 10, 13])
+        """
+        return Dataset(select.select(self._node, indices))
+
+    def sample(self, weights: Any, count: int | None = None, *, seed: int | None = None) -> Dataset[T_co]:
+        """`count` draws in each epoch (by default `len`), with replacement, given one weight for each element.
+
+        >>> list(Dataset.range(3).sample([0, 1, 0], 4).batch(4))
+        [array([1, 1, 1, 1])]
+        """
+        return Dataset(select.sample(self._node, weights, count, seed))
+
+    def split(self, fractions: Sequence[float], *, shuffle: bool = True, seed: int = 0) -> tuple[Dataset[T_co], ...]:
+        """Disjoint datasets that cover this one and are the same in every epoch. The fractions sum to 1.
+
+        >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
+        [8, 2]
+        """
+        return tuple(Dataset(node) for node in select.split(self._node, fractions, shuffle, seed))
+
+    def shard(self, num_shards: int, index: int) -> Dataset[T_co]:
+        """Every `num_shards`-th element, from `index` on. For data-parallel training, see `distribute`.
+
+        >>> Dataset.range(9).shard(3, 1).batch(3)[0]
+        array([1, 4, 7])
+        """
+        return Dataset(shard.shard(self._node, num_shards, index))
+
+    def enumerate(self, start: int = 0) -> Dataset[tuple[np.int64, T_co]]:
+        """Each element with its number.
+
+        >>> Dataset.range(7, 9).enumerate().batch(2)[0]
+        (array([0, 1]), array([7, 8]))
+        """
+        return Dataset(numbers.enumerated(self._node, start))
+
+    def filter(self, predicate: Callable[..., Any]) -> Dataset[T_co]:
+        """A stream of the elements for which the function is true.
+
+        >>> list(Dataset.range(5).filter(lambda x: x % 2).batch(5))
+        [array([1, 3])]
+        """
+        return Dataset(filtering.filter_elements(self._node, predicate))
+
+    def take_while(self, predicate: Callable[..., Any]) -> Dataset[T_co]:
+        """A stream of the elements before the first for which the function is false.
+
+        >>> list(Dataset.counter().take_while(lambda x: x < 3).batch(5))
+        [array([0, 1, 2])]
+        """
+        return Dataset(filtering.take_while(self._node, predicate))
+
+    def unique(self) -> Dataset[T_co]:
+        """A stream without the repeats, of a dataset of integers, bytes or text.
+
+        >>> list(Dataset.from_tensor_slices([3, 1, 3]).unique().batch(3))
+        [array([3, 1])]
+        """
+        return Dataset(filtering.unique(self._node))
+
+    def ignore_errors(self, log_warning: bool = False) -> Dataset[T_co]:
+        """A stream without the elements that raise. For damaged files, ``on_error="skip"`` loses less.
+
+        >>> list(Dataset.from_tensor_slices(["1", "x", "3"]).map(int).ignore_errors())
+        [1, 3]
+        """
+        return Dataset(filtering.ignore_errors(self._node, log_warning))
 
     def at_epoch(self, e: int) -> Dataset[T_co]:
         """This dataset held at epoch `e`: every loop over it gives the same elements, and it has ``[i]``.
@@ -293,6 +533,49 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(mapping.random_map(self._node, map_func, num_parallel_calls, processes, output_signature, seed))
 
+    def random_crop(
+        self,
+        size: tuple[int, int],
+        *,
+        keys: Any = None,
+        masks: Any = (),
+        scale: tuple[float, float] | None = None,
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        flip: bool = False,
+        seed: int | None = None,
+    ) -> Dataset[Any]:
+        """Before `batch`, cuts one random window from each element's images and masks.
+
+        Args:
+            size: The height and width of the result.
+            keys: The top-level keys or indices of the images.
+            masks: Those of the masks, which are resized by nearest neighbour.
+            scale: The range of the window's share of the area. The window, whose width over height lies in
+                `ratio`, is then resized to `size`.
+            flip: Mirror half of the elements left to right.
+
+        >>> pictures = Dataset.from_tensors({"image": np.zeros((9, 9, 3), np.uint8), "mask": np.zeros((9, 9), np.uint8)})
+        >>> [leaf.shape for leaf in next(iter(pictures.random_crop((4, 5), keys="image", masks="mask"))).values()]
+        [(4, 5, 3), (4, 5)]
+        """
+        return Dataset(crop.random_crop(self._node, size, keys, masks, scale, ratio, flip, seed))
+
+    def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], tuple[Any, Any]]) -> Dataset[Any]:
+        """A stream made by ``scan_func(state, element)``, which returns the next state and an element.
+
+        >>> list(Dataset.range(4).scan(0, lambda total, x: (total + x, total + x)).batch(4))
+        [array([0, 1, 3, 6])]
+        """
+        return Dataset(scan.scan(self._node, initial_state, scan_func))
+
+    def apply(self, transformation_func: Callable[[Dataset[T_co]], Dataset[R]]) -> Dataset[R]:
+        """``transformation_func(self)``, for keeping a chain unbroken.
+
+        >>> len(Dataset.range(9).apply(lambda ds: ds.take(2)))
+        2
+        """
+        return Dataset(node_of(transformation_func(self), "The result of transformation_func"))
+
     # Grouping
 
     def batch(
@@ -327,7 +610,141 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(batch.padded_batch(self._node, batch_size, padded_shapes, padding_values, drop_remainder))
 
+    def ragged_batch(
+        self, batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64
+    ) -> Dataset[Any]:
+        """As `batch`, with a `Ragged` for each leaf whose shape can vary. Row splits are int64, whatever is asked.
+
+        >>> Dataset.from_sequence([[1], [2, 3]]).ragged_batch(2)[0]
+        Ragged(values=array([1, 2, 3]), row_splits=array([0, 1, 3]))
+        """
+        return Dataset(batch.ragged_batch(self._node, batch_size, drop_remainder))
+
+    def unbatch(self) -> Dataset[Any]:
+        """The rows of each element.
+
+        >>> list(Dataset.range(4).batch(3).unbatch().batch(2))
+        [array([0, 1]), array([2, 3])]
+        """
+        return Dataset(rebatch.unbatch(self._node))
+
+    def rebatch(self, batch_size: int | Sequence[int], drop_remainder: bool = False) -> Dataset[Any]:
+        """The same rows in batches of another size, or of each of several sizes in turn.
+
+        >>> list(Dataset.range(4).batch(4).rebatch([1, 3]))
+        [array([0]), array([1, 2, 3])]
+        """
+        return Dataset(rebatch.rebatch(self._node, batch_size, drop_remainder))
+
+    def window(
+        self, size: int, shift: int | None = None, stride: int = 1, drop_remainder: bool = False
+    ) -> Dataset[Any]:
+        """Sliding windows. Each has the elements' structure, with a dataset for each leaf.
+
+        >>> list(Dataset.range(3).window(2, 1, drop_remainder=True).flat_map(lambda w: w.batch(2)))
+        [array([0, 1]), array([1, 2])]
+        """
+        return Dataset(window.window(self._node, size, shift, stride, drop_remainder, Dataset))
+
+    def group_by_window(
+        self,
+        key_func: Callable[..., Any],
+        reduce_func: Callable[[Any, Dataset[T_co]], Dataset[R]],
+        window_size: int | None = None,
+        window_size_func: Callable[[Any], int] | None = None,
+    ) -> Dataset[R]:
+        """Collects elements by an integer key, and streams ``reduce_func(key, window)`` for each full window.
+
+        >>> list(Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, ds: ds.batch(2), 2))
+        [array([0, 2]), array([1, 3])]
+        """
+        return Dataset(
+            group.group_by_window(self._node, key_func, reduce_func, window_size, window_size_func, Dataset, node_of)
+        )
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Callable[..., Any],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset[Any]:
+        """A stream of padded batches, each of elements of like length.
+
+        >>> rows = Dataset.from_sequence([[1], [2, 2, 2], [3]])
+        >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [2], [2, 2])]
+        [[[1], [3]], [[2, 2, 2]]]
+        """
+        return Dataset(
+            group.bucket_by_length(
+                self._node, element_length_func, bucket_boundaries, bucket_batch_sizes, padded_shapes, padding_values,
+                pad_to_bucket_boundary, no_padding, drop_remainder,
+            )
+        )  # fmt: skip
+
+    def distribute(self, num_replicas: int, rank: int, *, allow_empty: bool = False) -> Dataset[T_co]:
+        """After `batch`, this rank's slice of every global batch. All ranks take the same number of steps.
+
+        Args:
+            allow_empty: Give a rank no rows of a short last batch, in place of repeating some.
+
+        >>> list(Dataset.range(8).batch(4).distribute(2, 1))
+        [array([2, 3]), array([6, 7])]
+        """
+        return Dataset(distribute.distribute(self._node, num_replicas, rank, allow_empty))
+
     # Running
+
+    def cache(self, filename: Any = "") -> Dataset[T_co]:
+        """Epoch 0 of a finite dataset, kept in memory or in files, as an indexed dataset.
+
+        >>> Dataset.range(9).filter(lambda x: x % 2).cache().batch(4)[0]
+        array([1, 3, 5, 7])
+        """
+        return Dataset(cache.cache(self._node, filename))
+
+    def save(
+        self,
+        path: Any,
+        compression: str | None = None,
+        shard_func: Callable[..., Any] | None = None,
+        checkpoint_args: Any = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Writes one epoch to a folder or URL as sharded TFRecords, which `load` and TensorFlow can read.
+
+        Args:
+            compression: ``"GZIP"`` or ``"ZLIB"``.
+            shard_func: Gives each element's shard number.
+            checkpoint_args: Not supported.
+
+        >>> Dataset.from_tensor_slices({"x": [1.5]}).save(folder / "saved")
+        >>> len(Dataset.load(folder / "saved"))
+        1
+        """
+        saved.save(self._node, path, compression, shard_func, checkpoint_args, storage_options)
+
+    def reduce(self, initial_state: Any, reduce_func: Callable[[Any, Any], Any]) -> Any:
+        """Runs an epoch, and returns the last result of ``reduce_func(state, element)``.
+
+        >>> int(Dataset.range(5).reduce(0, lambda total, x: total + x))
+        10
+        """
+        return scan.reduce(iter(self), initial_state, reduce_func)
+
+    def get_single_element(self) -> T_co:
+        """The only element. Raises ValueError if there are none or several.
+
+        >>> Dataset.range(3).batch(3).get_single_element()
+        array([0, 1, 2])
+        """
+        element: T_co = scan.single(iter(self))
+        return element
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE) -> Dataset[T_co]:
         """Makes elements in the background, at least `buffer_size` ahead; by default a few megabytes of them.
@@ -377,3 +794,17 @@ class Dataset(Generic[T_co]):
         TensorSpec(shape=(None,), dtype=int64)
         """
         return structure.map_leaves(lambda spec: spec, self._node.spec)
+
+    def explain(self) -> str:
+        """The tree of stages: each one's length and spec, whether it is native and indexed, and how it resumes.
+
+        >>> "shuffle" in Dataset.range(5).shuffle().explain()
+        True
+        """
+        return explain.text(self._node)
+
+    def __repr__(self) -> str:
+        return explain.summary(self._node)
+
+    def _repr_html_(self) -> str:
+        return explain.html(self._node)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from plait._dataset import Dataset, node_of
-from plait._ops import files
+from plait._ops import files, lines
 
 
 def _names(filenames: Any) -> Any:
@@ -45,3 +45,37 @@ def TFRecordDataset(
             _names(filenames), compression_type, buffer_size, num_parallel_reads, on_error, storage_options
         )
     )
+
+
+def TextLineDataset(
+    filenames: Any,
+    compression_type: str | None = None,
+    buffer_size: int | None = None,
+    num_parallel_reads: int | None = None,
+) -> Dataset[bytes]:
+    r"""The lines of text files, as bytes without their endings or a byte-order mark. Arguments are as for `TFRecordDataset`.
+
+    >>> _ = (folder / "lines.txt").write_bytes(b"one\r\ntwo")
+    >>> list(TextLineDataset(folder / "lines.txt"))
+    [b'one', b'two']
+    """
+    return Dataset(lines.text_lines(_names(filenames), compression_type, buffer_size, num_parallel_reads))
+
+
+def FixedLengthRecordDataset(
+    filenames: Any,
+    record_bytes: int,
+    header_bytes: int | None = None,
+    footer_bytes: int | None = None,
+    buffer_size: int | None = None,
+    compression_type: str | None = None,
+    num_parallel_reads: int | None = None,
+) -> Dataset[bytes]:
+    """Records of one size, between each file's header and footer. Other arguments are as for `TFRecordDataset`.
+
+    >>> _ = (folder / "pairs.bin").write_bytes(b"#aabb")
+    >>> list(FixedLengthRecordDataset(folder / "pairs.bin", 2, header_bytes=1))
+    [b'aa', b'bb']
+    """
+    sizes = record_bytes, header_bytes, footer_bytes
+    return Dataset(lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads))

@@ -1,0 +1,1 @@
+"""One adapter for each framework, which it imports only when called."""

@@ -1,0 +1,1 @@
+"""Looking at a pipeline: `explain`, `profile` and `show`."""

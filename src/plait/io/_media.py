@@ -1,0 +1,3 @@
+"""Media features."""
+
+AudioFeature = ImageFeature = MaskFeature = None

@@ -1,0 +1,3 @@
+"""Tensors."""
+
+TensorFeature = decode_raw = parse_tensor = serialize_tensor = None

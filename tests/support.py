@@ -1,0 +1,35 @@
+"""Helpers that many tests share."""
+
+import numpy as np
+
+from plait import Dataset, Ragged
+from plait.io import TFRecordWriter, serialize_example
+
+
+def write_records(path, records, compression=None):
+    """Writes bytes as they are and dicts as Examples, and returns the path."""
+    with TFRecordWriter(path, compression) as writer:
+        for record in records:
+            writer.write(serialize_example(record) if isinstance(record, dict) else record)
+    return path
+
+
+def plain(element):
+    """An element as nested Python values, which compare with ==."""
+    if isinstance(element, dict):
+        return {key: plain(value) for key, value in element.items()}
+    if isinstance(element, tuple):
+        return tuple(map(plain, element))
+    if isinstance(element, Ragged | Dataset | list):
+        return [plain(row) for row in element]
+    return element.tolist() if isinstance(element, np.ndarray | np.generic) else element
+
+
+def values(iterable):
+    """One epoch as plain values."""
+    return [plain(element) for element in iterable]
+
+
+def stream(rows):
+    """The same rows as a stream."""
+    return Dataset.from_generator(lambda: iter(rows))
