@@ -1,0 +1,117 @@
+"""Stages that make a dataset of each element, and the runs in which those inner datasets are read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from plait import _native
+from plait._core.bases import Unary
+from plait._core.chunk import Failure, pieces
+from plait._core.cursor import Cursor, Mark
+from plait._core.lazy import lazy
+from plait._core.node import UNKNOWN, Node, Run, walk
+from plait._core.seeds import Cell
+from plait._core.specs import merge_specs
+from plait._core.stage import stage
+from plait._ops import shard
+
+NodeOf = Callable[[Any, str], Node]
+
+# The spec covers this many inner datasets, of the first so many that are tried.
+_SPECS, _MOST_TRIED = 8, 256
+
+
+class InnerCell(Cell):
+    """A drawn seed that does nothing but stand in for the seeds that inner datasets omit."""
+
+    inner_only = True
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+
+@stage
+class Nested(Unary):
+    """A stream of the elements of inner datasets."""
+
+    @property
+    def outer(self) -> Node:
+        """What gives the elements that inner datasets are made of."""
+        return self.input
+
+    @property
+    def label(self) -> str:
+        """The stage's name in errors."""
+        return self.name
+
+    def inner(self, element: Any) -> Node:
+        raise NotImplementedError
+
+    @lazy
+    def indexed(self) -> bool:
+        return False
+
+    @lazy
+    def batched(self) -> bool:
+        return False
+
+    @lazy
+    def free_spec(self) -> bool:
+        return False
+
+    @lazy
+    def free_length(self) -> bool:
+        return True
+
+    def _length(self) -> int:
+        return UNKNOWN
+
+    def _spec(self) -> Any:
+        specs: list[Any] = []
+        reason, run = "Its input has no elements.", Run(self.outer)
+        with contextlib.closing(run.open(self.outer, 0)) as cursor:
+            while len(specs) < _SPECS and cursor.position < _MOST_TRIED and (chunk := cursor.read(1)) is not None:
+                piece = next(pieces(chunk))
+                try:
+                    if isinstance(piece, Failure):
+                        raise piece.error
+                    specs.append(self.inner(piece.rows()[0]).spec)
+                except Exception as error:
+                    # An inner dataset may be empty, and the next one says as much as it would have.
+                    reason = f"{type(error).__name__}: {error}"
+        if not specs:
+            raise ValueError(f"The element_spec of {self.label} cannot be inferred. {reason}")
+        return merge_specs(*specs)
+
+
+class InnerRuns:
+    """Opens a stage's inner datasets in one epoch."""
+
+    def __init__(self, node: Nested, run: Run, epoch: int) -> None:
+        self._run, self._epoch = run, epoch
+        self._key = run.key(node) if node.own_cell else 0
+        self._sharded_by: str | None = run.memory.get(node) or _sharded_by(node, getattr(run, "root", node))
+
+    def open(self, inner: Node, position: int, mark: Mark) -> Cursor:
+        """A cursor over the dataset made of the outer element at this position."""
+        run, parts = self._run.child(), list(walk(inner))
+        run.root, run.memory = inner, {}
+        if self._sharded_by:
+            shard.require_seeded(inner, self._sharded_by)
+            run.memory = {part: self._sharded_by for part in parts if isinstance(part, Nested)}
+        # An inner dataset is built anew in every epoch and process, so a seed that it drew could never be had again.
+        key = _native.fold(self._key, position)
+        cells = dict.fromkeys(cell for part in parts if (cell := part.own_cell))
+        drawn = {cell: _native.fold(key, at) if cell.drawn else cell.seed for at, cell in enumerate(cells)}
+        run.seeds = drawn | self._run.seeds
+        return run.open(inner, self._epoch, mark)
+
+
+def _sharded_by(node: Node, root: Node) -> str | None:
+    """The name of a later stage that needs every rank to see the same order."""
+    for part in walk(root):
+        if part.name in ("shard", "distribute") and node in walk(part):
+            return part.name
+    return None
