@@ -15,6 +15,7 @@ from plait._core.ragged import unchecked
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, as_dtype, as_shape, dtype_name
 from plait._core.values import cast, fill_value
 from plait.io._column import KIND_DTYPES, Column, Field, Form, Kind
+from plait.io._partitions import partitioned
 
 MAX_FEATURE_BYTES = 2**31  # no record is larger
 
@@ -66,14 +67,17 @@ def _rows(column: tuple[NDArray[Any], NDArray[np.int64]]) -> Chunk:
 
 
 def _value_key(name: str, feature: Any) -> str:
-    if getattr(feature, "partitions", ()):
-        raise ValueError("RaggedFeature's partitions are not supported.")
-    return getattr(feature, "value_key", None) or name
+    key = getattr(feature, "value_key", None)
+    if not isinstance(key, str | None):
+        raise TypeError(f"value_key must be text, not {key!r}.")
+    return key or name
 
 
 def _var_len(name: str, feature: Any) -> Field:
     kind, dtype = _kind(feature.dtype)
     column = Column(name, _value_key(name, feature), Form.LIST, kind, array_dtype(dtype), required=False)
+    if getattr(feature, "partitions", ()):
+        return partitioned(column, dtype, feature.partitions)
     return Field((column,), VarLenSpec((None,), dtype), _rows, direct=True)
 
 
@@ -161,6 +165,8 @@ def _fixed_steps(name: str, feature: Any) -> Field:
 def _ragged_steps(name: str, feature: Any) -> Field:
     kind, dtype = _kind(feature.dtype)
     column = Column(name, _value_key(name, feature), Form.STEPS, kind, array_dtype(dtype), size=0, required=False)
+    if getattr(feature, "partitions", ()):
+        return partitioned(column, dtype, feature.partitions)
 
     def finish(column: Any) -> Chunk:
         values, row_splits, step_splits = column

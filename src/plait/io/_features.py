@@ -39,25 +39,60 @@ class VarLenFeature(NamedTuple):
     dtype: Any
 
 
-class RaggedFeature(NamedTuple):
-    """As `VarLenFeature`, optionally read from another key.
-
-    Args:
-        value_key: The key in the record, if it is not the key in the spec.
-        partitions: Not supported.
-        row_splits_dtype: Kept for TensorFlow's signature; row splits are always int64.
-        validate: Kept for TensorFlow's signature.
-
-    >>> from plait.io import parse_single_example, serialize_example
-    >>> parse_single_example(serialize_example({"x": [1, 2]}), {"y": RaggedFeature(np.int64, "x")})
-    {'y': array([1, 2])}
-    """
-
+class _Ragged(NamedTuple):
     dtype: Any
     value_key: str | None = None
     partitions: Any = ()
     row_splits_dtype: Any = None
     validate: bool = False
+
+
+class RaggedFeature(_Ragged):
+    """As `VarLenFeature`, optionally read from another key, and cut into rows by other features.
+
+    Args:
+        value_key: The key in the record, if it is not the key in the spec.
+        partitions: How the values are cut into rows, outermost first: any of the classes below.
+        row_splits_dtype: Kept for TensorFlow's signature; row splits are always int64.
+        validate: Kept for TensorFlow's signature; partitions are always checked.
+
+    >>> from plait.io import parse_single_example, serialize_example
+    >>> spec = {"rows": RaggedFeature(np.int64, "x", [RaggedFeature.RowLengths("n")])}
+    >>> parse_single_example(serialize_example({"x": [1, 2, 3], "n": [2, 1]}), spec)
+    {'rows': Ragged(values=array([1, 2, 3]), row_splits=array([0, 2, 3]))}
+    """
+
+    __slots__ = ()
+
+    class RowSplits(NamedTuple):
+        """The feature that holds where each row starts, and then where the last one ends."""
+
+        key: str
+
+    class RowLengths(NamedTuple):
+        """The feature that holds each row's length."""
+
+        key: str
+
+    class RowStarts(NamedTuple):
+        """The feature that holds where each row starts."""
+
+        key: str
+
+    class RowLimits(NamedTuple):
+        """The feature that holds where each row ends."""
+
+        key: str
+
+    class ValueRowIds(NamedTuple):
+        """The feature that holds each value's row number."""
+
+        key: str
+
+    class UniformRowLength(NamedTuple):
+        """Every row has this length."""
+
+        length: int
 
 
 class FixedLenSequenceFeature(NamedTuple):
