@@ -171,4 +171,19 @@ def salvage(segment: Segment, offset: int, max_bytes: int) -> tuple[numpy.typing
     The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.
     """
 
+def serialize_rows(columns: list[Any], rows: int) -> list[Any]:
+    """An Example for each row of (key, values, row splits) columns."""
+
 def serialize(features: dict[Any, Any], lists: dict[Any, Any] | None) -> bytes: ...
+
+def read_tensors(messages: Any, number: int, dtype: Any, shape: Sequence[int] | None, stack: bool) -> Any:
+    """
+    A list of arrays, or with `stack` one array. In `shape`, -1 is any length.
+    """
+
+def tensor_header(message: bytes) -> tuple[str, list[int]]:
+    """
+    The dtype's name and the shape of a serialized tensor, which is checked whole.
+    """
+
+def write_tensor(number: int, shape: Sequence[int], numbers: bytes, strings: list[Any]) -> bytes: ...

@@ -128,7 +128,9 @@ def partitioned(column: Column, dtype: Any, partitions: Any) -> Field:
     """The field for a column of lists, or of steps, that these partitions cut."""
     levels = [_level(partition) for partition in partitions]
     steps = column.form is Form.STEPS
-    keyed = [column._replace(key=key, kind=Kind.INT, dtype=np.dtype(np.int64)) for kind, key in levels if kind in _CUTTERS]
+    keyed = [
+        column._replace(key=key, kind=Kind.INT, dtype=np.dtype(np.int64)) for kind, key in levels if kind in _CUTTERS
+    ]
     # Uniform lengths inside every other partition are plain axes.
     ragged = max((at + 1 for at, (kind, _) in enumerate(levels) if kind in _CUTTERS), default=0)
     shape = (None,) * (1 + steps) + tuple(None if kind in _CUTTERS else length for kind, length in levels)
