@@ -319,7 +319,7 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[R]:
         """As `flat_map`, taking `block_length` elements (default 1) in turn from `cycle_length` datasets (default 16).
 
-        `num_parallel_calls` and `deterministic` never change the order.
+        `num_parallel_calls` and `deterministic` are kept for tf.data's signature and have no effect.
 
         >>> list(Dataset.range(2).interleave(lambda x: Dataset.from_tensors(x).repeat(2)).batch(4))
         [array([0, 1, 0, 1])]
@@ -554,7 +554,8 @@ class Dataset(Generic[T_co]):
                 `ratio`, is then resized to `size`.
             flip: Mirror half of the elements left to right.
 
-        >>> pictures = Dataset.from_tensors({"image": np.zeros((9, 9, 3), np.uint8), "mask": np.zeros((9, 9), np.uint8)})
+        >>> image, mask = np.zeros((9, 9, 3), np.uint8), np.zeros((9, 9), np.uint8)
+        >>> pictures = Dataset.from_tensors({"image": image, "mask": mask})
         >>> [leaf.shape for leaf in next(iter(pictures.random_crop((4, 5), keys="image", masks="mask"))).values()]
         [(4, 5, 3), (4, 5)]
         """
@@ -614,6 +615,8 @@ class Dataset(Generic[T_co]):
         self, batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64
     ) -> Dataset[Any]:
         """As `batch`, with a `Ragged` for each leaf whose shape can vary. Row splits are int64, whatever is asked.
+
+        After a function with no `output_signature`, that is every leaf but scalars.
 
         >>> Dataset.from_sequence([[1], [2, 3]]).ragged_batch(2)[0]
         Ragged(values=array([1, 2, 3]), row_splits=array([0, 1, 3]))

@@ -7,6 +7,9 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from plait._core.cursor import Mark, as_mark
 from plait._core.errors import StateError, printable
 from plait._core.node import Node, Run, walk
@@ -23,6 +26,11 @@ class Place(NamedTuple):
     mark: Mark
     ended: bool
     seeds: dict[Cell, int]
+
+
+def digest(array: NDArray[Any]) -> str:
+    """Stands in a state for settings that are too long to hold."""
+    return f"{zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder('<')).data):08x}"
 
 
 def _stages(node: Node) -> list[Node]:
