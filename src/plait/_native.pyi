@@ -60,6 +60,20 @@ class Surveyor:
 
     def report(self) -> Any: ...
 
+def link_jpeg(shared_object: str) -> bool: ...
+
+def probe_jpegs(encoded: list[Any]) -> numpy.typing.NDArray[Any]:
+    """
+    The height and width of each JPEG that `render` can decode, and zeros for anything else.
+    """
+
+def crop_views(keys: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any], size: tuple[int, int], scale: tuple[float, float] | None, ratio: tuple[float, float], flip: bool) -> numpy.typing.NDArray[Any]: ...
+
+def render(sources: list[Any], views: numpy.typing.NDArray[Any], targets: list[Any], nearest: bool) -> Pending:
+    """
+    Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored, reduction.
+    """
+
 def span(epoch: int, start: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of `count` neighbours."""
 

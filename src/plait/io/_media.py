@@ -1,3 +1,112 @@
-"""Media features."""
+"""Features that hold encoded pictures and sound. Like the other specs, they check nothing until they are used."""
 
-AudioFeature = ImageFeature = MaskFeature = None
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait._core.chunk import Array, Chunk, Items
+from plait._core.errors import ParseError
+from plait._core.specs import TensorSpec
+from plait._core.values import OBJECT
+from plait._media import ffmpeg, pictures, pillow, sound
+from plait._media.source import Broken, as_channels, as_size
+from plait._media.threads import map_rows
+from plait.io._column import Column, Field, Form, Kind
+
+
+def chunk_of(decoded: pictures.Pictures) -> Chunk:
+    return Items(decoded, owned=True) if isinstance(decoded, list) else Array(decoded)
+
+
+def _decoding(name: str, spec: TensorSpec, decode: Callable[[list[bytes]], pictures.Pictures]) -> Field:
+    def finish(column: NDArray[Any]) -> Chunk:
+        try:
+            return chunk_of(decode(column.tolist()))
+        except Broken as fault:
+            raise ParseError(fault.reason, None, fault.row, name) from None
+
+    return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), spec, finish, heavy=True)
+
+
+class ImageFeature(NamedTuple):
+    """One encoded picture (JPEG, PNG, WebP and others, told by content), as uint8 (height, width, channels).
+
+    Args:
+        size: The height and width to resize to. Leave it out before `random_crop`, which then decodes only its
+            window of a JPEG.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA, whatever the picture holds.
+
+    >>> from plait.io import parse_single_example, serialize_example
+    >>> record = serialize_example({"photo": b"P5 2 2 255 " + bytes(4)})
+    >>> parse_single_example(record, {"photo": ImageFeature((4, 6))})["photo"].shape
+    (4, 6, 3)
+    """
+
+    size: tuple[int, int] | None = None
+    channels: int = 3
+
+    def _field(self, name: str) -> Field:
+        size, channels = None if self.size is None else as_size(self.size), as_channels(self.channels)
+        pillow.load_pillow()
+        spec = TensorSpec((*(size or (None, None)), channels), np.uint8)
+        return _decoding(name, spec, lambda encoded: pictures.decode_images(encoded, size, channels))
+
+
+class MaskFeature(NamedTuple):
+    """One encoded picture of class indices, as uint8 (height, width), or uint16 from a 16-bit PNG.
+
+    A palette PNG gives its indices, not its colours.
+
+    Args:
+        size: The height and width to resize to, by nearest neighbour.
+
+    >>> from plait.io import parse_single_example, serialize_example
+    >>> record = serialize_example({"classes": b"P5 2 1 255 " + bytes([0, 7])})
+    >>> parse_single_example(record, {"classes": MaskFeature((1, 4))})
+    {'classes': array([[0, 0, 7, 7]], dtype=uint8)}
+    """
+
+    size: tuple[int, int] | None = None
+
+    def _field(self, name: str) -> Field:
+        size = None if self.size is None else as_size(self.size)
+        pillow.load_pillow()
+        spec = TensorSpec(size or (None, None), np.uint8)
+        return _decoding(name, spec, lambda encoded: pictures.decode_masks(encoded, size))
+
+
+class AudioFeature(NamedTuple):
+    """One encoded sound (WAV, FLAC, MP3 and others, told by content), as float32 (samples, channels).
+
+    Args:
+        sample_rate: The rate to resample to. Without it, each sound keeps its own.
+        mono: Average the channels into one.
+
+    >>> import io, wave
+    >>> from plait.io import parse_single_example, serialize_example
+    >>> with wave.open(data := io.BytesIO(), "wb") as file:
+    ...     file.setparams((2, 2, 8000, 0, "NONE", ""))
+    ...     file.writeframes(np.zeros((800, 2), np.int16).tobytes())
+    >>> spec = {"clip": AudioFeature(sample_rate=16000, mono=True)}
+    >>> parse_single_example(serialize_example({"clip": data.getvalue()}), spec)["clip"].shape
+    (1600, 1)
+    """
+
+    sample_rate: int | None = None
+    mono: bool = False
+
+    def _field(self, name: str) -> Field:
+        rate, mono = sound.as_rate(self.sample_rate), bool(self.mono)
+        ffmpeg.load_av("audio")
+
+        def decode(encoded: list[bytes]) -> pictures.Pictures:
+            return map_rows(
+                lambda row: sound.load(io.BytesIO(encoded[row]), 0, rate, mono, 0, None)[0], range(len(encoded))
+            )
+
+        return _decoding(name, TensorSpec((None, 1 if mono else None), np.float32), decode)

@@ -1,0 +1,34 @@
+// Resizing a part of a picture: antialiased bilinear, as Pillow does it, and nearest neighbour.
+#pragma once
+
+#include <cmath>
+
+#include "base.h"
+
+namespace plait {
+
+// The part that is read. Its last row and column may count only in part, as in a JPEG decoded at a reduced scale.
+struct Region {
+  const u8* data;  // its top left pixel
+  size_t stride;   // bytes from a row to the next
+  double height, width;
+
+  size_t rows() const { return size_t(std::ceil(height)); }
+  size_t columns() const { return size_t(std::ceil(width)); }
+};
+
+// The contiguous picture that is written.
+struct Canvas {
+  u8* data;
+  size_t height, width;
+  bool mirrored;  // left to right
+};
+
+// For u8, float and double.
+template <class T>
+void resize_bilinear(const Region& from, const Canvas& to, size_t channels);
+
+// For pixels of any type. With equal sizes it is a copy.
+void resize_nearest(const Region& from, const Canvas& to, size_t pixel_bytes);
+
+}  // namespace plait

@@ -1,0 +1,257 @@
+"""Which leaves `random_crop` cuts, and the cutting itself.
+
+A window of a JPEG is decoded to the very pixels that the whole picture has there, so it makes no difference to the
+result whether a picture arrives encoded or has been decoded on the way.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _native
+from plait._core import structure
+from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Positions, Struct, columns_of, concat
+from plait._core.errors import ParseError, place_name
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, spec_of_leaf
+from plait._core.structure import Layout, Path
+from plait._core.values import as_array
+from plait._media import pictures
+from plait._media.source import Broken, Size
+from plait.io._chunks import Parsed
+from plait.io._features import FixedLenFeature
+from plait.io._media import ImageFeature, MaskFeature, chunk_of
+from plait.io._parser import Parser
+
+
+class Recipe(NamedTuple):
+    """The arguments of `random_crop`."""
+
+    size: Size
+    keys: tuple[Any, ...] | None
+    masks: tuple[Any, ...]
+    scale: tuple[float, float] | None
+    ratio: tuple[float, float]
+    flip: bool
+
+
+def _find_key(layout: Layout | None, key: Any) -> Any:
+    if layout is None:
+        raise ValueError(f"random_crop was given the key {key!r}, but the elements are not tuples or dicts.")
+    if layout.kind is not dict and isinstance(key, int | np.integer) and -len(layout.keys) <= key < len(layout.keys):
+        return layout.keys[key]
+    if key not in layout.keys:
+        raise ValueError(f"random_crop's key {key!r} is not in the elements, which are {layout}.")
+    return key
+
+
+def _rank(spec: TensorSpec) -> int | None:
+    """The rank of an array of numbers if it is known, and 0 for any other leaf."""
+    if isinstance(spec, RaggedSpec) or array_dtype(spec.dtype).kind in "OSUc":
+        return 0
+    return None if spec.shape is None else len(spec.shape)
+
+
+def choose(specs: Any, recipe: Recipe) -> dict[Path, bool]:
+    """The leaves to crop, and for each whether it is a mask."""
+    layout = structure.layout_of(specs)
+    masks = [_find_key(layout, key) for key in recipe.masks]
+    keys = None if recipe.keys is None else [_find_key(layout, key) for key in recipe.keys]
+    if both := [key for key in keys or () if key in masks]:
+        raise ValueError(f"random_crop has {both[0]!r} in both keys and masks.")
+    chosen, named = {}, [*(keys or ()), *masks]
+    for path, spec in structure.leaves(specs):
+        name, rank, is_named = structure.path_name(path), _rank(spec), not path or path[0] in named
+        if is_named and len(path) <= 1:
+            if rank not in (2, 3, None):
+                raise ValueError(
+                    f"random_crop needs {name} to be numbers of shape (height, width) or (height, width, channels), "
+                    f"but it is {spec}."
+                )
+        elif not (is_named or keys is None) or rank in (0, 1):
+            continue
+        elif rank != 3 and not (rank == 2 and path[0] in masks):
+            raise ValueError(
+                f"random_crop will not guess whether {name}, of shape {spec.shape}, is an image, a mask or neither. "
+                "Name the images in keys=[...] and the masks in masks=[...]; both take top-level keys."
+            )
+        chosen[path] = bool(path) and path[0] in masks
+    if not chosen or any(key not in [path[0] for path in chosen] for key in named):
+        raise ValueError(f"random_crop finds no picture to crop in {specs}.")
+    return chosen
+
+
+def too_small(path: Path, sides: Sequence[int], recipe: Recipe) -> str | None:
+    """The complaint, if a picture of this size cannot hold the window."""
+    height, width = sides
+    if not height or not width:
+        return f"random_crop cannot cut {structure.path_name(path)}, which is empty."
+    if recipe.scale is None and (height < recipe.size[0] or width < recipe.size[1]):
+        return (
+            f"random_crop cannot cut {recipe.size[0]} × {recipe.size[1]} from {structure.path_name(path)}, which is "
+            f"{height} × {width}. Resize or pad it first, or pass scale to have the window resized."
+        )
+    return None
+
+
+class _Encoded:
+    """A column of pictures that the parser was told to leave as bytes."""
+
+    def __init__(self, values: list[bytes], name: str, parsed: Parsed) -> None:
+        self.values, self.name, self.parsed = values, name, parsed
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Broken as fault:
+            trace, row = self.parsed.trace(), fault.row or 0
+            path, record = (None if trace is None else trace.origin(row)) or (None, row)
+            raise ParseError(fault.reason, path, record, self.name) from None
+
+    def open(self) -> pictures.Opened:
+        with self.blamed():
+            if isinstance(feature := self.parsed.parser.features[self.name], ImageFeature):
+                return pictures.open_images(self.values, feature.channels)
+            return pictures.open_masks(self.values)
+
+
+@functools.lru_cache(maxsize=32)
+def _leaving_encoded(parser: Parser) -> tuple[Parser, list[str]]:
+    """A parser like this one that gives its full-size pictures as bytes, and their keys."""
+    features = parser.features or {}
+    names = [name for name, f in features.items() if isinstance(f, ImageFeature | MaskFeature) and f.size is None]
+    if not names:
+        return parser, names
+    twin = Parser({**features, **dict.fromkeys(names, FixedLenFeature((), bytes))}, parser.sequence_features)
+    twin.warned = parser.warned
+    return twin, names
+
+
+def _start_columns(chunk: Chunk) -> Callable[[], Any]:
+    """Starts the chunk. Calling the result gives its columns in the structure of an element."""
+    if isinstance(chunk, Struct):
+        finishes = [_start_columns(column) for column in chunk.columns]
+        return lambda: chunk.layout.build(finish() for finish in finishes)
+    if not isinstance(chunk, Parsed):
+        finish = chunk.start()
+        return lambda: _columns(finish())
+    parser, names = _leaving_encoded(chunk.parser)
+    finish = Parsed(chunk.records, parser).start()
+
+    def columns() -> Any:
+        tree = _columns(finish())
+        context = tree if parser.lists is None else tree[0]
+        for name in names:
+            context[name] = _Encoded(context[name].rows(), name, chunk)
+        return tree
+
+    return columns
+
+
+def _columns(chunk: Chunk, path: Path = ()) -> Any:
+    if isinstance(chunk, Items):
+        chunk = chunk.split(path) or chunk
+    if not isinstance(chunk, Struct):
+        return chunk
+    pairs = zip(chunk.layout.keys, chunk.columns, strict=True)
+    return chunk.layout.build(_columns(column, (*path, key)) for key, column in pairs)
+
+
+def _spec(column: Any) -> TensorSpec:
+    """The spec of a column's rows, as far as `choose` looks at it."""
+    if isinstance(column, _Encoded):
+        return column.parsed.parser.fields[column.name].spec
+    if isinstance(column, Array):
+        return TensorSpec(column.values.shape[1:], column.values.dtype)
+    first = column.values[0]
+    return TensorSpec((), bytes) if isinstance(first, bytes | str | None) else spec_of_leaf(first)
+
+
+def _open(column: Any, path: Path) -> pictures.Opened:
+    if isinstance(column, _Encoded):
+        return column.open()
+    arrays = list(column.values) if isinstance(column, Array) else [as_array(row) for row in column.values]
+    if len({(array.ndim, array.dtype.hasobject) for array in arrays}) > 1:
+        raise ValueError(f"random_crop needs {structure.path_name(path)} to be a picture in every element.")
+    return pictures.of_arrays(arrays)
+
+
+def _render(column: Any, opened: pictures.Opened, views: pictures.Views, size: Size | None, nearest: bool) -> Chunk:
+    with column.blamed() if isinstance(column, _Encoded) else contextlib.nullcontext():
+        return chunk_of(pictures.render(opened, views, size, nearest))
+
+
+class Cropped(Lazy):
+    """A chunk, and the key of each row's draws."""
+
+    __slots__ = ("draws", "recipe", "source")
+
+    def __init__(self, source: Chunk, draws: NDArray[np.uint64], recipe: Recipe) -> None:
+        self.source, self.draws, self.recipe = source, draws, recipe
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    @property
+    def light(self) -> bool:
+        return False
+
+    def take(self, rows: Positions) -> Chunk:
+        return Cropped(self.source.take(rows), self.draws[rows], self.recipe)
+
+    def merge(self, others: Sequence[Cropped]) -> Chunk | None:
+        parts = [self, *others]
+        if any(part.recipe != self.recipe for part in parts):
+            return None
+        draws = np.concatenate([part.draws for part in parts])
+        return Cropped(concat([part.source for part in parts]), draws, self.recipe)
+
+    def trace(self) -> Chunk | None:
+        return self.source.trace()
+
+    def start(self) -> Finish:
+        columns = _start_columns(self.source)
+        return lambda: self._crop(columns())
+
+    def _crop(self, columns: Any) -> Chunk:
+        recipe, leaves = self.recipe, dict(structure.leaves(columns))
+        chosen = choose(structure.map_leaves(_spec, columns), recipe)
+        opened = {path: _open(leaves[path], path) for path in chosen}
+        sizes = self._shared_sizes(opened)
+        views = _native.crop_views(self.draws, sizes, recipe.size, recipe.scale, recipe.ratio, recipe.flip)
+
+        def finish(path: Path, column: Any) -> Any:
+            if path in chosen:
+                return _render(column, opened[path], views, recipe.size, chosen[path] or recipe.scale is None)
+            if not isinstance(column, _Encoded):
+                return column
+            others = column.open()
+            return _render(column, others, pictures.whole(others.sizes), None, True)
+
+        return columns_of(structure.map_paths(finish, columns), len(self))
+
+    def _shared_sizes(self, opened: dict[Path, pictures.Opened]) -> NDArray[np.int64]:
+        """Each element's size, which must be that of all its pictures and hold the window."""
+        (first, sizes), *rest = ((path, part.sizes) for path, part in opened.items())
+        for path, others in rest:
+            for row in np.flatnonzero((others != sizes).any(axis=1)).tolist():
+                raise self._error(
+                    row,
+                    f"random_crop cuts one window from all of an element's pictures, but {structure.path_name(first)} "
+                    f"is {sizes[row, 0]} × {sizes[row, 1]} and {structure.path_name(path)} is {others[row, 0]} × "
+                    f"{others[row, 1]}.",
+                )
+        for row in np.flatnonzero((sizes < (1 if self.recipe.scale else self.recipe.size)).any(axis=1)).tolist():
+            raise self._error(row, too_small(first, sizes[row].tolist(), self.recipe))
+        return sizes
+
+    def _error(self, row: int, message: str | None) -> ValueError:
+        trace = self.trace()
+        origin = None if trace is None else trace.origin(row)
+        return ValueError(f"{place_name(*origin)}: {message}" if origin else message)

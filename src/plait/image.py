@@ -1,0 +1,60 @@
+"""Pictures: decoding (the "image" extra) and resizing. Both release the GIL."""
+
+from __future__ import annotations
+
+import typing as _typing
+
+import numpy as _np
+import numpy.typing as _npt
+
+from plait._core.arguments import choice as _choice
+from plait._media import pictures as _pictures
+from plait._media import source as _source
+
+__all__ = ["decode", "resize"]
+
+
+def decode(
+    source: _source.Source, size: tuple[int, int] | None = None, *, channels: int = 3
+) -> _npt.NDArray[_np.uint8]:
+    """Decodes bytes or a local file to uint8 (height, width, channels), exactly as `ImageFeature` does.
+
+    Args:
+        size: The height and width to resize to.
+        channels: 1 for grey, 3 for RGB or 4 for RGBA, whatever the picture holds.
+
+    Raises:
+        ParseError: The data is not an image, is damaged, or has more than 2**26 pixels.
+
+    >>> decode(b"P5 2 1 255 " + bytes([0, 200]))
+    array([[[  0,   0,   0],
+            [200, 200, 200]]], dtype=uint8)
+    """
+    size, channels = None if size is None else _source.as_size(size), _source.as_channels(channels)
+    with _source.opened(source) as file:
+        image: _npt.NDArray[_np.uint8] = _pictures.decode_images([file.read()], size, channels)[0]
+    return image
+
+
+def resize(
+    image: _npt.ArrayLike, size: tuple[int, int], method: _typing.Literal["bilinear", "nearest"] = "bilinear"
+) -> _npt.NDArray[_typing.Any]:
+    """Resizes one picture, (height, width) or (height, width, channels), and keeps its dtype.
+
+    Args:
+        size: The new height and width.
+        method: "bilinear" is antialiased, and within one level of Pillow's. Use "nearest" for masks.
+
+    >>> resize(np.array([[0, 100]], np.uint8), (1, 4))
+    array([[  0,  25,  75, 100]], dtype=uint8)
+    >>> resize([[0, 1, 2, 3]], (1, 2), "nearest")
+    array([[1, 3]])
+    """
+    array, nearest = _np.asarray(image), _choice("method", method, "bilinear", "nearest") == "nearest"
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"image must hold real numbers, not {array.dtype}. plait.image.decode takes encoded bytes.")
+    if array.ndim not in (2, 3) or not array.size:
+        raise ValueError(
+            f"image must be (height, width) or (height, width, channels) and not empty, but has shape {array.shape}."
+        )
+    return _pictures.resize(array, _source.as_size(size), nearest)
