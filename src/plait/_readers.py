@@ -53,7 +53,9 @@ def TextLineDataset(
     buffer_size: int | None = None,
     num_parallel_reads: int | None = None,
 ) -> Dataset[bytes]:
-    r"""The lines of text files, as bytes without their endings or a byte-order mark. Arguments are as for `TFRecordDataset`.
+    r"""A stream of the lines of text files, as bytes without their endings or a byte-order mark.
+
+    Text whose mark says UTF-16 or UTF-32 comes as UTF-8. The arguments are as for `TFRecordDataset`.
 
     >>> _ = (folder / "lines.txt").write_bytes(b"one\r\ntwo")
     >>> list(TextLineDataset(folder / "lines.txt"))
@@ -72,6 +74,8 @@ def FixedLengthRecordDataset(
     num_parallel_reads: int | None = None,
 ) -> Dataset[bytes]:
     """Records of one size, between each file's header and footer. Other arguments are as for `TFRecordDataset`.
+
+    The dataset is indexed, unless a file is compressed or `filenames` is a dataset.
 
     >>> _ = (folder / "pairs.bin").write_bytes(b"#aabb")
     >>> list(FixedLengthRecordDataset(folder / "pairs.bin", 2, header_bytes=1))

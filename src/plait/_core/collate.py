@@ -19,10 +19,18 @@ from plait._core.values import as_array, common_arrays
 
 
 class Style(NamedTuple):
-    """How rows of unequal shapes are batched: an error, unless they are padded or made `Ragged`."""
+    """How rows of unequal shapes are batched: an error, unless they are padded or made `Ragged`.
+
+    Attributes:
+        ragged: From a leaf's path to the fewest of its axes that are made ragged.
+    """
 
     padding: Padding | None = None
-    ragged: bool = False
+    ragged: Callable[[Path], int] | None = None
+
+    def depth(self, rank: int, path: Path) -> int:
+        """How many axes of a leaf of this rank are made ragged."""
+        return 0 if self.ragged is None else min(rank, self.ragged(path))
 
 
 class Batched(Lazy):
@@ -91,7 +99,11 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path) -> Fin
     if not chunk.ready:
         finish = chunk.start()
         return lambda: _start(finish(), bounds, style, path)()
-    if isinstance(chunk, Array) and (style.padding is None or style.padding.leaves_alone(chunk.values.shape[1:], path)):
+    if isinstance(chunk, Array) and (
+        (style.ragged is None or not style.depth(chunk.values.ndim - 1, path))
+        if style.padding is None
+        else style.padding.leaves_alone(chunk.values.shape[1:], path)
+    ):
         return _split(chunk.values, bounds).start()
     spans = itertools.pairwise(bounds)
     if isinstance(chunk, VarLen):
@@ -138,7 +150,7 @@ def start_batch(rows: list[Any], style: Style, path: Path) -> Callable[[], Any]:
 
 def _start_native(rows: list[Any], style: Style, path: Path) -> _native.Pending | None:
     if style.padding is None:
-        return None if style.ragged and rows[0].ndim else _native.collate(rows, None, None)
+        return None if style.depth(rows[0].ndim, path) else _native.collate(rows, None, None)
     limits = style.padding.limits(rows[0].ndim, path)
     return _native.collate(rows, limits, style.padding.fill(rows[0], path).tobytes())
 
@@ -149,8 +161,8 @@ def _batch_slowly(arrays: list[NDArray[Any]], style: Style, path: Path) -> Any:
     if len(set(map(len, shapes))) > 1:
         other = next(shape for shape in shapes if len(shape) != len(shapes[0]))
         raise ValueError(f"Cannot batch {name}: its shapes {shapes[0]} and {other} differ in rank.")
-    if style.ragged and shapes[0]:
-        return _join(arrays, path)
+    if depth := style.depth(len(shapes[0]), path):
+        return _join(arrays, path, depth)
     if style.padding is None:
         if len(shapes) > 1:
             raise ValueError(
@@ -167,14 +179,24 @@ def _batch_slowly(arrays: list[NDArray[Any]], style: Style, path: Path) -> Any:
     return batch
 
 
-def _join(rows: Sequence[Any], path: Path) -> Ragged:
-    """Rows that are all arrays or all `Ragged`, as one `Ragged`. Inner axes that differ become ragged too."""
+def _join(rows: Sequence[Any], path: Path, depth: int = 1) -> Ragged:
+    """Rows that are all arrays or all `Ragged`, as one `Ragged`. Past `depth`, axes that differ are ragged too."""
     if len({isinstance(row, Ragged) for row in rows}) > 1:
         raise ValueError(f"Cannot batch {structure.path_name(path)}: it is Ragged in some elements only.")
     splits = splits_of([len(row) for row in rows])
-    if len({flat_values(row).shape[1:] for row in rows}) > 1:
-        return unchecked(_join([inner for row in rows for inner in row], path), splits)
-    return unchecked(join_rows(rows), splits)
+    if len({flat_values(row).shape[1:] for row in rows}) > 1 and splits[-1]:
+        return unchecked(_join([inner for row in rows for inner in row], path, depth - 1), splits)
+    return unchecked(_deepened(join_rows(rows if splits[-1] else rows[:1]), depth - 1), splits)
+
+
+def _deepened(rows: Any, depth: int) -> Any:
+    """An array as a `Ragged` with this many levels of even rows."""
+    if depth <= 0 or isinstance(rows, Ragged):
+        return rows
+    count, width, *rest = rows.shape
+    return unchecked(
+        _deepened(rows.reshape(count * width, *rest), depth - 1), np.arange(count + 1, dtype=np.int64) * width
+    )
 
 
 def _pad_ragged(batch: Ragged, padding: Padding, path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._core import structure
-from plait._core.specs import Shape, as_shape
+from plait._core.specs import Shape, array_dtype, as_shape
 from plait._core.structure import Layout, Path
 from plait._core.values import fill_value
 
@@ -23,12 +24,16 @@ class Padding(NamedTuple):
 
     A single shape or value given for a structure is *loose*: it applies to each leaf that it fits, and the
     other leaves get the default.
+
+    Attributes:
+        open_size: What None in a shape stands for, if not the longest in the batch.
     """
 
     shapes: Any = None
     values: Any = None
     loose_shape: bool = False
     loose_value: bool = False
+    open_size: int | None = None
 
     def parts(self, layout: Layout, path: Path) -> list[Padding]:
         """The padding for each key of a structure."""
@@ -39,7 +44,9 @@ class Padding(NamedTuple):
         shapes = self._spread("padded_shapes", self.shapes, whole, layout, path)
         single = structure.layout_of(self.values) is None
         values = self._spread("padding_values", self.values, single, layout, path)
-        return [Padding(shape, value, whole, single) for shape, value in zip(shapes, values, strict=True)]
+        return [
+            Padding(shape, value, whole, single, self.open_size) for shape, value in zip(shapes, values, strict=True)
+        ]
 
     @staticmethod
     def _spread(name: str, given: Any, whole: bool, layout: Layout, path: Path) -> list[Any]:
@@ -64,7 +71,23 @@ class Padding(NamedTuple):
             return (None,) * rank
         if len(shape) != rank:
             raise ValueError(f"padded_shapes has {shape} for {structure.path_name(path)}, which has rank {rank}.")
-        return shape
+        return tuple(self.open_size if axis is None else axis for axis in shape)
+
+    def check_fits(self, spec: Any) -> None:
+        """Raises ValueError if a single shape or value suits no leaf at all, since it would be ignored."""
+        leaves = [leaf for _, leaf in structure.leaves(spec)]
+        if structure.layout_of(spec) is None:
+            return
+        if self.shapes is not None and structure.layout_of(self.shapes) is None:
+            shape = as_shape(self.shapes)
+            if shape is not None and all(leaf.shape is not None and len(leaf.shape) != len(shape) for leaf in leaves):
+                raise ValueError(f"padded_shapes is {shape}, but no leaf has rank {len(shape)}.")
+        if self.values is not None and structure.layout_of(self.values) is None:
+            for leaf in leaves:
+                with contextlib.suppress(ValueError):
+                    fill_value(self.values, np.empty(0, array_dtype(leaf.dtype)))
+                    return
+            raise ValueError(f"padding_values is {self.values!r}, which no leaf's dtype can hold.")
 
     def limits(self, rank: int, path: Path) -> list[int] | None:
         """The padded shape as the native code takes it."""

@@ -1,4 +1,4 @@
-"""`batch` and `padded_batch`."""
+"""`batch`, `padded_batch` and `ragged_batch`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, walk
 from plait._core.padding import Padding
 from plait._core.ragged import splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
@@ -82,6 +82,37 @@ class PaddedBatch(Batch):
     name = "padded_batch"
 
 
+@stage
+class RaggedBatch(Batch):
+    name = "ragged_batch"
+
+
+def spec_is_inferred(node: Node) -> bool:
+    """Whether its spec rests on the first few elements, so that an axis which looks fixed may not be."""
+    return not node.free_spec and any(part.python and not part.free_spec for part in walk(node))
+
+
+def _varying_axes(spec: TensorSpec) -> int:
+    """How many axes there are up to the last that varies."""
+    return 1 if spec.shape is None else max((at + 1 for at, axis in enumerate(spec.shape) if axis is None), default=0)
+
+
+class _RaggedDepths:
+    """`Style.ragged` for a node's elements. Their spec decides it, so that every batch has the same form."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @lazy
+    def _depths(self) -> dict[structure.Path, int]:
+        if spec_is_inferred(self._node):
+            return {}
+        return {path: _varying_axes(leaf) for path, leaf in structure.leaves(self._node.spec)}
+
+    def __call__(self, path: structure.Path) -> int:
+        return self._depths.get(path, 1)
+
+
 class _BatchCursor(Cursor):
     def __init__(self, node: Batch, feed: Feed) -> None:
         self._node, self._feed = node, feed
@@ -115,6 +146,9 @@ def batch_spec(spec: Any, size: int | None, style: Style, path: structure.Path =
         return TensorSpec((size, *(known if limit is None else limit for limit, known in wanted)), spec.dtype)
     if isinstance(spec, RaggedSpec | VarLenSpec):
         return RaggedSpec((size, None, *spec.shape[1:]), spec.dtype, getattr(spec, "ragged_rank", 0) + 1)
+    if depth := style.depth(len(spec.shape), path):
+        depth = max(depth, _varying_axes(spec))
+        return RaggedSpec((size, *[None] * depth, *spec.shape[depth:]), spec.dtype, depth)
     return TensorSpec((size, *spec.shape), spec.dtype)
 
 
@@ -123,7 +157,13 @@ def batch(node: Node, size: Any, drop_remainder: Any) -> Node:
 
 
 def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any) -> Node:
-    padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(Padding(shapes, values)))
+    padding = Padding(shapes, values)
+    padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(padding))
     if node.free_spec:
+        padding.check_fits(node.spec)
         padded.spec  # noqa: B018 - raises if the padding does not fit the elements
     return padded
+
+
+def ragged_batch(node: Node, size: Any, drop_remainder: Any) -> Node:
+    return RaggedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(ragged=_RaggedDepths(node)))

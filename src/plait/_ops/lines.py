@@ -1,1 +1,235 @@
-"""`lines`."""
+"""`TextLineDataset` and `FixedLengthRecordDataset`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plait._core.arguments import integer, tunable
+from plait._core.buffered import Buffered
+from plait._core.chunk import Chunk, Failure, Items, Joined, Positions, concat
+from plait._core.cursor import Cursor
+from plait._core.errors import DataLossError, StateError
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run
+from plait._core.ragged import splits_of
+from plait._core.specs import TensorSpec
+from plait._core.stage import stage
+from plait._ops import files
+from plait._ops.inner import Nested
+from plait._ops.interleave import InterleaveCursor
+from plait._ops.rebatch import distinct
+from plait.io import _plain
+from plait.io._file import CUT, RecordFile
+from plait.io._inflate import as_compression
+
+
+@stage
+class _PlainFiles(Node):
+    files: tuple[RecordFile, ...]
+
+    def lots(self, file: RecordFile) -> _plain.Lots:
+        raise NotImplementedError
+
+    @lazy
+    def indexed(self) -> bool:
+        return False
+
+    @lazy
+    def instant(self) -> bool:
+        return False
+
+    @lazy
+    def _bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def _spec(self) -> Any:
+        return TensorSpec((), bytes)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"data length in bytes": self._bytes}
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        number, records = saved or (0, 0)
+        return _FileCursor(self, run, integer("file", number, 0), integer("record", records, 0))
+
+
+class _FileCursor(Buffered):
+    """Reads files in order, and after damage goes on with the next. It resumes by rereading only the open file."""
+
+    def __init__(self, node: _PlainFiles, run: Run, number: int, records: int) -> None:
+        self._node, self._run, self._number = node, run, number
+        self._lots: _plain.Lots | None = None
+        self._given, self._seen = records, 0  # of this file
+
+    def _make(self, count: int) -> Chunk | None:
+        while self._number < len(self._node.files):
+            self._run.check()
+            self._lots = self._lots or self._node.lots(self._node.files[self._number])
+            try:
+                lot = next(self._lots, None)
+                if lot is None and self._seen < self._given:
+                    raise StateError(
+                        f"The state is of other data: a file has {self._seen} of its {self._given} records."
+                    )
+            except Exception:
+                self._next_file()
+                raise
+            if lot is None:
+                self._next_file()
+                continue
+            self._seen += len(lot)
+            if (fresh := self._seen - self._given) > 0:
+                self._given = self._seen
+                return Items(lot[-fresh:], owned=True)
+        return None
+
+    def _next_file(self) -> None:
+        self._lots, self._number, self._given, self._seen = None, self._number + 1, 0, 0
+
+    def _save(self) -> Any:
+        return [self._number, self._given]
+
+    def close(self) -> None:
+        self._lots = None
+
+
+@stage
+class TextLines(_PlainFiles):
+    name = "TextLineDataset"
+
+    def lots(self, file: RecordFile) -> _plain.Lots:
+        return _plain.lines(file)
+
+
+@stage
+class FixedRecords(_PlainFiles):
+    """Indexed, unless a file is compressed."""
+
+    name = "FixedLengthRecordDataset"
+
+    frame: _plain.Frame
+
+    def lots(self, file: RecordFile) -> _plain.Lots:
+        return self.frame.records(file)
+
+    @lazy
+    def indexed(self) -> bool:
+        return not any(map(_plain.compression_of, self.files))
+
+    @lazy
+    def free_length(self) -> bool:
+        return not self.indexed
+
+    @lazy
+    def _splits(self) -> Positions:
+        return splits_of([self.frame.count(file, file.size) for file in self.files])
+
+    def _length(self) -> int:
+        return int(self._splits[-1]) if self.indexed else super()._length()
+
+    def parameters(self) -> dict[str, Any]:
+        return {**super().parameters(), **{f"{part}_bytes": size for part, size in self.frame._asdict().items()}}
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        _, wanted, which = distinct(np.zeros_like(epochs), positions)
+        owners = np.searchsorted(self._splits, wanted, "right") - 1
+        parts: list[Chunk] = []
+        for owner in np.unique(owners).tolist():
+            numbers = wanted[owners == owner] - self._splits[owner]
+            try:
+                parts.append(Items(self._read(self.files[owner], numbers), owned=True))
+            except (OSError, DataLossError) as error:
+                parts.append(Failure(error, len(numbers)))
+        whole = concat(parts)
+        return (whole if isinstance(whole, Items) else Joined(parts)).take(which)
+
+    def _read(self, source: RecordFile, numbers: Positions) -> list[bytes]:
+        """These records, which ascend, with one read for each run of neighbours."""
+        size, pieces = self.frame.record, []
+        edges = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)
+        with source.open() as file:
+            for first, count in zip(numbers[edges].tolist(), np.diff(edges, append=len(numbers)).tolist(), strict=True):
+                file.seek(offset := self.frame.header + first * size)
+                left = count * size
+                while left and (piece := file.read(left)):
+                    pieces.append(piece)
+                    left -= len(piece)
+                if left:
+                    whole = (count * size - left) // size
+                    raise DataLossError(CUT, source.name, offset + whole * size, first + whole)
+        return self.frame.split(b"".join(pieces))
+
+
+@stage
+class _Named(Nested):
+    """The records of the files that another dataset names."""
+
+    reader: Callable[[Any], Node]
+
+    def inner(self, element: Any) -> Node:
+        return self.reader(element)
+
+    @lazy
+    def free_spec(self) -> bool:
+        return True
+
+    def _spec(self) -> Any:
+        return TensorSpec((), bytes)
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return InterleaveCursor(self, run, epoch, saved)
+
+
+@stage
+class NamedTextLines(_Named):
+    name = TextLines.name
+
+
+@stage
+class NamedFixedRecords(_Named):
+    name = FixedRecords.name
+
+    frame: _plain.Frame
+
+    def parameters(self) -> dict[str, Any]:
+        return {f"{part}_bytes": size for part, size in self.frame._asdict().items()}
+
+
+def _find(names: Any, compression: str | None) -> tuple[RecordFile, ...]:
+    found: Any = files.record_files(names, compression, None, None, "raise", None)
+    return tuple(found.files)
+
+
+def _compression(compression_type: Any, buffer_size: Any, num_parallel_reads: Any) -> str | None:
+    tunable("buffer_size", buffer_size, 0)
+    tunable("num_parallel_reads", num_parallel_reads)
+    return as_compression(compression_type)
+
+
+def _text_lines(compression: str | None, names: Any) -> Node:
+    return TextLines(_find(names, compression))
+
+
+def _fixed_records(compression: str | None, frame: _plain.Frame, names: Any) -> Node:
+    return FixedRecords(_find(names, compression), frame)
+
+
+def text_lines(names: Any, compression_type: Any, buffer_size: Any, num_parallel_reads: Any) -> Node:
+    reader = functools.partial(_text_lines, _compression(compression_type, buffer_size, num_parallel_reads))
+    return NamedTextLines(names, reader) if isinstance(names, Node) else reader(names)
+
+
+def fixed_records(
+    names: Any, record: Any, header: Any, footer: Any, buffer_size: Any, compression_type: Any, num_parallel_reads: Any
+) -> Node:
+    frame = _plain.Frame(
+        integer("record_bytes", record, 1, 2**31 - 1),
+        0 if header is None else integer("header_bytes", header, 0),
+        0 if footer is None else integer("footer_bytes", footer, 0),
+    )
+    reader = functools.partial(_fixed_records, _compression(compression_type, buffer_size, num_parallel_reads), frame)
+    return NamedFixedRecords(names, reader, frame) if isinstance(names, Node) else reader(names)
