@@ -5,12 +5,24 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from plait.io._background import MOST_REQUESTS, Check, carry_on, each
+from plait.io._remote import Address
+from plait.io._stores import Info, Store
+from plait.io._urls import is_http, is_url, split_query
+
 _SHARDS = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
+
+
+class Remote(NamedTuple):
+    """An object, as it was when it was found."""
+
+    address: Address
+    info: Info
 
 
 def as_path(name: Any) -> str:
@@ -19,7 +31,7 @@ def as_path(name: Any) -> str:
         name = name.item()
     if not isinstance(name, str | bytes | os.PathLike):
         raise TypeError(f"A file name must be text, bytes or a path, not {type(name).__name__}.")
-    path = str(os.fsdecode(name))
+    path = str(os.fsdecode(name)).removeprefix("file://")
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
@@ -81,9 +93,70 @@ def _matches(name: str) -> list[str]:
     return sorted(found)
 
 
-def expand(names: Any) -> list[str]:
-    """The files for a path, pattern, folder or shard spec, or for a list of those, which keeps its order."""
-    paths = [path for name in as_paths(names) for path in _matches(name)]
+def _object(address: Address, check: Check) -> Remote:
+    if (info := address.stat(check)) is None:
+        raise IsADirectoryError(f"{address.name} is a folder.")
+    return Remote(address, info)
+
+
+def _listed(address: Address, pattern: bool) -> list[Remote]:
+    """The objects in a folder, or that match a pattern."""
+
+    def find(store: Store, path: str) -> dict[str, Info | None]:
+        found = store.find(path, pattern)
+        if pattern and not found and "[" in path:
+            found = store.find(path.replace("[", "[[]"), True)
+        # Each match takes the place of the path in the URL, which keeps its scheme, host and credentials.
+        before, _, after = address.url.rstrip("/").rpartition(path.strip("/"))
+        hidden = pattern and path.rpartition("/")[2].startswith(".")
+        return {
+            before + name.strip("/") + after: info
+            for name, info in found.items()
+            if hidden or is_data(name.rpartition("/")[2])
+        }
+
+    found = address.call(find)
+    unknown = [Address(url, address.options) for url, info in found.items() if info is None]
+    known = [Remote(Address(url, address.options), info) for url, info in found.items() if info is not None]
+    return sorted(known + each(_object, unknown, MOST_REQUESTS), key=lambda remote: remote.address.url)
+
+
+def _objects(address: Address, check: Check = carry_on) -> list[Remote]:
+    """As `_matches`, for a URL."""
+    plain, query = split_query(address.url)
+    pattern = not (query and is_http(plain)) and any(mark in plain.partition("://")[2] for mark in "*?[")
+    shards = shard_names(plain) if "@" in plain.rpartition("/")[2] else None
+    if "*" not in plain or not pattern:
+        try:
+            info = address.stat(check)
+        except (FileNotFoundError, PermissionError):
+            # Who may not list a bucket is told that whatever is missing is denied.
+            if not (pattern or shards):
+                raise
+        else:
+            found = _listed(address, False) if info is None else [Remote(address, info)]
+            if not found:
+                raise FileNotFoundError(f"The folder {address.name!r} holds no files. Folders in it are not searched.")
+            return found
+    if shards:
+        return each(_object, [Address(shard + query, address.options) for shard in shards], MOST_REQUESTS, check)
+    if found := _listed(address, True):
+        return found
+    raise FileNotFoundError(f"No file matches {address.name!r}.")
+
+
+def locate(names: Any, storage_options: Mapping[str, Any] | None = None) -> list[str | Remote]:
+    """The files for a path, URL, pattern, folder or shard spec, or for a list of those, which keeps its order."""
+    paths = as_paths(names)
     if not paths:
         raise FileNotFoundError("The list of files is empty.")
-    return paths
+    objects = iter(each(_objects, [Address(url, storage_options) for url in paths if is_url(url)], MOST_REQUESTS))
+    files: list[str | Remote] = []
+    for path in paths:
+        files += next(objects) if is_url(path) else _matches(path)
+    return files
+
+
+def expand(names: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+    """The names of the files that `locate` finds. A URL keeps its credentials, so show it by `_urls.shown`."""
+    return [file if isinstance(file, str) else file.address.url for file in locate(names, storage_options)]
