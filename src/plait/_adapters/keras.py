@@ -1,0 +1,134 @@
+"""`to_keras`.
+
+Keras' public `PyDataset` is read by shuffled index, cannot end early, and has its shapes guessed from two batches.
+So this is a `DataAdapter`, the class that Keras wraps every input in and also accepts ready-made.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from plait._adapters.elements import check_spec
+from plait._adapters.tensorflow import tf_dataset
+from plait._adapters.transfer import Handover, Transfer
+from plait._core import structure
+from plait._core.extras import require
+from plait._core.node import Node
+from plait._core.ragged import Ragged
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._dataset import Dataset, node_of
+from plait._ops import access
+from plait._ops.epoch import at_epoch
+
+
+def to_keras(ds: Dataset[Any]) -> Any:
+    """An input for a Keras 3 model's `fit`, `evaluate` and `predict`, on any back end.
+
+    Batches are ``(inputs, targets)`` or ``(inputs, targets, sample_weights)``, or the inputs alone. Each pass runs
+    the next epoch of `ds`; the batch that Keras reads to build the model moves no count. A `Ragged` is padded with
+    zeros to its longest row. Bytes and text are `tf.string` on TensorFlow, and a TypeError on other back ends.
+
+    >>> import keras
+    >>> model = keras.Sequential([keras.layers.Identity()])
+    >>> model.compile(loss="mae")
+    >>> model.evaluate(plait.to_keras(Dataset.from_tensor_slices(([[1.0], [2.0]], [[1.0], [4.0]])).batch(2)), verbose=0)
+    1.0
+    """
+    node = node_of(ds, "The argument of to_keras")
+    keras = require("keras", "to_keras", "keras")
+    backend = keras.backend.backend()
+    for path, leaf in structure.leaves(check_spec(node.spec, "to_keras")):
+        if backend != "tensorflow" and array_dtype(leaf.dtype).hasobject:
+            raise TypeError(
+                f"{structure.path_name(path)} is not numbers, and Keras has no strings on its {backend} back end. "
+                "Convert it or drop it in map."
+            )
+    return _adapter_class()(node)
+
+
+@functools.cache
+def _adapter_class() -> Any:
+    from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+    return type("KerasInput", (_Input, DataAdapter), {})
+
+
+class _ToKeras(Transfer):
+    adapter = "to_keras"
+
+    def send(self, element: Any) -> Any:
+        return structure.map_leaves(lambda leaf: leaf.to_dense() if isinstance(leaf, Ragged) else leaf, element)
+
+
+def _dense_spec(leaf: TensorSpec) -> TensorSpec:
+    return TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, RaggedSpec) else leaf
+
+
+def _building() -> bool:
+    """Whether Keras is about to read a batch only to build the model. It does so through the calls of a real pass."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not frame.f_code.co_name.endswith("_symbolic_build"):
+        frame = frame.f_back
+    return frame is not None
+
+
+class _Input:
+    """Keras makes iterators that it never reads, so each of these takes its epoch at its first batch."""
+
+    batch_size = has_partial_batch = partial_batch_size = None
+
+    def __init__(self, node: Node) -> None:
+        self._node, self._probing = node, False
+
+    def __iter__(self) -> Iterator[Any]:
+        return Handover(self._node, _ToKeras())
+
+    def __len__(self) -> int:
+        return access.length(self._node)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def num_batches(self) -> int | None:
+        # Keras applies these to the adapters that it makes, and would pass over them in silence here.
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith("keras."):
+            for name in ("y", "sample_weight", "class_weight"):
+                if caller.f_locals.get(name) is not None:
+                    raise ValueError(
+                        f"{name} cannot be given beside to_keras(ds). Make each batch (inputs, targets) or "
+                        "(inputs, targets, sample_weights)."
+                    )
+        return self._node.length if self._node.length >= 0 else None
+
+    def on_epoch_begin(self) -> None:
+        self._probing = _building()
+
+    def _batches(self) -> Iterator[Any]:
+        yield from Handover(at_epoch(self._node, 0) if self._probing else self._node, _ToKeras())
+
+    def get_numpy_iterator(self) -> Iterator[Any]:
+        self._probing = _building()
+        return self._batches()
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Any:
+        if not super_batch:
+            return self.get_numpy_iterator()
+        from keras.src.trainers.data_adapters.data_adapter_utils import super_batch_iterator
+
+        return super_batch_iterator(self.get_numpy_iterator(), super_batch)
+
+    def get_torch_dataloader(self) -> Any:
+        from keras.src.trainers.data_adapters.data_adapter_utils import get_torch_dataloader
+
+        return get_torch_dataloader(self.get_numpy_iterator())
+
+    def get_tf_dataset(self) -> Any:
+        import tensorflow as tf
+
+        return tf_dataset(tf, self._node, structure.map_leaves(_dense_spec, self._node.spec), self._batches)

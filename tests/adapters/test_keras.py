@@ -1,0 +1,123 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import values
+
+import plait
+from plait import Dataset, Ragged
+
+pytestmark = pytest.mark.heavy
+
+BACKENDS = ["tensorflow", "jax", "torch"]
+
+
+@pytest.fixture(scope="module")
+def keras():
+    return pytest.importorskip("keras")
+
+
+def shuffled():
+    return Dataset.range(6, output_type=np.float32).shuffle(seed=0).batch(2).map(lambda x: (x[:, None], x[:, None]))
+
+
+def recorder(keras, **options):
+    """An unbuilt model, and a function that gives the inputs that it has been trained on."""
+
+    class Recorder(keras.Model):
+        def build(self, shape):
+            self.scale = self.add_weight(shape=(), initializer="ones")
+            self.seen = self.add_weight(shape=(40,), initializer=keras.initializers.Constant(-1), trainable=False)
+
+        def call(self, x, training=False):
+            if training:
+                self.seen.assign(keras.ops.concatenate([self.seen[2:], keras.ops.reshape(x, (2,))]))
+            return x * self.scale
+
+    model = Recorder()
+    model.compile("sgd", "mse", **options)
+    return model, lambda: [row for row in keras.ops.convert_to_numpy(model.seen).reshape(-1, 2).tolist() if row[0] >= 0]
+
+
+def inputs(ds, *epochs):
+    return [[row[0] for row in x] for epoch in epochs for x, _ in values(ds.at_epoch(epoch))]
+
+
+@pytest.mark.parametrize("kind", ["indexed", "stream", "one batch"])
+def test_fit_runs_each_epoch_once_and_whole(keras, kind):
+    ds = {"indexed": shuffled(), "stream": shuffled().filter(lambda *_: True), "one batch": shuffled().take(1)}[kind]
+    validation, (model, seen) = shuffled(), recorder(keras)
+    data = plait.to_keras(ds)
+    history = model.fit(data, validation_data=plait.to_keras(validation), epochs=3, verbose=0)
+    model.fit(data, verbose=0)
+    assert seen() == inputs(ds, 0, 1, 2, 3)
+    assert history.params["steps"] == {"indexed": 3, "stream": None, "one batch": 1}[kind]
+    assert (iter(ds).epoch, iter(validation).epoch) == (4, 3)
+
+
+def test_an_endless_dataset_carries_on_across_epochs(keras):
+    ds, (model, seen) = shuffled().repeat(), recorder(keras)
+    model.fit(plait.to_keras(ds), steps_per_epoch=4, epochs=2, verbose=0)
+    assert seen() == inputs(ds.take(8), 0)
+
+
+def test_several_steps_per_execution(keras):
+    ds, (model, seen) = shuffled().repeat(2), recorder(keras, steps_per_execution=2)
+    model.fit(plait.to_keras(ds), epochs=2, verbose=0)
+    assert seen() == inputs(ds, 0, 1)
+
+
+def test_the_probe_under_a_strategy_moves_no_count(keras):
+    if keras.backend.backend() != "tensorflow":
+        pytest.skip("strategies are TensorFlow's")
+    import tensorflow as tf
+
+    ds = shuffled()
+    with tf.distribute.OneDeviceStrategy("cpu").scope():
+        model, seen = recorder(keras)
+    model.fit(plait.to_keras(ds), epochs=2, verbose=0)
+    assert seen() == inputs(ds, 0, 1)
+
+
+def test_evaluate_and_predict_take_a_short_last_batch_and_weights(keras):
+    model = keras.Sequential([keras.layers.Identity()])
+    model.compile(loss="mae", weighted_metrics=["mae"])
+    x = np.arange(5, dtype=np.float32)[:, None]
+    data = plait.to_keras(Dataset.from_tensor_slices((x, 0 * x, [1.0, 0, 0, 0, 3])).batch(2))
+    assert len(data) == 3
+    assert model.evaluate(data, verbose=0)[1] == pytest.approx(3)
+    np.testing.assert_array_equal(model.predict(data, verbose=0), x)
+
+
+def test_ragged_rows_are_padded_to_each_batchs_longest(keras):
+    batches = [Ragged([1.0, 2, 3], [0, 1, 3])] * 2 + [Ragged([1.0, 2, 3], [0, 3, 3])]
+    model = keras.Sequential([keras.layers.Lambda(lambda x: keras.ops.sum(x, 1))])
+    assert model.predict(plait.to_keras(Dataset.from_sequence(batches)), verbose=0).tolist() == [1, 5, 1, 5, 6, 0]
+
+
+def test_text_needs_tensorflow(keras):
+    ds = Dataset.from_tensor_slices(["b", "a"]).batch(2)
+    if keras.backend.backend() == "tensorflow":
+        model = keras.Sequential([keras.Input((), dtype="string"), keras.layers.StringLookup(vocabulary=["a", "b"])])
+        assert model.predict(plait.to_keras(ds), verbose=0).tolist() == [2, 1]
+    else:
+        with pytest.raises(TypeError, match="no strings"):
+            plait.to_keras(ds)
+
+
+def test_class_weight_is_refused_rather_than_ignored(keras):
+    with pytest.raises(ValueError, match=r"class_weight.*sample_weights"):
+        recorder(keras)[0].fit(plait.to_keras(shuffled()), class_weight={0: 2.0}, verbose=0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_other_back_ends(keras, backend):
+    if backend == keras.backend.backend():
+        pytest.skip("the tests above ran on it")
+    pytest.importorskip(backend)
+    # Keras chooses its back end once for a process.
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not other_back_ends"]
+    run = subprocess.run(command, env={**os.environ, "KERAS_BACKEND": backend}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
