@@ -64,7 +64,7 @@ class _ToJax(Transfer):
         self._jax, self._device = jax, device
         # JAX's context managers are local to a thread, and `send` runs in another.
         self._wide, self._default = jax.config.jax_enable_x64, jax.config.jax_default_device
-        self._widen = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+        self._widen = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
     def send(self, element: Any) -> Any:
         def put_all(path: structure.Path, place: Any, part: Any) -> Any:
