@@ -30,8 +30,6 @@ class Iterator(Generic[T_co]):
     array([0, 1])
     """
 
-    __module__ = "plait"
-
     def __init__(self, node: Node) -> None:
         self._node = node
         self._cursor: Cursor | None = None

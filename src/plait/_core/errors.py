@@ -86,6 +86,10 @@ class StateError(ValueError):
     __module__ = "plait"
 
 
+# Tracebacks show these under their public names, which hides them from doctest's own search.
+__test__ = {error.__name__: error.__doc__ for error in (DataLossError, ParseError, StateError)}
+
+
 class Stopped(BaseException):
     """Unwinds background work whose iterator has been closed. It never reaches the user."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.errors import StateError, Stopped
 from plait._core.lazy import lazy
+from plait._core.progress import progress
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.threads import thread_count
@@ -196,6 +197,7 @@ class Run:
 
     def __init__(self, node: Node) -> None:
         thread_count()
+        self.root = node
         self.seeds = {cell: cell.seed for part in walk(node) if (cell := part.own_cell)}
         # The outer `at_epoch` stages, whose epoch the iterator has taken over.
         self.released: frozenset[Node] = frozenset()
@@ -263,19 +265,23 @@ class _Replay(Cursor):
         self.position = mark.count
 
     def _read(self, count: int) -> Chunk | None:
-        source, step = self._source, 1
-        while (left := self._mark.count - source.position) > 0:
+        if (left := self._mark.count - self._source.position) > 0:
+            with progress("Replaying a stream to resume", left, "elements") as advance:
+                self._replay(advance)
+        return self._source.read(count)
+
+    def _replay(self, advance: Callable[[int], None]) -> None:
+        source, wanted, step = self._source, self._mark.count, 1
+        while source.position < wanted:
             self._run.check()
-            chunk = source.read(min(left, step))
+            chunk = source.read(min(wanted - source.position, step))
             if chunk is None:
-                message = (
-                    f"The state is of other data: a stream ended after {source.position} of its {self._mark.count} "
-                    "elements."
-                )
                 self._mark = START
-                raise StateError(message)
+                raise StateError(
+                    f"The state is of other data: a stream ended after {source.position} of its {wanted} elements."
+                )
+            advance(len(chunk))
             step = min(2 * step, 256) if chunk.nbytes < 8 << 20 else len(chunk)
-        return source.read(count)
 
     def mark(self) -> Mark:
         return self._mark if self._source.position < self._mark.count else self._source.mark()

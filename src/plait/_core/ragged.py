@@ -29,7 +29,6 @@ class Ragged:
            [ 3, -1]])
     """
 
-    __module__ = "plait"
     __slots__ = ("row_splits", "values")
 
     values: Any

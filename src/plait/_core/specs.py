@@ -62,8 +62,6 @@ class TensorSpec:
     TensorSpec(shape=(None, 3), dtype=uint8)
     """
 
-    __module__ = "plait"
-
     def __init__(self, shape: Any, dtype: Any = np.float32, name: str | None = None) -> None:
         self.shape = as_shape(shape)
         self.dtype = as_dtype(dtype)

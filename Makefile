@@ -1,0 +1,61 @@
+# Every target sets up what it needs in .venv. It takes Python 3.11 or later and a C++17 compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
+FUZZ_SECONDS ?= 600
+FUZZ_FLAGS ?= -max_total_time=$(FUZZ_SECONDS)
+
+.PHONY: demo test test-all lint stubs docs bench sanitize fuzz package
+
+demo: .venv/.plait .venv/.demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/.plait .venv/.test
+	$(PYTEST) -m "not heavy"
+
+test-all: test .venv/.frameworks
+	$(PYTEST) -m heavy
+
+lint: .venv/.plait .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python scripts/stubs.py --check
+
+stubs: .venv/.plait
+	$(BIN)/python scripts/stubs.py
+
+docs: .venv/.plait .venv/.docs
+	$(BIN)/mkdocs build --strict --quiet
+
+# Runs every benchmark even if compare.py reports a missed target, and then fails.
+bench: .venv/.plait .venv/.bench
+	$(BIN)/python benchmarks/compare.py; missed=$$?; \
+	for script in footprint cold concurrency positions remote; do $(BIN)/python benchmarks/$$script.py || missed=1; done; \
+	exit $$missed
+
+sanitize:
+	$(MAKE) -s -f fuzz/native.mk sanitize
+
+fuzz: .venv/.plait .venv/.fuzz
+	$(BIN)/python fuzz/seeds.py build/corpus
+	$(MAKE) -s -f fuzz/native.mk fuzz FUZZ_FLAGS="$(FUZZ_FLAGS)"
+	for target in index state saved; do $(BIN)/python fuzz/stored.py $$target $(FUZZ_FLAGS) || exit 1; done
+
+package: .venv/.build
+	$(BIN)/python scripts/check_package.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.plait: .venv/.build pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.*)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable .
+	@touch $@
+
+.venv/.%: requirements/%.txt | $(BIN)/python
+	$(PIP) --requirement $<
+	@touch $@
+
+.NOTPARALLEL:
+.SECONDARY:

@@ -1,0 +1,106 @@
+"""Takes measurements of one loader in a process of its own, so that no loader's threads or heap disturb another."""
+
+import gc
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from workloads import BATCH
+
+# The module, its function, and that function's arguments after the workload.
+LOADERS = {
+    "plait": ("with_plait", "pipeline"),
+    "tf-plain": ("with_tf", "pipeline", False),
+    "tf-tuned": ("with_tf", "pipeline", True),
+    "grain-0": ("with_elements", "grain_pipeline", 0),
+    "grain-2": ("with_elements", "grain_pipeline", 2),
+    "torch-0": ("with_elements", "torch_pipeline", 0),
+    "torch-2": ("with_elements", "torch_pipeline", 2),
+}
+
+
+def build(loader, workload):
+    module, function, *arguments = LOADERS[loader]
+    return getattr(importlib.import_module(module), function)(workload, *arguments)
+
+
+def batches_per_second(batches, seconds=2.0, warm_up=1.0):
+    next(batches)
+    for span in (warm_up, seconds):
+        start, count = time.perf_counter(), 0
+        while time.perf_counter() - start < span:
+            next(batches)
+            count += 1
+    return count / (time.perf_counter() - start)
+
+
+def rate(batches, workload):
+    """Examples per second."""
+    return batches_per_second(batches) * BATCH[workload]
+
+
+def waiting(batches, workload, step_seconds, steps=60):
+    """The share of each step spent in `next`, beside a loop that holds the GIL for the rest of it."""
+    batches_per_second(batches, 0.1)
+    waits = []
+    for _ in range(2 * steps):
+        start = time.perf_counter()
+        next(batches)
+        waits.append(time.perf_counter() - start)
+        while time.perf_counter() - start < waits[-1] + step_seconds:
+            pass
+    waited = sum(waits[steps:])
+    return waited / (waited + steps * step_seconds)
+
+
+def private_megabytes():
+    """Memory that is the process's own. Pages of mapped files are the system's cache, and are not counted."""
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines() if ":" in line[:16])
+    return sum(int(status[key].split()[0]) for key in ("RssAnon", "RssShmem", "VmPTE")) / 1024
+
+
+def memory(batches, workload):
+    """The most private memory seen over three seconds."""
+    return max(batches_per_second(batches, 0.1, 0) and private_megabytes() for _ in range(30))
+
+
+class Loader:
+    """The process that measures one loader. Each measurement gets a new pipeline."""
+
+    def __init__(self, name, **environment):
+        environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", **environment}
+        self.name, pipe = name, subprocess.PIPE
+        self.process = subprocess.Popen(
+            [sys.executable, __file__, name], stdin=pipe, stdout=pipe, text=True, env=environment
+        )
+
+    def measure(self, what, workload, *arguments):
+        print(json.dumps([what, workload, *arguments]), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"{self.name} failed on {workload}")
+        return json.loads(answer)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.communicate()
+
+
+def serve(loader):
+    for line in sys.stdin:
+        what, workload, *arguments = json.loads(line)
+        result = {"rate": rate, "waiting": waiting, "memory": memory}[what](
+            iter(build(loader, workload)), workload, *arguments
+        )
+        gc.collect()
+        print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])

@@ -1,0 +1,72 @@
+"""Each workload in plait, as a user would first write it, with no tuning."""
+
+import numpy as np
+from workloads import BATCH, CLASSES, LIST_KEYS, SCALAR_KEYS, clips, files, stems
+
+import plait
+from plait import Dataset
+from plait.io import FixedLenFeature, ImageFeature, LabelsFeature, RaggedFeature, RawFeature
+
+SESSION = {
+    **dict.fromkeys(LIST_KEYS, RaggedFeature(np.int64)),
+    **dict.fromkeys(SCALAR_KEYS, FixedLenFeature((), np.int64)),
+}
+
+
+def pipeline(name):
+    n, label = BATCH[name], FixedLenFeature((), np.int64)
+    read = lambda which, **spec: plait.TFRecordDataset(files(which)).parse(spec)
+    if name == "semi":
+        image, mask = RawFeature((128, 128, 3), np.uint8), RawFeature((128, 128), np.uint8)
+        ds = Dataset.zip(
+            read("paired", image=image, mask=mask).shuffle(),
+            read("images", image=image).shuffle(),
+            read("masks", mask=mask).shuffle(),
+            lead=0,
+        ).repeat()
+    elif name == "mixup":
+        spec = {"data": FixedLenFeature((1, 64, 96), np.float32), "labels": LabelsFeature(range(CLASSES), sep="#")}
+        ds = read("train", **spec).shuffle().repeat().mixup(read("aug", **spec).shuffle(), alpha=0.4)
+    elif name == "stems":
+        return Dataset.from_sequence(stems()).shuffle().repeat().padded_batch(n).prefetch()
+    elif name == "product":
+        spec = {"image": RawFeature((28, 28), np.uint8), "label": label}
+        ds = Dataset.product(read("left", **spec), read("right", **spec)).shuffle().repeat()
+    elif name == "generator":
+        ds = Dataset.from_generator(clips, output_signature=(plait.TensorSpec((32, 32, 3, 8), np.float32),) * 2)
+    elif name == "clicks":
+        ds = plait.TFRecordDataset(files("clicks")).parse().shuffle().repeat()
+    elif name == "photos":
+        ds = read("photos", image=ImageFeature((224, 224)), label=label).shuffle().repeat()
+    elif name == "crop":
+        ds = (
+            read("photos", image=ImageFeature(), label=label)
+            .shuffle()
+            .repeat()
+            .random_crop((224, 224), keys="image", scale=(0.08, 1), flip=True)
+        )
+    elif name == "ragged":
+        ds = read("sessions", **SESSION).shuffle().repeat()
+    elif name == "interleave":
+        ds = (
+            Dataset.list_files(files("sessions"))
+            .interleave(plait.TFRecordDataset)
+            .shuffle(1000)
+            .repeat()
+            .parse(SESSION)
+        )
+    elif name == "gzip":
+        ds = read("gzipped", **SESSION).repeat()
+    elif name == "single":
+        spec = {
+            **{f"f{k}": FixedLenFeature([], np.float32) for k in range(13)},
+            **{f"c{k}": FixedLenFeature([], np.int64) for k in range(26)},
+            "label": label,
+        }
+        ds = (
+            plait.TFRecordDataset(files("clicks"))
+            .shuffle(10000)
+            .repeat()
+            .map(lambda x: plait.io.parse_single_example(x, spec))
+        )
+    return ds.batch(n).prefetch()

@@ -1,0 +1,135 @@
+"""The measured workloads and their data, which is written once, with TensorFlow's own writer."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+DATA = Path(os.environ.get("YARDSTICK_DATA", Path.home() / ".cache/plait-yardstick"))
+CLASSES = 50
+BATCH = {
+    "semi": 32,
+    "mixup": 64,
+    "stems": 32,
+    "product": 256,
+    "generator": 16,
+    "clicks": 1024,
+    "photos": 64,
+    "ragged": 512,
+    "interleave": 512,
+    "gzip": 512,
+    "single": 1024,
+    "crop": 64,
+}
+LIST_KEYS = [
+    f"session/history/recent_{thing}/hashed_ids"
+    for thing in ("queries", "clicks", "views", "carts", "orders", "brands", "sellers", "categories")
+]
+SCALAR_KEYS = [f"session/context/request_{thing}_bucket" for thing in ("country", "device", "hour", "channel")]
+
+
+def files(name):
+    return sorted(str(p) for p in DATA.glob(f"{name}-*.tfrecord"))
+
+
+def stems():
+    rng = np.random.default_rng(0)
+    keys = ["x_mixed", "y_src0", "y_src1", "y_src2", "y_src3"]
+    return [{k: rng.random((n, 128), np.float32) for k in keys} for n in rng.integers(32, 129, 1000)]
+
+
+def clips():
+    pool = np.random.default_rng(0).random((64, 32, 32, 3, 8), np.float32)
+    i = 0
+    while True:
+        i += 1
+        yield pool[i % 64], pool[i % 64]
+
+
+def write_main():
+    import io
+
+    import skimage.data
+    import tensorflow as tf
+    from PIL import Image
+
+    DATA.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    T = tf.train
+    B = lambda v: T.Feature(bytes_list=T.BytesList(value=[v]))
+    F = lambda v: T.Feature(float_list=T.FloatList(value=v))
+    I = lambda v: T.Feature(int64_list=T.Int64List(value=v))
+
+    def write(name, n, one, shards=4):
+        for s in range(shards):
+            with tf.io.TFRecordWriter(str(DATA / f"{name}-{s}.tfrecord")) as w:
+                for i in range(n // shards):
+                    w.write(T.Example(features=T.Features(feature=one(i))).SerializeToString())
+
+    u8 = lambda *s: B(rng.integers(0, 256, s, np.uint8).tobytes())
+    write("paired", 2000, lambda i: {"image": u8(128, 128, 3), "mask": u8(128, 128)})
+    write("images", 4000, lambda i: {"image": u8(128, 128, 3)})
+    write("masks", 1000, lambda i: {"mask": u8(128, 128)})
+    sound = lambda i: {
+        "filename": B(b"clip%06d.wav" % i),
+        "times": F([0, 1]),
+        "data": F(rng.random(64 * 96, np.float32)),
+        "labels": B("#".join(map(str, rng.choice(CLASSES, rng.integers(1, 4), replace=False))).encode()),
+    }
+    write("train", 12000, sound)
+    write("aug", 5000, sound)
+    digit = lambda i: {"image": u8(28, 28), "label": I([i % 10])}
+    write("left", 3000, digit)
+    write("right", 5000, digit)
+    write(
+        "clicks",
+        200_000,
+        lambda i: {
+            **{f"f{k}": F([v]) for k, v in enumerate(rng.random(13))},
+            **{f"c{k}": I([v]) for k, v in enumerate(rng.integers(0, 10**6, 26))},
+            "label": I([i % 2]),
+        },
+    )
+    photos = [
+        Image.fromarray(f())
+        for f in (skimage.data.astronaut, skimage.data.coffee, skimage.data.chelsea, skimage.data.rocket)
+    ]
+
+    def photo(i):
+        out = io.BytesIO()
+        photos[i % 4].rotate(rng.uniform(-8, 8)).resize((500, 375)).save(out, "JPEG", quality=90)
+        return {"image": B(out.getvalue()), "label": I([i % 1000])}
+
+    write("photos", 2000, photo)
+
+
+def write_sessions():
+    """Long keys in a new order in each record, with ragged integer lists; plain and as gzip."""
+    import tensorflow as tf
+
+    from plait.io import serialize_example
+
+    rng, keys = np.random.default_rng(0), LIST_KEYS + SCALAR_KEYS
+    for shard in range(16):
+        plain = tf.io.TFRecordWriter(str(DATA / f"sessions-{shard:02}.tfrecord"))
+        packed = tf.io.TFRecordWriter(str(DATA / f"gzipped-{shard:02}.tfrecord"), "GZIP")
+        with plain, packed:
+            for _ in range(5000):
+                lengths = [*rng.integers(0, 41, len(LIST_KEYS)), *[1] * len(SCALAR_KEYS)]
+                ids = np.split((10 ** rng.uniform(0, 7, sum(lengths))).astype(np.int64), np.cumsum(lengths))
+                # Protobuf's own serialiser would put the keys in one order.
+                record = serialize_example({keys[at]: ids[at] for at in rng.permutation(len(keys))})
+                plain.write(record)
+                packed.write(record)
+
+
+def make():
+    for marker, write in (("done", write_main), ("sessions.done", write_sessions)):
+        if not (DATA / marker).exists():
+            print(f"Writing benchmark data to {DATA}", flush=True)
+            write()
+            (DATA / marker).touch()
+
+
+if __name__ == "__main__":
+    make()

@@ -1,0 +1,64 @@
+// What the parser fuzzers share: running a plan over one record, and checking what comes out.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "parse_job.h"
+#include "survey.h"
+
+#define REQUIRE(condition) ((condition) ? void() : (std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), std::abort()))
+
+namespace plait::fuzz {
+
+inline Column column(std::string key, Form form, Kind kind, size_t count) {
+  Column made;
+  made.key = std::move(key);
+  made.form = form;
+  made.kind = kind;
+  made.count = count;
+  made.required = false;
+  if (made.dense() && form != Form::Labels) made.fallback = {std::string(made.row_bytes(), 0)};
+  if (form == Form::Fixed && kind == Kind::Bytes) made.fallback.assign(count, "none");
+  return made;
+}
+
+// Parses the record and reads every byte of the result, so that the sanitizers see any stray pointer.
+inline void parse(const Plan& plan, Bytes record) {
+  Records records(std::vector<Bytes>{record, record});
+  std::vector<std::vector<u8>> dense;
+  std::vector<u8*> bases;
+  for (const Column& wanted : plan.columns) {
+    dense.emplace_back(wanted.dense() ? 2 * wanted.row_bytes() : 0);
+    bases.push_back(wanted.dense() ? dense.back().data() : nullptr);
+  }
+  ParseJob job(plan, records, bases);
+  try {
+    job.run_to_end();
+  } catch (const DataError& error) {
+    REQUIRE(error.record == 0);
+    return;
+  }
+  for (size_t i = 0; i < plan.columns.size(); i++) {
+    const Column& wanted = plan.columns[i];
+    if (wanted.dense()) {
+      REQUIRE(!std::memcmp(bases[i], bases[i] + wanted.row_bytes(), wanted.row_bytes()));
+      continue;
+    }
+    const Joined& found = job.joined[i];
+    auto* rows = reinterpret_cast<const i64*>(found.row_splits.data());
+    REQUIRE(rows[0] == 0 && rows[2] == 2 * rows[1]);
+    i64 values = wanted.form == Form::Steps ? reinterpret_cast<const i64*>(found.step_splits.data())[rows[2]] : rows[2];
+    REQUIRE(size_t(values) == (wanted.strings() ? found.strings.size() : found.number_bytes / wanted.item_bytes()));
+    for (size_t at = 0, half = found.strings.size() / 2; at < half; at++) REQUIRE(found.strings[at].text() == found.strings[at + half].text());
+  }
+}
+
+inline void survey(Bytes record) {
+  Records records(std::vector<Bytes>{record});
+  SurveyJob job(records);
+  job.run_to_end();
+  REQUIRE(job.survey.records == 1);
+}
+
+}  // namespace plait::fuzz

@@ -1,0 +1,38 @@
+# The C++ kernels alone, under the sanitizers. Needs clang and its runtime libraries.
+CLANG ?= clang++
+OUT := build/sanitized
+FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -pthread -Inative -Ifuzz -MMD
+ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
+KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(wildcard native/*.cpp))
+FUZZERS := $(basename $(notdir $(wildcard fuzz/*.cpp)))
+
+$(OUT)/%.o: native/%.cpp
+	@mkdir -p $(OUT)
+	$(CLANG) $(FLAGS) $(ASAN) -fsanitize=fuzzer-no-link -c $< -o $@
+
+$(OUT)/fuzz-%: fuzz/%.cpp $(KERNELS)
+	$(CLANG) $(FLAGS) $(ASAN) -fsanitize=fuzzer $< $(KERNELS) -ldl -o $@
+
+$(OUT)/test-%: tests/native/%.cpp $(KERNELS)
+	$(CLANG) $(FLAGS) $(ASAN) $< $(KERNELS) -ldl -o $@
+
+$(OUT)/race-pools: tests/native/pools.cpp native/pool.cpp native/buffer.cpp native/pool.h native/buffer.h
+	@mkdir -p $(OUT)
+	$(CLANG) $(filter-out -MMD,$(FLAGS)) -fsanitize=thread $(filter %.cpp,$^) -o $@
+
+# Older sanitizer runtimes crash at start-up under the address randomisation of newer kernels.
+FIXED := $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+sanitize: $(OUT)/test-kernels $(OUT)/test-pools $(OUT)/race-pools
+	$(FIXED) $(OUT)/test-kernels
+	$(FIXED) $(OUT)/test-pools fork
+	$(FIXED) $(OUT)/race-pools
+
+run-%: $(OUT)/fuzz-%
+	$(FIXED) $< $(FUZZ_FLAGS) -max_len=2048 -timeout=25 -artifact_prefix=$(OUT)/ build/corpus/$*
+
+fuzz: $(addprefix run-,$(FUZZERS))
+
+.PHONY: sanitize fuzz
+.SECONDARY:
+-include $(OUT)/*.d

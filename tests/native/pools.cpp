@@ -1,0 +1,77 @@
+// The thread and buffer pools under contention, for the sanitizers: submitting, waiting, failing, cancelling, forking.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <numeric>
+#include <thread>
+
+#include "harness.h"
+
+using namespace plait;
+
+// Writes each row's number through pooled scratch memory, and fails from one row on.
+struct Counting : Job {
+  Counting(size_t rows, size_t failing) : Job(rows, rows << 17), out(rows), failing(failing) {}
+
+  void run(size_t, size_t begin, size_t end) override {
+    for (size_t row = begin; row < end; row++) {
+      if (row >= failing) throw std::runtime_error(std::to_string(row));
+      Buffer scratch((64 << 10) + row * 4096);
+      store(scratch.data(), row);
+      std::this_thread::yield();
+      out[row] = load<size_t>(scratch.data());
+    }
+  }
+  void complete() override { total = std::accumulate(out.begin(), out.end(), size_t(0)); }
+
+  std::vector<size_t> out;
+  size_t failing, total = 0;
+};
+
+static void finish(Counting& job) {
+  while (!job.wait(std::chrono::milliseconds(1))) {
+  }
+  job.rethrow();
+  REQUIRE(job.done() && job.total == job.rows() * (job.rows() - 1) / 2);
+}
+
+static void caller(size_t seed) {
+  for (size_t round = 0; round < 60; round++) {
+    size_t rows = (seed * 7 + round) % 40 + 1;
+    Counting first(rows, SIZE_MAX), dropped(rows, SIZE_MAX), failing(rows, rows / 2);
+    first.submit();
+    dropped.submit();
+    try {
+      failing.run_to_end();
+      REQUIRE(!"the job should have failed");
+    } catch (const std::runtime_error& error) {
+      REQUIRE(error.what() == std::to_string(rows / 2));
+    }
+    dropped.cancel();
+    finish(first);
+  }
+}
+
+static void queued_jobs_finish_on_both_sides_of_a_fork() {
+  for (int round = 0; round < 5; round++) {
+    Counting job(200, SIZE_MAX);
+    job.submit();
+    pid_t child = fork();
+    finish(job);
+    if (!child) _exit(0);
+    int status;
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+  }
+}
+
+// With an argument it forks too, which ThreadSanitizer cannot follow.
+int main(int count, char**) {
+  for (int threads : {1, 4}) {
+    set_thread_count(threads);
+    std::vector<std::thread> callers;
+    for (size_t seed = 0; seed < 3; seed++) callers.emplace_back(caller, seed);
+    for (auto& thread : callers) thread.join();
+  }
+  if (count > 1) queued_jobs_finish_on_both_sides_of_a_fork();
+  std::puts("pools: ok");
+}
