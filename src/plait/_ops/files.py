@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from typing import Any
 
 from plait import _native
@@ -13,6 +13,7 @@ from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
+from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run
 from plait._core.specs import TensorSpec
@@ -20,11 +21,13 @@ from plait._core.stage import stage
 from plait._core.values import object_array
 from plait._ops.shuffle import shuffle
 from plait._ops.sources import Slices
+from plait.io._blocks import RemoteTable, cost_of_scatter
 from plait.io._chunks import RecordChunk
-from plait.io._file import RecordFile, stream
+from plait.io._file import RecordFile, find_files, streams
 from plait.io._inflate import as_compression
 from plait.io._paths import expand
-from plait.io._table import open_table
+from plait.io._remote import as_options
+from plait.io._table import Table, open_table
 
 
 @stage
@@ -39,12 +42,12 @@ class RecordFiles(Node):
         return threading.Lock()
 
     @lazy
-    def table(self) -> _native.RecordTable:
+    def table(self) -> Table:
         """The files with their indexes. The first need for it builds them."""
         with self._opening:
             if "table" not in self.__dict__:
                 self.__dict__["table"] = open_table(self.files, self.skip_damage)
-            table: _native.RecordTable = self.__dict__["table"]
+            table: Table = self.__dict__["table"]
             return table
 
     @lazy
@@ -69,12 +72,26 @@ class RecordFiles(Node):
     def sequential(self) -> bool:
         return not self.skip_damage
 
+    @lazy
+    def instant(self) -> bool:
+        return not any(file.remote for file in self.files)
+
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        return RecordChunk(self.table.records(positions))
+        table = self.table
+        if isinstance(table, RemoteTable):
+            return table.gather(positions, run.check)
+        return RecordChunk(table.records(positions))
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        table = self.table
+        if isinstance(table, RemoteTable):
+            return table.expect(positions, run.check)
         # Dropping a job cancels it, so the last few are kept.
-        run.memory.setdefault(self, deque(maxlen=4)).append(self.table.records(positions).will_need())
+        run.memory.setdefault(self, deque(maxlen=4)).append(table.records(positions).will_need())
+
+    def warn_of_scatter(self) -> None:
+        if size := sum(file.size for file in self.files if file.remote):
+            warn(f"shuffle() with no buffer_size reads remote files in random order. {cost_of_scatter(size)}")
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run)
@@ -84,7 +101,7 @@ class _InOrder(Cursor):
     """Reads files from start to end with no index. After damage it goes on with the next file."""
 
     def __init__(self, files: tuple[RecordFile, ...], run: Run) -> None:
-        self._files, self._run = deque(files), run
+        self._files, self._run = streams(files, run.check), run
         self._lots: Generator[_native.Records, None, None] | None = None
         self._lot: Chunk | None = None
         self._served = 0
@@ -93,9 +110,9 @@ class _InOrder(Cursor):
         while self._lot is None or self._served == len(self._lot):
             self._run.check()
             if self._lots is None:
-                if not self._files:
+                self._lots = next(self._files, None)
+                if self._lots is None:
                     return None
-                self._lots = stream(self._files.popleft())
             records = next(self._lots, None)
             self._lot, self._served = None if records is None else RecordChunk(records), 0
             if records is None:
@@ -104,7 +121,7 @@ class _InOrder(Cursor):
         return self._lot if self._served - start == len(self._lot) else self._lot.slice(start, self._served)
 
     def close(self) -> None:
-        self._files.clear()
+        self._files = iter(())
         self._lots = self._lot = None
 
 
@@ -116,6 +133,7 @@ class NamedRecordFiles(Unary):
 
     compression: str | None
     skip_damage: bool
+    storage_options: Mapping[str, Any]
 
     @lazy
     def indexed(self) -> bool:
@@ -128,7 +146,7 @@ class NamedRecordFiles(Unary):
         return TensorSpec((), bytes)
 
     def files_for(self, names: Any) -> RecordFiles:
-        return RecordFiles(_files(names, self.compression), self.skip_damage)
+        return RecordFiles(find_files(names, self.compression, self.storage_options), self.skip_damage)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _NamedCursor(self, run, epoch, saved)
@@ -161,21 +179,16 @@ class _NamedCursor(Cursor):
         return (self._names.mark(), self._within) if self._records is None else (self._before, self._records.mark())
 
 
-def _files(names: Any, compression: str | None) -> tuple[RecordFile, ...]:
-    return tuple(RecordFile(name, os.path.abspath(name), compression) for name in expand(names))
-
-
 def record_files(
     names: Any, compression_type: Any, buffer_size: Any, num_parallel_reads: Any, on_error: Any, storage_options: Any
 ) -> Node:
     tunable("buffer_size", buffer_size, 0)
     tunable("num_parallel_reads", num_parallel_reads)
     compression, skip = as_compression(compression_type), choice("on_error", on_error, "raise", "skip") == "skip"
-    return (
-        NamedRecordFiles(names, compression, skip)
-        if isinstance(names, Node)
-        else RecordFiles(_files(names, compression), skip)
-    )
+    options = as_options(storage_options)
+    if isinstance(names, Node):
+        return NamedRecordFiles(names, compression, skip, options)
+    return RecordFiles(find_files(names, compression, options), skip)
 
 
 @stage

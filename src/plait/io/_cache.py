@@ -171,6 +171,13 @@ def clear() -> list[Entry]:
     return removed
 
 
+def too_large(name: str, most: int) -> ValueError:
+    return ValueError(
+        f"{printable(name)} needs a plain local copy for this, and with it the dataset's copies exceed the cache "
+        f"size of {size_text(most)}. Raise PLAIT_CACHE_SIZE, or only read the files in order."
+    )
+
+
 class Allowance:
     """Keeps the copies that one dataset needs within `limit`, and removes the stalest others to make room."""
 
@@ -213,7 +220,4 @@ class Allowance:
     def _count(self, name: str, size: int) -> None:
         self._spent += size
         if self._spent > self._limit:
-            raise ValueError(
-                f"{printable(name)} needs a plain local copy for this, and with it the dataset's copies exceed the "
-                f"cache size of {size_text(self._limit)}. Raise PLAIT_CACHE_SIZE, or only read the files in order."
-            )
+            raise too_large(name, self._limit)

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import stat
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.errors import DataLossError
+from plait.io import _urls
+from plait.io._background import Check, carry_on
 from plait.io._inflate import BrokenStreamError, detect, inflate
+from plait.io._paths import Remote, locate
+from plait.io._remote import Download
 from plait.io._sniff import looks_like
 
 Offsets = NDArray[np.uint64]
@@ -24,23 +31,32 @@ HEAD_BYTES = 512
 BLOCK_BYTES = 1 << 20
 # A larger file is read in blocks: a mapping keeps a page table of a five-hundredth of its size.
 MOST_MAPPED_BYTES = 8 << 30
+# How many remote files are begun before their turn, so that small ones do not each wait for a request.
+_FILES_AHEAD = 4
+# Stands for the version of an object whose store gives none, so that no other process trusts what is cached of it.
+_THIS_PROCESS = os.urandom(8).hex()
 
 
 @dataclass(frozen=True)
 class RecordFile:
-    """A local file of records.
+    """A file of records.
 
     Args:
-        name: As the user gave it, for messages.
-        path: Absolute, so that changing directory does not lose the file.
+        name: As the user gave it, less any credentials, for messages.
+        path: Absolute, so that changing directory does not lose the file. For a URL, the same as `name`.
         compression: None to detect it.
+        remote: For a URL, how to reach the object, and the one version of it that is read.
     """
 
     name: str
     path: str
     compression: str | None
+    remote: Remote | None = None
 
-    def open(self) -> BinaryIO:
+    def open(self, check: Check = carry_on) -> BinaryIO:
+        """The file, unbuffered. A remote one has no descriptor, and calls `check` while it waits."""
+        if self.remote:
+            return cast(BinaryIO, Download(*self.remote, check))
         if not stat.S_ISREG(os.stat(self.path).st_mode):
             raise ValueError(
                 f"{self.name} is not a regular file. Pipes and devices cannot be read twice, so save it first."
@@ -49,15 +65,17 @@ class RecordFile:
 
     @property
     def size(self) -> int:
-        return os.path.getsize(self.path)
+        return self.remote.info.size if self.remote else os.path.getsize(self.path)
 
     @property
     def identity(self) -> str:
         """What names the file in the cache."""
-        return os.path.realpath(self.path)
+        return _urls.identity(self.remote.address.url) if self.remote else os.path.realpath(self.path)
 
-    def version(self, file: BinaryIO | None = None) -> tuple[int, ...]:
+    def version(self, file: BinaryIO | None = None) -> tuple[int | str, ...]:
         """What changes when the file does: of the open file, if one is given."""
+        if self.remote:
+            return self.remote.info.size, self.remote.info.tag or _THIS_PROCESS
         found = os.stat(self.path if file is None else file.fileno())
         return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
@@ -81,6 +99,18 @@ class RecordFile:
         return DataLossError(reason, self.name, offset, record)
 
 
+def find_files(
+    names: Any, compression: str | None = None, storage_options: Mapping[str, Any] | None = None
+) -> tuple[RecordFile, ...]:
+    """The files for paths, URLs, patterns, folders and shard specs."""
+    return tuple(
+        RecordFile(found, os.path.abspath(found), compression)
+        if isinstance(found, str)
+        else RecordFile(found.address.name, found.address.name, compression, found)
+        for found in locate(names, storage_options)
+    )
+
+
 def read_head(file: BinaryIO) -> bytes:
     """The first bytes of an open file, which is left at its start."""
     head = file.read(HEAD_BYTES)
@@ -88,10 +118,10 @@ def read_head(file: BinaryIO) -> bytes:
     return head
 
 
-def rewound(file: BinaryIO) -> BinaryIO:
-    """Another reader of the same open file from its start, whose closing leaves the first open."""
+def rewound(file: BinaryIO) -> contextlib.AbstractContextManager[BinaryIO]:
+    """The open file from its start, for a ``with`` that leaves it open."""
     file.seek(0)
-    return open(file.fileno(), "rb", buffering=0, closefd=False)
+    return contextlib.nullcontext(file)
 
 
 def contents(file: BinaryIO, compression: str) -> Generator[bytes, None, None]:
@@ -115,9 +145,10 @@ class Walker:
         self._needed = 0  # bytes from there that make a whole record
 
     def file(self, file: BinaryIO) -> Lots:
-        head = read_head(file)
-        compression, size = self._source.compression_of(head), os.fstat(file.fileno()).st_size
-        mappable = not compression and size <= MOST_MAPPED_BYTES
+        head, remote = read_head(file), self._source.remote
+        compression = self._source.compression_of(head)
+        size = remote.info.size if remote else os.fstat(file.fileno()).st_size
+        mappable = not (compression or remote) and size <= MOST_MAPPED_BYTES
         segment = _native.mapped_segment(self._source.name, file.fileno(), size) if mappable else None
         yield from self.pieces(contents(file, compression), head) if segment is None else self._segment(segment)
         if not compression and self.offset < size:
@@ -135,6 +166,9 @@ class Walker:
                     continue
             except (StopIteration, BrokenStreamError) as error:
                 ended, broken = True, str(error)
+            except DataLossError as error:
+                error.offset, error.record = self.offset, self.number
+                raise
             segment = _native.memory_segment(self._source.name, self.offset, parts)
             yield from self._segment(segment)
             held = segment.end - self.offset
@@ -156,12 +190,21 @@ class Walker:
         return self._source.loss(reason, self.offset, self.number, head)
 
 
-def stream(source: RecordFile) -> Generator[_native.Records, None, None]:
-    """The file's records in order, in lots, with no index."""
+def stream(source: RecordFile, file: BinaryIO | None = None) -> Generator[_native.Records, None, None]:
+    """The file's records in order, in lots, with no index. It closes `file`, the source already open, if given."""
     walker = Walker(source, 4096)
-    with source.open() as file:
+    with file or source.open() as file:
         for segment, offsets in walker.file(file):
             count = len(offsets) - 1
             yield _native.Records.of(
                 segment, offsets[:-1], offsets[1:], _native.span(0, walker.number - count, count)[1]
             )
+
+
+def streams(sources: Iterable[RecordFile], check: Check) -> Iterator[Generator[_native.Records, None, None]]:
+    """The `stream` of each file. Remote ones are opened, which starts to fetch them, before their turn."""
+    opened = ((source, source.open(check) if source.remote else None) for source in sources)
+    ahead = deque(itertools.islice(opened, 1))
+    while ahead:
+        ahead.extend(itertools.islice(opened, _FILES_AHEAD + 1 - len(ahead)))
+        yield stream(*ahead.popleft())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +15,8 @@ from plait.io._file import Offsets
 
 MAGIC = b"PLAITIDX"
 VERSION = 1
-# Magic, version, checksum of all that follows it, records, size of the record stream, damaged places.
-_HEADER = struct.Struct("<8sIIQQQ")
-_CHECKED_FROM = 16
+# Magic, version, checksum, records, size of the record stream, damaged places, 1 if inflated. The offsets follow.
+_HEADER = struct.Struct("<8sIIQQQQ")
 # A larger index is mapped, so that the ranks on a host share one copy.
 _MOST_LOADED_BYTES = 16 << 20
 
@@ -26,6 +27,7 @@ class Index(NamedTuple):
     offsets: Offsets
     size: int
     damaged: int = 0
+    inflated: bool = False
 
     @property
     def records(self) -> int:
@@ -40,23 +42,34 @@ class Index(NamedTuple):
         return self.offsets[len(self.offsets) - self.records :]
 
 
-def encode(index: Index) -> bytes:
-    body = (
-        _HEADER.pack(MAGIC, VERSION, 0, index.records, index.size, index.damaged)[_CHECKED_FROM:]
-        + index.offsets.tobytes()
-    )
-    return struct.pack("<8sII", MAGIC, VERSION, _native.crc32c(body)) + body
+class Indexed(NamedTuple):
+    """A file that is ready for random access. It has no `segment` if its ranges are fetched as they are needed."""
+
+    segment: _native.Segment | None
+    index: Index
+
+
+def join(lots: Iterable[Offsets]) -> Offsets:
+    """The lots end to end. It grows one array in place, where `np.concatenate` would hold everything twice."""
+    joined = array.array("Q")
+    for lot in lots:
+        joined.frombytes(lot.view(np.uint8).data)
+    return np.frombuffer(joined, np.uint64)
+
+
+def _header(index: Index) -> bytes:
+    counts = index.records, index.size, index.damaged, index.inflated
+    checksum = _native.crc32c(struct.pack("<QQQQI", *counts, _native.crc32c(index.offsets.view(np.uint8))))
+    return _HEADER.pack(MAGIC, VERSION, checksum, *counts)
 
 
 def decode(data: np.ndarray[tuple[int, ...], np.dtype[np.uint8]]) -> Index | None:
     """The index in these bytes, or None if they are damaged or of another version."""
     if len(data) < _HEADER.size or len(data) % 8:
         return None
-    magic, version, checksum, records, size, damaged = _HEADER.unpack_from(data.data)
-    offsets = data[_HEADER.size :].view(np.uint64)
-    if (magic, version, len(offsets)) != (MAGIC, VERSION, 2 * records if damaged else records + 1):
-        return None
-    return Index(offsets, size, damaged) if checksum == _native.crc32c(data[_CHECKED_FROM:]) else None
+    *_, size, damaged, inflated = _HEADER.unpack_from(data.data)
+    index = Index(data[_HEADER.size :].view(np.uint64), size, damaged, bool(inflated))
+    return index if index.records >= 0 and _header(index) == data[: _HEADER.size].tobytes() else None
 
 
 def load(path: str) -> Index | None:
@@ -69,5 +82,7 @@ def load(path: str) -> Index | None:
         return None
 
 
-def store(path: str, index: Index) -> None:
-    _cache.store(path, encode(index))
+def store(path: str, index: Index) -> Index:
+    """Keeps the index in the cache, and returns the copy of it to use."""
+    _cache.store(path, _header(index), index.offsets.view(np.uint8).data)
+    return (load(path) if index.offsets.nbytes > _MOST_LOADED_BYTES else None) or index

@@ -72,7 +72,9 @@ def _members(library: Any, compression: str, pieces: Iterator[bytes]) -> Iterato
         raise BrokenStreamError(f"the {compression} stream is cut short")
 
 
-def inflate(open_file: Callable[[], BinaryIO], compression: str) -> Generator[bytes, None, None]:
+def inflate(
+    open_file: Callable[[], contextlib.AbstractContextManager[BinaryIO]], compression: str
+) -> Generator[bytes, None, None]:
     """The inflated bytes in pieces. Everything before any damage comes out before the `BrokenStreamError`."""
     library, read, written = _fastest(), 0, 0
 

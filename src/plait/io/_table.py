@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import functools
+import itertools
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
 from plait import _native
 from plait._core.errors import printable, warn
+from plait._core.progress import progress
 from plait.io import _cache, _index
-from plait.io._file import RecordFile, Walker, contents, read_head
-from plait.io._index import Index
-from plait.io._inflate import BrokenStreamError
+from plait.io._background import Check, carry_on, each
+from plait.io._blocks import RemoteTable
+from plait.io._file import Lots, Offsets, RecordFile, Walker, contents, read_head
+from plait.io._index import Index, Indexed
+from plait.io._verify import CopyError, Damage, copied, drain, salvage, scratch, whole_segment, writing_copy
+
+Table = _native.RecordTable | RemoteTable
 
 _LOT = 1 << 16
-
-
-@dataclass(frozen=True)
-class Indexed:
-    """A file that is ready for random access."""
-
-    segment: _native.Segment
-    index: Index
-
-
-def _memory_bytes() -> int:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return 0
+_REMOTE_AT_ONCE = 4
 
 
 def _segment(name: str, path: str, file: BinaryIO, mapped: bool) -> _native.Segment:
@@ -43,138 +33,213 @@ def _segment(name: str, path: str, file: BinaryIO, mapped: bool) -> _native.Segm
     return found or _native.file_segment(name, path, file.fileno(), size)
 
 
-def index_of_lots(lots: Iterable[np.ndarray[tuple[int, ...], np.dtype[np.uint64]]]) -> Index:
-    """The index of a sound file, from the offsets that a `Walker` gives."""
-    offsets = np.concatenate([np.zeros(1, np.uint64), *(lot[1:] for lot in lots)])
-    return Index(offsets, int(offsets[-1]))
-
-
-def salvage(source: RecordFile, file: BinaryIO, broken: bool) -> Index:
-    """The index of the sound records of an open, uncompressed file; `broken` if its end was lost in inflating."""
-    size, head = os.fstat(file.fileno()).st_size, read_head(file)
-    segment = _native.mapped_segment(source.name, file.fileno(), size) or _native.memory_segment(
-        source.name, 0, [file.read()]
-    )
-    starts, ends, places, offset = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)], [], 0
-    while offset < segment.end:
-        lot_starts, lot_ends, damage, offset = _native.salvage(segment, offset, 64 << 20)
-        starts.append(lot_starts)
-        ends.append(lot_ends)
-        places += damage
-    if segment.cut:
-        raise source.loss("the file was cut while it was being read", 0, 0)
-    if places and not sum(map(len, starts)) and (error := source.loss("", 0, 0, head)).reason:
-        raise error
-    damaged = len(places) + (broken and not (places and sum(places[-1][:2]) == size))
-    return Index(np.concatenate([*starts, *ends] if damaged else [*starts, np.array([size], np.uint64)]), size, damaged)
-
-
-def _copy_inflated(source: RecordFile, file: BinaryIO, compression: str, copy: BinaryIO, skip: bool) -> Index:
-    """Writes the inflated stream to `copy`, and indexes it."""
-
-    def written() -> Iterator[bytes]:
-        for piece in contents(file, compression):
-            copy.write(piece)
-            yield piece
-
-    if not skip:
-        index = index_of_lots(offsets for _, offsets in Walker(source, _LOT).pieces(written(), read_head(file)))
-        copy.flush()
-        return index
-    broken = False
-    try:
-        collections.deque(written(), 0)
-    except BrokenStreamError:
-        broken = True
-    copy.flush()
-    with open(copy.name if isinstance(copy.name, str) else os.dup(copy.fileno()), "rb", buffering=0) as plain:
-        plain.seek(0)
-        return salvage(source, plain, broken)
-
-
 class _Opener:
-    """Opens one version of one file for random access, through the cache."""
+    """Opens one version of one file for random access, through the cache.
 
-    def __init__(self, source: RecordFile, file: BinaryIO, skip: bool, mapped: bool) -> None:
+    Args:
+        file: The source, open, if it is local. A remote one is opened only if it has to be read.
+        advance: Takes the bytes of the source that have been read so far.
+    """
+
+    def __init__(
+        self,
+        source: RecordFile,
+        file: BinaryIO | None,
+        skip: bool,
+        mapped: bool,
+        allowance: _cache.Allowance,
+        advance: Callable[[int], None],
+    ) -> None:
         self.source, self.file, self.skip, self.mapped = source, file, skip, mapped
-        self.compression = source.compression_of(read_head(file))
+        self.allowance, self.advance = allowance, advance
+        # A remote file is not looked at, so its entries are apart from those for another compression_type.
+        identity = (source.identity, source.compression) if file is None else source.identity
         version = source.version(file)
-        self.index_path = _cache.entry(source.identity, version, "sound" if skip else "index")
-        self.copy_path = _cache.entry(source.identity, version, "inflated")
+        self.index_path = _cache.entry(identity, version, "sound" if skip else "index")
+        self.copy_path = _cache.entry(identity, version, "inflated")
 
-    def cached(self) -> Indexed | None:
-        index = _index.load(self.index_path)
-        if index is None:
+    def _in_place(self, index: Index) -> Indexed | None:
+        """The file with its index, unless it has to be read through a copy."""
+        source = self.source
+        if index.inflated or (source.remote and not source.remote.info.ranges):
             return None
-        try:
-            segment = (
-                self._copy()
-                if self.compression
-                else _segment(self.source.name, self.source.path, self.file, self.mapped)
-            )
-        except OSError:
-            return None
-        return Indexed(segment, index) if segment.end == index.size else None
+        return Indexed(self.file and _segment(source.name, source.path, self.file, self.mapped), index)
 
     def _copy(self) -> _native.Segment:
         with open(self.copy_path, "rb", buffering=0) as copy:
             # Mapped whatever its size, it outlives the clearing of the cache.
             return _segment(self.source.name, self.copy_path, copy, True)
 
-    def build(self) -> Indexed:
-        source, file = self.source, self.file
-        if self.compression:
-            indexed = self._inflate()
-        else:
-            index = (
-                salvage(source, file, False)
-                if self.skip
-                else index_of_lots(lot for _, lot in Walker(source, _LOT).file(file))
-            )
-            indexed = Indexed(_segment(source.name, source.path, file, self.mapped), index)
-        _index.store(self.index_path, indexed.index)
-        return indexed
+    def cached(self) -> Indexed | None:
+        if self.file and self.source.compression is not None:
+            self.source.compression_of(read_head(self.file))
+        index = _index.load(self.index_path)
+        if index is None:
+            return None
+        if found := self._in_place(index):
+            return found if (found.segment.end if found.segment else self.source.size) == index.size else None
+        try:
+            segment = self._copy()
+        except OSError:
+            return None
+        if segment.end != index.size:
+            return None
+        self.allowance.reuse(self.source.name, self.copy_path, index.size)
+        return Indexed(segment, index)
 
-    def _inflate(self) -> Indexed:
+    def build(self, file: BinaryIO) -> Indexed:
+        source = self.source
+        compression = source.compression_of(read_head(file))
+        if compression or (source.remote and not source.remote.info.ranges):
+            segment, index = self._through_copy(file, compression)
+            return Indexed(segment, _index.store(self.index_path, index._replace(inflated=bool(compression))))
+        if not self.skip:
+            index = self._walked(Walker(source, _LOT).file(file), True)
+        elif source.remote:
+            with scratch(source) as copy:
+                index = self._fill(file, "", copy)
+            self.allowance.refund(index.size)
+        else:
+            index = self._salvaged(file, None, True)
+        segment = self.file and _segment(source.name, source.path, self.file, self.mapped)
+        return Indexed(segment, _index.store(self.index_path, index))
+
+    def _watched(self, lots: Iterable[Offsets], counts: bool) -> Iterator[Offsets]:
+        """The lots of offsets, which `counts` as progress unless that is measured as they are copied."""
+        for lot in lots:
+            self.advance(int(lot[-1]) if counts else 0)
+            yield lot
+
+    def _walked(self, lots: Lots, counts: bool) -> Index:
+        ends = self._watched((offsets[1:] for _, offsets in lots), counts)
+        offsets = _index.join(itertools.chain([np.zeros(1, np.uint64)], ends))
+        return Index(offsets, int(offsets[-1]))
+
+    def _salvaged(self, plain: BinaryIO, broken: str | None, counts: bool) -> Index:
+        segment, damage = whole_segment(self.source.name, plain), []
+
+        def starts() -> Iterator[Offsets]:
+            for found in salvage(self.source, segment, broken):
+                if isinstance(found, Damage):
+                    damage.append(found.offset)
+                else:
+                    yield found.offsets[:-1]
+            yield np.array([segment.end], np.uint64)
+
+        offsets = _index.join(self._watched(starts(), counts))
+        if damage:
+            # A record ends where the next one starts, or where damage does.
+            bounds = np.union1d(offsets, np.array(damage, np.uint64))
+            offsets = np.concatenate([offsets[:-1], bounds[np.searchsorted(bounds, offsets[:-1]) + 1]])
+        return Index(offsets, segment.end, len(damage))
+
+    def _fill(self, file: BinaryIO, compression: str, copy: BinaryIO) -> Index:
+        """Writes the record stream to `copy`, and indexes it."""
+        spent = 0
+
+        def spend(size: int) -> None:
+            nonlocal spent
+            spent += size
+            self.advance(file.tell())
+            self.allowance.spend(self.source.name, self.copy_path, size)
+
+        file.seek(0)
+        head, pieces = read_head(file), copied(self.source, contents(file, compression), copy, spend)
+        try:
+            if not self.skip:
+                return self._walked(Walker(self.source, _LOT).pieces(pieces, head), False)
+            broken = drain(pieces)
+        except CopyError:
+            self.allowance.refund(spent)
+            raise
+        with open(copy.name, "rb", buffering=0, closefd=isinstance(copy.name, str)) as plain:
+            return self._salvaged(plain, broken, False)
+
+    def _through_copy(self, file: BinaryIO, compression: str) -> tuple[_native.Segment, Index]:
         if target := _cache.create(self.copy_path):
-            with contextlib.suppress(OSError):
-                with target:
-                    index = _copy_inflated(self.source, self.file, self.compression, target.file, self.skip)
-                return Indexed(self._copy(), index)
-        with tempfile.TemporaryFile() as copy:
-            index = _copy_inflated(self.source, self.file, self.compression, copy, self.skip)
-            return Indexed(_segment(self.source.name, "", copy, True), index)
+            with contextlib.suppress(CopyError), target:
+                index = self._fill(file, compression, target.file)
+                with writing_copy(self.source):
+                    target.commit()
+                    return self._copy(), index
+        with scratch(self.source) as copy:
+            index = self._fill(file, compression, copy)
+            return _segment(self.source.name, "", copy, True), index
+
+
+class _Batch:
+    """Opens the files of one dataset."""
+
+    def __init__(self, skip: bool, mapped: bool) -> None:
+        self.skip, self.mapped, self.allowance = skip, mapped, _cache.Allowance()
+        self.report: Callable[[int], None] = lambda amount: None
+
+    def open(self, source: RecordFile, check: Check, build: bool = True, wait: bool = True) -> Indexed | None:
+        """None if it is not in the cache and either `build` is False or, without `wait`, another is building it."""
+        done = 0
+
+        def advance(offset: int) -> None:
+            nonlocal done
+            check()
+            if offset > done:
+                self.report(offset - done)
+                done = offset
+
+        with contextlib.ExitStack() as stack:
+            file = None if source.remote else stack.enter_context(source.open())
+            opener = _Opener(source, file, self.skip, self.mapped, self.allowance, advance)
+            found = opener.cached()
+            if not found and build and stack.enter_context(_cache.building(opener.index_path, wait)):
+                found = opener.cached() or opener.build(file or stack.enter_context(source.open(check)))
+            if found and build:
+                advance(source.size)
+            return found
 
 
 def open_indexed(source: RecordFile, skip: bool = False, mapped: bool = True) -> Indexed:
     """The file with its index, which is built unless the cache has it. `skip` leaves damaged records out."""
-    with source.open() as file:
-        opener = _Opener(source, file, skip, mapped)
-        if found := opener.cached():
-            return found
-        with _cache.building(opener.index_path):
-            return opener.cached() or opener.build()
+    return _open_all([source], _Batch(skip, mapped), carry_on)[0]
 
 
-def open_table(sources: Sequence[RecordFile], skip: bool) -> _native.RecordTable:
+def _open_all(sources: Sequence[RecordFile], batch: _Batch, check: Check) -> list[Indexed]:
+    opened = [batch.open(source, check, build=False) for source in sources]
+    if None in opened:
+        total = sum(source.size for source, found in zip(sources, opened, strict=True) if not found)
+        with progress("Indexing", total) as batch.report:
+            # Files that another process is indexing are left until last, so that ranks share the work.
+            for wait in (False, True):
+                missing = [place for place, found in enumerate(opened) if not found]
+                work, files = functools.partial(batch.open, wait=wait), [sources[place] for place in missing]
+                if any(source.remote for source in files):
+                    built = each(work, files, _REMOTE_AT_ONCE, check)
+                else:
+                    built = [work(source, check) for source in files]
+                for place, found in zip(missing, built, strict=True):
+                    opened[place] = found
+    return [found for found in opened if found]
+
+
+def open_table(sources: Sequence[RecordFile], skip: bool, check: Check = carry_on) -> Table:
     """All the files' records as one sequence."""
     # Mapping saves a system call for each record. But for data that cannot stay in memory, each fault reads far
     # more than its record.
-    mapped = sum(source.size for source in sources) <= _memory_bytes() // 2
-    table, damaged = _native.RecordTable(), {}
-    for source in sources:
-        opened = open_indexed(source, skip, mapped)
-        index = opened.index
-        table.add(opened.segment, index.starts, index.ends)
-        if index.damaged:
-            damaged[source.name] = index.damaged
-    if damaged:
-        total, names = (
-            sum(damaged.values()),
-            ", ".join(f"{count} in {printable(name)}" for name, count in list(damaged.items())[:5]),
-        )
+    mapped = sum(source.size for source in sources if not source.remote) <= _cache.memory_bytes() // 2
+    opened = _open_all(sources, _Batch(skip, mapped), check)
+    damaged = {source.name: found.index.damaged for source, found in zip(sources, opened, strict=True)}
+    _warn_of({name: count for name, count in damaged.items() if count})
+    if any(found.segment is None for found in opened):
+        return RemoteTable(sources, opened)
+    table = _native.RecordTable()
+    for segment, index in opened:
+        if segment is not None:
+            table.add(segment, index.starts, index.ends)
+    return table
+
+
+def _warn_of(damaged: dict[str, int]) -> None:
+    if total := sum(damaged.values()):
+        names = ", ".join(f"{count} in {printable(name)}" for name, count in list(damaged.items())[:5])
         warn(
             f"Skipped {total} damaged record{'s' * (total > 1)} or runs of records: "
             f"{names}{', ...' * (len(damaged) > 5)}."
         )
-    return table
