@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from plait import _native
@@ -13,7 +14,7 @@ from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
-from plait._core.errors import warn
+from plait._core.errors import DataLossError, warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run
 from plait._core.specs import TensorSpec
@@ -93,16 +94,27 @@ class RecordFiles(Node):
         if size := sum(file.size for file in self.files if file.remote):
             warn(f"shuffle() with no buffer_size reads remote files in random order. {cost_of_scatter(size)}")
 
+    def seek(self, position: int) -> Any:
+        return position
+
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
-        return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run)
+        if saved:
+            # Files that cannot be indexed may still be read in order, as they were when the place was saved.
+            with contextlib.suppress(DataLossError, OSError, ValueError):
+                len(self.table)
+        return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run, saved or 0)
 
 
 class _InOrder(Cursor):
-    """Reads files from start to end with no index. After damage it goes on with the next file."""
+    """Reads files from start to end with no index. After damage it goes on with the next file.
 
-    def __init__(self, files: tuple[RecordFile, ...], run: Run) -> None:
-        self._files, self._run = streams(files, run.check), run
-        self._lots: Generator[_native.Records, None, None] | None = None
+    Args:
+        skip: How many records to pass over first.
+    """
+
+    def __init__(self, files: tuple[RecordFile, ...], run: Run, skip: int) -> None:
+        self._files, self._run, self._skip = streams(files, run.check), run, skip
+        self._lots: Iterator[_native.Records] | None = iter(())
         self._lot: Chunk | None = None
         self._served = 0
 
@@ -110,13 +122,19 @@ class _InOrder(Cursor):
         while self._lot is None or self._served == len(self._lot):
             self._run.check()
             if self._lots is None:
-                self._lots = next(self._files, None)
-                if self._lots is None:
-                    return None
-            records = next(self._lots, None)
-            self._lot, self._served = None if records is None else RecordChunk(records), 0
+                return None
+            try:
+                records = next(self._lots, None)
+            except DataLossError:
+                # Damage before the saved place has already been reported.
+                if not self._skip:
+                    raise
+                continue
             if records is None:
-                self._lots = None
+                self._lot, self._lots = None, next(self._files, None)
+            else:
+                self._lot, self._served = RecordChunk(records), min(self._skip, len(records))
+                self._skip -= self._served
         start, self._served = self._served, min(self._served + count, len(self._lot))
         return self._lot if self._served - start == len(self._lot) else self._lot.slice(start, self._served)
 
