@@ -29,7 +29,7 @@ sanitize: $(OUT)/test-kernels $(OUT)/test-pools $(OUT)/race-pools
 	$(FIXED) $(OUT)/race-pools
 
 run-%: $(OUT)/fuzz-%
-	$(FIXED) $< $(FUZZ_FLAGS) -max_len=2048 -timeout=25 -artifact_prefix=$(OUT)/ build/corpus/$*
+	$(FIXED) $< $(FUZZ_FLAGS) -max_len=2048 -print_funcs=0 -timeout=25 -artifact_prefix=$(OUT)/ build/corpus/$*
 
 fuzz: $(addprefix run-,$(FUZZERS))
 

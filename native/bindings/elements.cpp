@@ -52,34 +52,48 @@ nb::list own_all(const nb::list& elements, bool sole, const nb::tuple& lent, con
   return out;
 }
 
-// Copies an element into one row of a like structure of stacked arrays, if every leaf has just their dtype and shape.
-bool put_row(PyObject* columns, size_t row, PyObject* element) {
+bool put_array(PyArrayObject* to, size_t row, PyArrayObject* from, bool narrow) {
+  int rank = PyArray_NDIM(to) - 1;
+  if (PyArray_NDIM(from) != rank || !std::equal(PyArray_DIMS(from), PyArray_DIMS(from) + rank, PyArray_DIMS(to) + 1)) return false;
+  bool same = PyArray_DESCR(from) == PyArray_DESCR(to);
+  if (same && PyArray_IS_C_CONTIGUOUS(from)) {
+    std::memcpy(PyArray_GETPTR1(to, npy_intp(row)), PyArray_DATA(from), size_t(PyArray_NBYTES(from)));
+    return true;
+  }
+  if (!rank || !(same || (narrow && PyArray_TYPE(from) == NPY_FLOAT64 && PyArray_TYPE(to) == NPY_FLOAT32))) return false;
+  nb::object slot = nb::steal(PySequence_GetItem(reinterpret_cast<PyObject*>(to), Py_ssize_t(row)));
+  if (!slot || PyArray_CopyInto(as_array(slot.ptr()), from)) throw nb::python_error();
+  return true;
+}
+
+bool put_scalar(PyArrayObject* to, size_t row, PyObject* value, bool narrow) {
+  if (PyArray_NDIM(to) != 1 || !PyArray_ISNOTSWAPPED(to)) return false;
+  u8* slot = static_cast<u8*>(PyArray_GETPTR1(to, npy_intp(row)));
+  if (Py_TYPE(value) == PyArray_DESCR(to)->typeobj && PyArray_IsScalar(value, Number)) return PyArray_ScalarAsCtype(value, slot), true;
+  if (!narrow) return false;
+  if (PyFloat_Check(value) && PyArray_TYPE(to) == NPY_FLOAT32) return store(slot, float(PyFloat_AsDouble(value))), true;
+  if (!PyLong_CheckExact(value)) return false;
+  int overflow;
+  i64 number = PyLong_AsLongLongAndOverflow(value, &overflow);
+  if (overflow) return false;
+  if (PyArray_EquivTypenums(PyArray_TYPE(to), NPY_INT64)) return store(slot, number), true;
+  return PyArray_TYPE(to) == NPY_INT32 && number == std::int32_t(number) && (store(slot, std::int32_t(number)), true);
+}
+
+// Copies an element into one row of a like structure of stacked arrays, if every leaf has their shape and dtype.
+// With `narrow`, float64 may go into float32, and Python's numbers into the usual dtypes that hold them.
+bool put_row(PyObject* columns, size_t row, PyObject* element, bool narrow) {
   if (is_array(columns)) {
-    PyArrayObject *to = as_array(columns), *from = as_array(element);
-    int rank = PyArray_NDIM(to) - 1;
-    if (rank < 0 || row >= size_t(PyArray_DIM(to, 0)) || !PyArray_ISCARRAY(to) || PyDataType_REFCHK(PyArray_DESCR(to))) return false;
-    void* slot = PyArray_GETPTR1(to, npy_intp(row));
-    if (is_array(element)) {
-      if (PyArray_DESCR(from) != PyArray_DESCR(to) || PyArray_NDIM(from) != rank || !PyArray_IS_C_CONTIGUOUS(from) ||
-          !std::equal(PyArray_DIMS(from), PyArray_DIMS(from) + rank, PyArray_DIMS(to) + 1)) {
-        return false;
-      }
-      std::memcpy(slot, PyArray_DATA(from), size_t(PyArray_NBYTES(from)));
-      return true;
-    }
-    if (rank) return false;
-    if (Py_TYPE(element) == PyArray_DESCR(to)->typeobj && PyArray_IsScalar(element, Number)) return PyArray_ScalarAsCtype(element, slot), true;
-    if (!PyLong_CheckExact(element) || !PyArray_EquivTypenums(PyArray_TYPE(to), NPY_INT64) || !PyArray_ISNOTSWAPPED(to)) return false;
-    int overflow;
-    *static_cast<i64*>(slot) = PyLong_AsLongLongAndOverflow(element, &overflow);
-    return !overflow;
+    PyArrayObject* to = as_array(columns);
+    if (!PyArray_NDIM(to) || row >= size_t(PyArray_DIM(to, 0)) || !PyArray_ISCARRAY(to) || PyDataType_REFCHK(PyArray_DESCR(to))) return false;
+    return is_array(element) ? put_array(to, row, as_array(element), narrow) : put_scalar(to, row, element, narrow);
   }
   if (Py_TYPE(columns) != Py_TYPE(element)) return false;
   if (PyTuple_Check(columns)) {
     Py_ssize_t size = PyTuple_Size(columns);
     if (size != PyTuple_Size(element)) return false;
     for (Py_ssize_t i = 0; i < size; i++) {
-      if (!put_row(PyTuple_GetItem(columns, i), row, PyTuple_GetItem(element, i))) return false;
+      if (!put_row(PyTuple_GetItem(columns, i), row, PyTuple_GetItem(element, i), narrow)) return false;
     }
     return true;
   }
@@ -87,7 +101,7 @@ bool put_row(PyObject* columns, size_t row, PyObject* element) {
   PyObject *key, *column;
   for (Py_ssize_t at = 0; PyDict_Next(columns, &at, &key, &column);) {
     PyObject* value = PyDict_GetItem(element, key);
-    if (!value || !put_row(column, row, value)) return false;
+    if (!value || !put_row(column, row, value, narrow)) return false;
   }
   return true;
 }
@@ -168,8 +182,8 @@ Binder binder([](nb::module_& m) {
   m.def("own", own_all, "elements"_a, "sole"_a, "lent"_a, "fallback"_a,
         "Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that "
         "nothing else refers to, and views of the `lent` arrays, are not copied.");
-  m.def("put_row", [](const Any& columns, size_t row, const Any& element) { return put_row(columns.ptr(), row, element.ptr()); },
-        "columns"_a, "row"_a, "element"_a.none());
+  m.def("put_row", [](const Any& columns, size_t row, const Any& element, bool narrow) { return put_row(columns.ptr(), row, element.ptr(), narrow); },
+        "columns"_a, "row"_a, "element"_a.none(), "narrow"_a);
   m.def("stack_scalars", stack_scalars, "values"_a);
   m.def("split_dicts", split_dicts, "rows"_a);
   m.def("identical", [](const Any& a, const Any& b) { return identical(a.ptr(), b.ptr()); }, "a"_a.none(), "b"_a.none());

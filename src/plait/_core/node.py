@@ -135,6 +135,9 @@ class Node:
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
         """A hint that these positions will soon be gathered."""
 
+    def warn_of_scatter(self) -> None:
+        """Warns if it is a source that is costly to read in random order, as is about to happen."""
+
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         """A cursor at the start, or where `saved`, from `Cursor._save` or `seek`, says."""
         raise NotImplementedError

@@ -131,7 +131,7 @@ class _GeneratorCursor(Cursor):
         block = structure.map_leaves(lambda leaf: _native.empty((count, *leaf.shape), leaf.dtype), self._spec)
         row, rest = 0, []
         while element is not _END:
-            if not _native.put_row(block, row, element):
+            if not _native.put_row(block, row, element, self._node.signature is not None):
                 if self._node.signature is None:
                     self._row_bytes, rest = None, self._list(element, count - row)
                     break

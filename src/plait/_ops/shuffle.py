@@ -63,12 +63,13 @@ class Shuffle(Reindex):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         window = self.window
-        if (
-            window is not None
-            and 1 < window <= _MOST_EXPECTED
-            and abs(int(positions[-1]) - int(positions[0])) <= 2 * len(positions)
-        ):
-            self._announce(run, int(epochs[-1]), int(positions[0]) // window, int(positions[-1]) // window + 1, window)
+        if window is not None and 1 < window <= _MOST_EXPECTED:
+            # A read that crosses into another epoch was told of the end of the last one before.
+            latest = positions if epochs[0] == epochs[-1] else positions[epochs == epochs[-1]]
+            first, last = int(latest[0]), int(latest[-1])
+            # A rank or a shard takes only some of each window. That still counts while it is a record for each run.
+            if 0 <= last - first <= max(2 * len(latest), min(math.isqrt(window) * len(latest), _MOST_EXPECTED)):
+                self._announce(run, int(epochs[-1]), first // window, last // window + 1, window)
         return super().gather(run, epochs, positions)
 
     def _announce(self, run: Run, epoch: int, first: int, last: int, window: int) -> None:
@@ -140,7 +141,15 @@ def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any) -> Node:
     size = None if buffer_size is None else integer("buffer_size", buffer_size, 1)
     if size is None and _surely_endless(node):
         raise ValueError(_ENDLESS)
+    if size is None and node.indexed:
+        _warn_of_scatter(node)
     return Shuffle(node, size, Cell(seed, counts=reshuffle is None or bool(reshuffle)))
+
+
+def _warn_of_scatter(node: Node) -> None:
+    node.warn_of_scatter()
+    for part in () if node.name == "cache" else dict.fromkeys(node.inputs):
+        _warn_of_scatter(part)
 
 
 def _surely_endless(node: Node) -> bool:
