@@ -1,4 +1,4 @@
-"""The stored form of an iterator's state, and its checks against a pipeline."""
+"""The stored form of an iterator's state, and its checks against a pipeline. docs/resume.md describes the format."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from numpy.typing import NDArray
 
 from plait._core.cursor import Mark, as_mark
 from plait._core.errors import StateError, printable
-from plait._core.node import Node, Run, walk
+from plait._core.node import MAX_LENGTH, Node, Run, walk
 from plait._core.seeds import EPOCHS, Cell
+from plait._core.stage import stage
 
 FORMAT = "plait.iterator"
 VERSION = 1
+
+_OTHER = "The state is of another pipeline"
 
 
 class Place(NamedTuple):
@@ -28,24 +31,44 @@ class Place(NamedTuple):
     seeds: dict[Cell, int]
 
 
+@stage
+class Scheduled(Node):
+    """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded."""
+
+    def reached(self, root: Node, run: Run, count: int) -> int:
+        """A position before which lies all of this stage that went into the root's first `count` elements."""
+        raise NotImplementedError
+
+    def history(self, position: int) -> str:
+        """A digest of the settings before a position."""
+        raise NotImplementedError
+
+
 def digest(array: NDArray[Any]) -> str:
     """Stands in a state for settings that are too long to hold."""
     return f"{zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder('<')).data):08x}"
 
 
-def _stages(node: Node) -> list[Node]:
-    return [part for part in walk(node) if not part.transparent]
-
-
-def _describe(node: Node) -> list[Any]:
-    settings = node.parameters()
-    if (cell := node.own_cell) and "seed" not in settings:
-        settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
-    return [node.name, {**settings, "inputs": len(node.inputs)} if len(node.inputs) > 1 else settings]
+def _describe(node: Node, run: Run) -> list[list[Any]]:
+    """The name and settings of each stage that has a say in the elements."""
+    stages = []
+    for part in walk(node):
+        # An inner `at_epoch` chooses elements as a seed does. An outer one gives way to the state's epoch.
+        if part.transparent and (not part.holds_epoch or part in run.released):
+            continue
+        settings = part.parameters()
+        if (cell := part.own_cell) and "seed" not in settings:
+            settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
+        stages.append([part.name, {**settings, "inputs": len(part.inputs)} if len(part.inputs) > 1 else settings])
+    return stages
 
 
 def _drawn_cells(node: Node) -> list[Cell]:
     return [cell for part in walk(node) if (cell := part.own_cell) and cell.drawn]
+
+
+def _scheduled(node: Node) -> list[Scheduled]:
+    return [part for part in walk(node) if isinstance(part, Scheduled)]
 
 
 def _checksum(state: Mapping[str, Any]) -> int:
@@ -54,6 +77,7 @@ def _checksum(state: Mapping[str, Any]) -> int:
 
 
 def save(node: Node, run: Run, epoch: int, mark: Mark, ended: bool) -> dict[str, Any]:
+    reached = [(part, part.reached(node, run, mark.count)) for part in _scheduled(node)]
     body = {
         "format": FORMAT,
         "version": VERSION,
@@ -61,14 +85,15 @@ def save(node: Node, run: Run, epoch: int, mark: Mark, ended: bool) -> dict[str,
         "mark": mark,
         "ended": ended,
         "seeds": [run.seeds[cell] for cell in _drawn_cells(node)],
-        "pipeline": [_describe(part) for part in _stages(node)],
+        "schedules": [(position, part.history(position)) for part, position in reached],
+        "pipeline": _describe(node, run),
     }
     state: dict[str, Any] = json.loads(json.dumps(body))
     state["checksum"] = _checksum(state)
     return state
 
 
-def load(node: Node, state: Any) -> Place:
+def load(node: Node, state: Any, run: Run | None = None) -> Place:
     """Reads a state, or raises a `StateError` that says what is wrong with it."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("The state is damaged, or is not one that a plait iterator's state_dict() returned.")
@@ -78,36 +103,54 @@ def load(node: Node, state: Any) -> Place:
             f"The state is in a newer format, version {version}; this plait reads up to {VERSION}. Upgrade plait."
         )
     try:
-        if version != VERSION or state["checksum"] != _checksum(state):
+        if state["checksum"] != _checksum(state):
             raise ValueError("its checksum is wrong")
+        if version != VERSION:
+            raise ValueError("it has no valid version")
         epoch, seeds, mark = state["epoch"], list(state["seeds"]), as_mark(state["mark"])
+        schedules = [(position, history) for position, history in state["schedules"]]
         if not all(type(number) is int and 0 <= number < EPOCHS for number in (epoch, *seeds)):
             raise ValueError("an epoch or a seed is out of range")
+        if not all(type(number) is int and 0 <= number <= MAX_LENGTH for number in (mark.count, *dict(schedules))):
+            raise ValueError("a position is out of range")
         stages = [(str(name), dict(settings)) for name, settings in state["pipeline"]]
         ended = bool(state["ended"])
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else printable(str(error))
         raise StateError(f"The state is damaged: {reason}.") from None
-    _compare(node, stages)
-    cells = _drawn_cells(node)
-    if len(cells) != len(seeds):
-        raise StateError("The state is damaged: it has the wrong number of seeds.")
+    ours = json.loads(json.dumps(_describe(node, run or Run(node))))
+    if run is None:
+        ours, stages = ([part for part in side if part[0] != "at_epoch"] for side in (ours, stages))
+    _compare(ours, stages)
+    cells, scheduled = _drawn_cells(node), _scheduled(node)
+    if len(cells) != len(seeds) or len(scheduled) != len(schedules):
+        raise StateError("The state is damaged: it has the wrong number of seeds or schedules.")
+    for part, (position, history) in zip(scheduled, schedules, strict=True):
+        if part.history(position) != history:
+            raise StateError(_other_history(part.name, position))
     return Place(epoch, mark, ended, dict(zip(cells, seeds, strict=True)))
 
 
-def _compare(node: Node, saved: list[tuple[str, dict[str, Any]]]) -> None:
-    ours = json.loads(json.dumps([_describe(part) for part in _stages(node)]))
-    theirs_names, our_names = ([name for name, _ in reversed(stages)] for stages in (saved, ours))
-    if theirs_names != our_names:
-        theirs_text, our_text = printable(", ".join(theirs_names)), ", ".join(our_names)
-        raise StateError(
-            f"The state is of another pipeline: its operators are {theirs_text}, and these are {our_text}."
-        )
+def _other_history(name: str, position: int) -> str:
+    if position == MAX_LENGTH:
+        return f"{_OTHER}: {name}'s weights or schedule differ, and the state cannot tell how far into it the run was."
+    return (
+        f"{_OTHER}: {name}'s weights differ before position {position}, which it has reached. Keep the weights and "
+        f"the schedule up to there, and make the change with an entry such as schedule={{{position}: new_weights}}."
+    )
+
+
+def _compare(ours: list[Any], saved: list[tuple[str, dict[str, Any]]]) -> None:
+    their_names, our_names = ([name for name, _ in reversed(stages)] for stages in (saved, ours))
+    if their_names != our_names:
+        their_text, our_text = printable(", ".join(their_names)), ", ".join(our_names)
+        raise StateError(f"{_OTHER}: its operators are {their_text}, and these are {our_text}.")
     for (name, theirs), (_, settings) in zip(reversed(saved), reversed(ours), strict=True):
         for key in {**settings, **theirs}:
             if theirs.get(key) != settings.get(key):
-                there, here = (printable(str(side.get(key))) for side in (theirs, settings))
-                raise StateError(
-                    f"The state is of another pipeline: {name}'s {printable(str(key))} is {there} there and "
-                    f"{here} here."
-                )
+                there, here = (_shown(side.get(key)) for side in (theirs, settings))
+                raise StateError(f"{_OTHER}: {name}'s {printable(str(key))} is {there} there and {here} here.")
+
+
+def _shown(setting: Any) -> str:
+    return "omitted" if setting is None else printable(str(setting))

@@ -19,9 +19,12 @@ from plait._core.node import UNKNOWN, Node, Run
 from plait._core.pace import MOST_ROWS, Pace
 from plait._core.stage import stage
 from plait._ops.calls import annotate, apply, stage_name
+from plait._runtime.errors import WorkerError
 
 # An input that breaks in the same way this often, with no element between, will never go on.
 _MOST_BREAKS = 1000
+# To pass over these would lose sound elements.
+_NO_ELEMENTS_FAULT = (StateError, WorkerError, MemoryError)
 
 
 @stage
@@ -229,6 +232,8 @@ class _IgnoringCursor(_Sieve):
         return list(range(len(piece))), {}
 
     def _keeps(self, failure: Failure) -> bool:
+        if isinstance(failure.error, _NO_ELEMENTS_FAULT):
+            return True
         self._ignore(failure.error)
         return False
 
@@ -250,7 +255,7 @@ class _IgnoringCursor(_Sieve):
             self._run.check()
             try:
                 chunk = self._source.read(count)
-            except StateError:
+            except _NO_ELEMENTS_FAULT:
                 raise
             except Exception as error:
                 repeats = repeats + 1 if repr(error) == repr(last) and str(error) == str(last) else 0
