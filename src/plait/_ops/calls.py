@@ -10,6 +10,7 @@ import numpy as np
 from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import ParseError, place_name
 from plait._core.node import Run
+from plait._runtime.errors import WorkerError
 
 
 def stage_name(operator: str, function: Any) -> str:
@@ -66,6 +67,7 @@ def with_failures(results: Items, stage: str, positions: Positions) -> Chunk:
                 parts.append(results.slice(start, row))
             start = row + 1
         if isinstance(result, Failure):
-            annotate(result.error, stage, int(positions[row]), results.source, row)
+            if not isinstance(result.error, WorkerError):
+                annotate(result.error, stage, int(positions[row]), results.source, row)
             parts.append(result)
     return concat(parts)

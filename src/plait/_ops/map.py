@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -13,17 +13,17 @@ from plait._core import arguments, structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Items, Positions, arrays_in, concat, pieces
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run, head
+from plait._core.node import Epochs, Node, Run, head, walk
 from plait._core.seeds import Cell
 from plait._core.specs import as_signature, conform, infer_spec, reshaped
 from plait._core.stage import stage
-from plait._ops.calls import call_each, check_result, stage_name, with_failures
+from plait._ops.calls import check_result, stage_name, with_failures
+from plait._ops.parallel import Calling, as_workers
 
 
 @stage
-class Map(Elementwise):
+class Map(Elementwise, Calling):
     name = "map"
-    python = True
 
     function: Callable[..., Any]
     signature: Any
@@ -32,14 +32,26 @@ class Map(Elementwise):
     def free_spec(self) -> bool:
         return self.signature is not None
 
-    @lazy
-    def _lock(self) -> threading.RLock:
-        return threading.RLock()
+    @property
+    def label(self) -> str:
+        return stage_name(self.name, self.function)
+
+    @property
+    def travels_whole(self) -> bool:
+        # Each worker would fill a cache of its own, and run an earlier stage's function in place of its processes.
+        return self.indexed and not any(
+            part.name == "cache"
+            or (isinstance(part, Calling) and part.workers.processes and part.workers.number > self.workers.number)
+            for part in walk(self.input)
+        )
+
+    def alone(self) -> Node:
+        return dataclasses.replace(self, input=Node())
 
     def _spec(self) -> Any:
         if self.signature is not None:
             return self.signature
-        spec = infer_spec(head(self), stage_name(self.name, self.function))
+        spec = infer_spec(head(self), self.label)
         if not self.input.batched:
             return spec
         # The first few batches are full, but the last may not be.
@@ -54,26 +66,39 @@ class Map(Elementwise):
         """What `call` takes for each element."""
         return rows
 
-    def _invoke(self, element: Any) -> Any:
-        return self.function(*element) if type(element) is tuple else self.function(element)
+    @property
+    def _function(self) -> Callable[..., Any]:
+        """What an argument is passed to, or unpacked into."""
+        return self.function
 
-    def call(self, argument: Any) -> Any:
-        result = check_result(self._invoke(argument))
-        return result if self.signature is None else conform(result, self.signature)
+    @lazy
+    def call(self) -> Callable[[Any], Any]:
+        function, signature = self._function, self.signature
+
+        def call(argument: Any) -> Any:
+            result = function(*argument) if type(argument) is tuple else function(argument)
+            if type(result) is list:
+                check_result(result)
+            return result if signature is None else conform(result, signature)
+
+        return call
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        chunk = self.caller.gather(self, run, epochs, positions)
+        return super().gather(run, epochs, positions) if chunk is None else chunk
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         trace, parts, start = chunk.trace(), [], 0
         for piece in pieces(chunk):
             rows = slice(start, start := start + len(piece))
             if not isinstance(piece, Failure):
-                with self._lock:
-                    values, failed = call_each(
-                        run, self.call, self._arguments(run, piece.rows(), epochs[rows], positions[rows])
-                    )
+                values, failed = self.caller.call_each(
+                    self, run, self._arguments(run, piece.rows(), epochs[rows], positions[rows])
+                )
                 source = trace if trace is None or len(piece) == len(chunk) else trace.slice(rows.start, rows.stop)
                 piece = Items(values, lent=arrays_in(piece), source=source)
                 if failed:
-                    piece = with_failures(piece, stage_name(self.name, self.function), positions[rows])
+                    piece = with_failures(piece, self.label, positions[rows])
             parts.append(piece)
         return concat(parts)
 
@@ -97,10 +122,15 @@ class RandomMap(Map):
     def _arguments(self, run: Run, rows: list[Any], epochs: Epochs, positions: Positions) -> list[Any]:
         return list(zip(rows, _native.draw_keys(run.key(self), epochs, positions).tolist(), strict=True))
 
-    def _invoke(self, element: Any) -> Any:
-        row, key = element
-        rng = np.random.Generator(np.random.PCG64(_Words(key)))  # type: ignore[arg-type]
-        return self.function(*row, rng=rng) if type(row) is tuple else self.function(row, rng=rng)
+    @property
+    def _function(self) -> Callable[..., Any]:
+        function = self.function
+
+        def draw(row: Any, key: int) -> Any:
+            rng = np.random.Generator(np.random.PCG64(_Words(key)))  # type: ignore[arg-type]
+            return function(*row, rng=rng) if type(row) is tuple else function(row, rng=rng)
+
+        return draw
 
 
 def _signature(signature: Any) -> Any:
@@ -108,8 +138,10 @@ def _signature(signature: Any) -> Any:
 
 
 def map_elements(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any) -> Node:
-    return Map(node, arguments.function("map_func", function), _signature(signature))
+    workers = as_workers(num_parallel_calls, processes)
+    return Map(node, arguments.function("map_func", function), _signature(signature), workers=workers)
 
 
 def random_map(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any, seed: Any) -> Node:
-    return RandomMap(node, arguments.function("map_func", function), _signature(signature), Cell(seed))
+    workers = as_workers(num_parallel_calls, processes)
+    return RandomMap(node, arguments.function("map_func", function), _signature(signature), Cell(seed), workers=workers)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from plait._core.chunk import Chunk, Items, Positions
@@ -11,13 +10,13 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
 from plait._core.specs import infer_spec
 from plait._core.stage import stage
-from plait._ops.calls import call_each, with_failures
+from plait._ops.calls import with_failures
+from plait._ops.parallel import Calling, as_workers
 
 
 @stage
-class FromSequence(Node):
+class FromSequence(Calling):
     name = "from_sequence"
-    python = True
 
     rows: Any
     count: int
@@ -37,15 +36,14 @@ class FromSequence(Node):
 
     @lazy
     def instant(self) -> bool:
-        return type(self.rows) in (list, tuple)
+        return type(self.rows) in (list, tuple) and not self.parallel
 
     @lazy
-    def _lock(self) -> threading.RLock:
-        return threading.RLock()
+    def call(self) -> Callable[[Any], Any]:
+        return self.rows.__getitem__  # type: ignore[no-any-return]
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        with self._lock:
-            values, failed = call_each(run, self.rows.__getitem__, positions.tolist())
+        values, failed = self.caller.call_each(self, run, positions.tolist())
         return with_failures(Items(values), self.name, positions) if failed else Items(values)
 
 
@@ -57,4 +55,4 @@ def from_sequence(rows: Any, num_parallel_calls: Any, processes: Any) -> Node:
             else "from_generator takes a generator function"
         )
         raise TypeError(f"from_sequence needs rows with len() and [i], not a {type(rows).__name__}; {advice}.")
-    return FromSequence(rows, len(rows))
+    return FromSequence(rows, len(rows), workers=as_workers(num_parallel_calls, processes))
