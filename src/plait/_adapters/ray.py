@@ -1,0 +1,258 @@
+"""`on_ray`: a pipeline's elements computed by actors on a Ray cluster."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from plait import _native
+from plait._core.arguments import integer
+from plait._core.bases import Unary
+from plait._core.chunk import Chunk, Failure, Positions, concat
+from plait._core.cursor import Cursor, Mark
+from plait._core.errors import warn
+from plait._core.extras import require
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, MAX_LENGTH, Epochs, Node, Run, require_indexed
+from plait._core.pace import Pace
+from plait._core.stage import stage
+from plait._dataset import Dataset, node_of
+from plait._runtime import pickling, remote
+from plait._runtime.errors import WorkerError
+
+T = TypeVar("T")
+
+# Elements that kill their worker every time must end in an error.
+_RETRIES = 3
+_TASKS_PER_WORKER = 2
+_TASK_SECONDS = 0.05
+_POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 60
+# The pipeline's larger arrays stay in Ray's object store, read-only, where a host's workers share them.
+_MOST_COPIED = 64 << 20
+
+
+def _ray() -> Any:
+    return require("ray", "plait.on_ray", "ray", "ray")
+
+
+def _as_arrays(parts: list[memoryview]) -> list[Any]:
+    """Ray moves arrays without pickling them."""
+    return [np.frombuffer(part, np.uint8) for part in parts]
+
+
+class PlaitWorker:
+    """The actor, named for Ray's dashboard and logs."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self._node = remote.adopt([part.copy() if len(part) <= _MOST_COPIED else part for part in parts])
+        self._run = Run(self._node)
+        self._settings = remote.Settings.of(self._node, self._run)
+
+    def ready(self) -> None:
+        """Returns once the actor has a CPU and the pipeline."""
+
+    def gather(self, settings: remote.Settings, epochs: Epochs, positions: Positions) -> list[Any]:
+        if settings != self._settings:
+            self._run, self._settings = settings.run_of(self._node), settings
+        began = time.perf_counter()
+        result = remote.gather_ready(self._node, self._run, epochs.copy(), positions.copy())
+        return _as_arrays(pickling.dumps((result, time.perf_counter() - began), reply=True))
+
+
+class _Task(NamedTuple):
+    reference: Any
+    settings: remote.Settings
+    epochs: Epochs
+    positions: Positions
+
+
+class _Actors:
+    """The actors of one dataset in one Ray session. Ray ends them when this is dropped."""
+
+    def __init__(self, node: Node, count: int, session: Any) -> None:
+        self.node, self.session, self._ray = node, session, _ray()
+        # Held here, since a restarted actor needs it again.
+        self._pipeline = self._ray.put(_as_arrays(remote.capture(node, "The pipeline of on_ray")))
+        kind = self._ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=_RETRIES)(PlaitWorker)
+        actors = [kind.remote(self._pipeline) for _ in range(count)]
+        self._starting = {actor.ready.remote(): actor for actor in actors}
+        self._ready: deque[Any] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, run: Run, settings: remote.Settings, epochs: Epochs, positions: Positions) -> _Task:
+        with self._lock:
+            self._admit(run)
+            self._ready.rotate()
+            return _Task(self._ready[0].gather.remote(settings, epochs, positions), settings, epochs, positions)
+
+    def _admit(self, run: Run) -> None:
+        """Takes on the actors that have started. One that the cluster has no room for must never be waited for."""
+        deadline: float | None = time.monotonic() + _PATIENCE_SECONDS
+        while self._starting:
+            started, _ = self._ray.wait(list(self._starting), timeout=0 if self._ready else _POLL_SECONDS)
+            self._ready.extend(self._starting.pop(reference) for reference in started)
+            if self._ready and not started:
+                return
+            run.check()
+            if deadline is not None and time.monotonic() > deadline:
+                deadline = None
+                warn("on_ray is still waiting for its first worker. Each needs one free CPU in the Ray cluster.")
+
+    def collect(self, run: Run, task: _Task) -> tuple[Chunk, float]:
+        """The task's elements, and how long its worker took."""
+        while not self._ray.wait([task.reference], timeout=_POLL_SECONDS)[0]:
+            run.check()
+        try:
+            # A batch must be writable, and what is in the object store is not.
+            parts, seconds = pickling.loads([part.copy() for part in self._ray.get(task.reference)])
+        except self._ray.exceptions.RayError as cause:
+            error = WorkerError(
+                f"on_ray could not compute elements {task.positions[0]} to {task.positions[-1]}: {cause}"
+            )
+            error.__cause__ = cause
+            return Failure(error, len(task.positions)), _TASK_SECONDS
+        return remote.received(parts, self.node, task.settings, task.epochs, task.positions), seconds
+
+    def cancel(self, task: _Task) -> None:
+        if self._ray.is_initialized() and _session() == self.session:
+            self._ray.cancel(task.reference)
+
+
+def _session() -> Any:
+    ray = _ray()
+    if not ray.is_initialized():
+        raise WorkerError("on_ray needs a Ray cluster. Call ray.init(), with its address, before the first loop.")
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+@stage
+class OnRay(Unary):
+    name = "on_ray"
+    transparent = True
+
+    workers: int
+
+    def parameters(self) -> dict[str, Any]:
+        return {"workers": self.workers}
+
+    @lazy
+    def sequential(self) -> bool:
+        return True
+
+    @lazy
+    def instant(self) -> bool:
+        return False
+
+    @lazy
+    def parallel(self) -> bool:
+        return True
+
+    @lazy
+    def width(self) -> int:
+        return self.workers * _TASKS_PER_WORKER
+
+    @lazy
+    def _lock(self) -> threading.Lock:
+        return threading.Lock()
+
+    def actors(self) -> _Actors:
+        session = _session()
+        with self._lock:
+            actors: _Actors | None = self.__dict__.get("_actors")
+            if actors is None or actors.session != session:
+                actors = self.__dict__["_actors"] = _Actors(self.input, self.workers, session)
+            return actors
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        if remote.in_worker:
+            return run.gather(self.input, epochs, positions)
+        actors, settings = self.actors(), remote.Settings.of(self.input, run)
+        step = -(-len(positions) // self.workers)
+        tasks = [
+            actors.submit(run, settings, epochs[at : at + step], positions[at : at + step])
+            for at in range(0, len(positions), step)
+        ]
+        return concat([actors.collect(run, task)[0] for task in tasks])
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        return _RayCursor(self, run, epoch, mark.count)
+
+
+class _RayCursor(Cursor):
+    """Keeps every worker supplied with the positions to come, and serves the results in order."""
+
+    by_position = True
+
+    def __init__(self, node: OnRay, run: Run, epoch: int, position: int) -> None:
+        self._node, self._run, self._epoch = node, run, epoch
+        self.position = self._asked = position
+        self._settings = remote.Settings.of(node.input, run)
+        self._pace = Pace(node.input, _TASK_SECONDS)
+        self._tasks: deque[_Task] = deque()
+        self._actors: _Actors | None = None
+        self._held: Chunk | None = None
+        self._ended = False
+
+    def _read(self, count: int) -> Chunk | None:
+        chunk = self._held or self._next_chunk()
+        if chunk is None:
+            return None
+        self._held = chunk.slice(count, len(chunk)) if count < len(chunk) else None
+        return chunk.slice(0, count) if count < len(chunk) else chunk
+
+    def _next_chunk(self) -> Chunk | None:
+        if self._ended:
+            return None
+        try:
+            length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
+        except Exception:
+            # As for any indexed dataset, this is not one element's error, and the epoch cannot go on.
+            self._ended = True
+            raise
+        actors = self._actors = self._actors or self._node.actors()
+        while len(self._tasks) < self._node.width and self._asked < length:
+            count = min(self._pace.rows, -(-(length - self._asked) // self._node.workers))
+            span = _native.span(self._epoch, self._asked, count)
+            self._tasks.append(actors.submit(self._run, self._settings, *span))
+            self._asked += count
+        if not self._tasks:
+            return None
+        chunk, seconds = actors.collect(self._run, self._tasks.popleft())
+        if chunk.ready:
+            self._pace.update(len(chunk), chunk.nbytes, seconds)
+        return chunk
+
+    def close(self) -> None:
+        self._ended, self._held = True, None
+        while self._tasks and self._actors is not None:
+            self._actors.cancel(self._tasks.pop())
+
+
+def on_ray(ds: Dataset[T], workers: int) -> Dataset[T]:
+    """The same dataset, with its elements computed on the Ray cluster that `ray.init` has connected to.
+
+    Order, values and state are those of `ds`. Each worker gets the pipeline once, and then only positions, so every
+    host must be able to read the pipeline's files. What a killed worker was computing is computed again.
+
+    Args:
+        ds: An indexed dataset, usually of batches.
+        workers: How many actors compute it. Each takes one of the cluster's CPUs for as long as the dataset exists.
+
+    >>> batches = Dataset.range(6).map(lambda x: x * x).batch(3)
+    >>> list(plait.on_ray(batches, workers=2))  # doctest: +SKIP
+    [array([0, 1, 4]), array([ 9, 16, 25])]
+    >>> plait.on_ray(Dataset.from_generator(list), workers=2)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    ValueError: on_ray needs positions, but from_generator makes this dataset a stream...
+    """
+    node = node_of(ds, "The first argument of on_ray")
+    require_indexed(node, "on_ray")
+    count = integer("workers", workers, 1)
+    _ray()
+    return Dataset(OnRay(node, count))
