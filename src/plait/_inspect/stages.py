@@ -109,3 +109,11 @@ def table(lines: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
         ).rstrip()
         for line in lines
     )
+
+
+def node_in(dataset: Any, function: str) -> Node:
+    """The node of a function's argument that must be a dataset."""
+    node = getattr(dataset, "_node", None)
+    if not (isinstance(node, Node) and hasattr(dataset, "explain")):
+        raise TypeError(f"{function} takes a plait Dataset, not {type(dataset).__module__}.{type(dataset).__name__}.")
+    return node

@@ -25,6 +25,11 @@ class KeyStats(NamedTuple):
         """The kinds that it was seen with."""
         return [kind for kind in KIND_DTYPES if self.kinds[kind]]
 
+    @property
+    def dtype(self) -> Any:
+        """The dtype of its commonest kind. It must have one."""
+        return KIND_DTYPES[max(self.typed, key=self.kinds.__getitem__)]
+
     def merged(self, other: KeyStats) -> KeyStats:
         def span(*ranges: tuple[int, int]) -> tuple[int, int]:
             return min(least for least, _ in ranges), max(most for _, most in ranges)
@@ -52,11 +57,25 @@ class Survey(NamedTuple):
         )
         return cls(int(records), int(foreign), first_foreign, features, lists)
 
-    def including(self, records: Any) -> Survey:
-        """The survey with more records, given as the native code takes them."""
+    @classmethod
+    def of_records(cls, records: Any) -> Survey:
+        """Of records, given as the native code takes them."""
         surveyor = _native.Surveyor()
         surveyor.add(records)
-        more = Survey.of(surveyor.report())
+        return cls.of(surveyor.report())
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the records, but for a few strays, are some other message."""
+        keys = [*self.features.items(), *self.lists.items()]
+        if 2 * self.foreign > self.records or (self.foreign and not keys):
+            return True
+        # A message that wraps Examples parses as one whose keys are whole serialized entries, with no values.
+        return not any(stats.typed for _, stats in keys) and not all(key.isprintable() for key, _ in keys)
+
+    def including(self, records: Any) -> Survey:
+        """The survey with more records."""
+        more = Survey.of_records(records)
         features, lists = (
             {**ours, **{key: ours[key].merged(stats) if key in ours else stats for key, stats in theirs.items()}}
             for ours, theirs in ((self.features, more.features), (self.lists, more.lists))
@@ -90,7 +109,7 @@ def _usual(stats: KeyStats) -> tuple[Any, tuple[int, ...] | None]:
     """The commonest dtype, and the shape if the length never varies."""
     least, most = stats.lengths
     shape = None if least != most or not least else () if least == 1 else (least,)
-    return KIND_DTYPES[max(stats.typed, key=stats.kinds.__getitem__)], shape
+    return stats.dtype, shape
 
 
 def feature_source(feature: Any) -> str:

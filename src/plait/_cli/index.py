@@ -1,0 +1,31 @@
+"""``plait index``."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from plait._cli.terminal import counted, files_argument
+from plait._core.errors import printable
+from plait.io import _cache
+from plait.io._file import find_files
+from plait.io._table import open_table
+
+
+@click.command("index", short_help="Build indexes ahead of training.")
+@files_argument
+@click.option("--skip-damage", is_flag=True, help='Build the indexes that on_error="skip" uses.')
+def command(names: tuple[str, ...], skip_damage: bool) -> None:
+    """Build the indexes that len, shuffle and resuming need, so that a training job starts at once.
+
+    They go to plait's cache folder, as does a plain copy of each compressed file. Files that have not changed since
+    they were indexed are passed over.
+    """
+    sources, folder = find_files(names), _cache.folder()
+    # A dataset does without a cache that it cannot write, but here that would be work for nothing.
+    os.makedirs(folder, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"The cache folder {folder} cannot be written. Set PLAIT_CACHE_DIR to another.")
+    records = counted(len(open_table(sources, skip_damage)), "record")
+    click.echo(f"Indexed {records} of {counted(len(sources), 'file')} in {printable(folder)}.")

@@ -1,0 +1,73 @@
+"""What the commands share: their arguments, their exit codes and their way of writing."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from plait._core.errors import printable
+from plait.io._file import RecordFile
+from plait.io._verify import Damage
+
+DAMAGED, TROUBLE = 1, 2
+
+files_argument = click.argument("names", metavar="FILES...", nargs=-1, required=True)
+start_option = click.option(
+    "-s",
+    "--start",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="The first record, counted from 0 through all the files.",
+)
+
+
+def count_option(default: int) -> Any:
+    return click.option(
+        "-n",
+        "--count",
+        type=click.IntRange(0),
+        default=default,
+        show_default=True,
+        metavar="N",
+        help="How many records.",
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as ``1,200 records``."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def damage_line(damage: Damage) -> str:
+    size = f", {counted(damage.size, 'byte')}" * bool(damage.size)
+    return f"  record {damage.record} (offset {damage.offset}{size}): {printable(damage.reason)}"
+
+
+def complain(message: str, level: str = "Error") -> None:
+    click.echo(f"{level}: {printable(message)}", err=True)
+
+
+def json_text(value: Any, indent: int | None = None) -> bytes:
+    """JSON in UTF-8, with every character that could drive a terminal escaped."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+    if not text.isprintable():
+        text = re.sub(r"[^ -~\n]", lambda c: c[0] if c[0].isprintable() else json.dumps(c[0])[1:-1], text)
+    return text.encode()
+
+
+def check_output(path: str, sources: Sequence[RecordFile]) -> None:
+    """Refuses to write over an input, by whatever name or link, or anywhere but in a local file."""
+    if "://" in path:
+        raise click.UsageError("The output must be a local file. Write it here, then upload it.")
+    if not os.path.exists(path):
+        return
+    if not os.path.isfile(path):
+        raise click.UsageError(f"{printable(path)} is not a regular file. Give the name of a file to write.")
+    if any(os.path.exists(source.path) and os.path.samefile(path, source.path) for source in sources):
+        raise click.UsageError(f"{printable(path)} is an input, and inputs are never changed. Give another name.")
