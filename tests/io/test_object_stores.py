@@ -1,0 +1,569 @@
+"""Record files behind URLs. The web server's tests are light; the same ones run against a real S3 server."""
+
+import gzip
+import itertools
+import json
+import os
+import pickle
+import random
+import shutil
+import threading
+import time
+import traceback
+import uuid
+
+import pytest
+import servers
+from framing import flipped, until_loss
+
+from plait import DataLossError, Dataset, TFRecordDataset, _native
+from plait.io import _cache, _remote, _storage, _stores, _urls, serialize_example
+from plait.io._file import find_files
+from plait.io._verify import Damage, verify
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+heavy = pytest.mark.heavy
+
+
+def rows(count, size=200, start=0):
+    return [b"%07d" % number + random.Random(number).randbytes(size - 7) for number in range(start, start + count)]
+
+
+def framed(records):
+    return b"".join(map(_native.frame, records))
+
+
+@pytest.fixture(autouse=True)
+def _settings(monkeypatch):
+    pytest.importorskip("fsspec")
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(_remote, "FIRST_PAUSE_SECONDS", 0.001)
+    for name, value in servers.ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture(scope="module")
+def s3_port(tmp_path_factory):
+    if not shutil.which("weed"):
+        reason = "SeaweedFS's `weed` is not on PATH; conda-forge has it as seaweedfs"
+        pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in servers.ENVIRONMENT.items():
+            patch.setenv(name, value)
+        with servers.seaweed(tmp_path_factory.mktemp("seaweed"), "data") as port:
+            yield port
+
+
+@pytest.fixture(scope="module")
+def _proxy(s3_port):
+    with servers.Faulty(s3_port) as proxy:
+        yield proxy
+
+
+class Store:
+    """A place to put objects, and the faulty server that plait reads them through."""
+
+    def __init__(self, server, root, options, put, remove):
+        self.server, self.root, self.options, self._put, self.remove = server, root, options, put, remove
+
+    def put(self, name, data):
+        self._put(name, data)
+        return f"{self.root}/{name}"
+
+    def read(self, name, **arguments):
+        ds = TFRecordDataset(f"{self.root}/{name}", storage_options=self.options, **arguments)
+        self.server.log.clear()
+        return ds
+
+    def indexed(self, name):
+        ds = self.read(name)
+        len(ds)
+        self.server.log.clear()
+        return ds
+
+
+@pytest.fixture
+def web():
+    with servers.Faulty() as server:
+        root = f"http://{servers.HOST}:{server.port}"
+        yield Store(server, root, {}, server.put, lambda name: server.objects.pop(f"/{name}"))
+
+
+@pytest.fixture
+def s3(s3_port, _proxy):
+    import s3fs
+
+    fs, root = s3fs.S3FileSystem(**servers.s3_options(s3_port)), f"s3://data/{uuid.uuid4().hex}"
+    _proxy.faults.clear()
+    options = servers.s3_options(_proxy.port)
+    return Store(
+        _proxy, root, options, lambda name, data: fs.pipe(f"{root}/{name}", data), lambda name: fs.rm(f"{root}/{name}")
+    )
+
+
+@pytest.fixture(params=["web", pytest.param("s3", marks=heavy)])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def shards(store, tmp_path, monkeypatch):
+    """Three objects of 2,000 records, too large for the block cache, and the same as a local dataset."""
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "1MB")
+    for shard in range(3):
+        data = framed(rows(2000, start=2000 * shard))
+        store.put(f"part-{shard}", data)
+        (tmp_path / f"part-{shard}").write_bytes(data)
+    return TFRecordDataset(tmp_path / "part-*")
+
+
+SHARDS_BYTES = 6000 * 216
+
+
+def test_patterns_folders_shards_and_lists(store):
+    names = [f"set/a-{shard:05d}-of-00003" for shard in range(3)]
+    for shard in (2, 0, 1):
+        store.put(names[shard], framed([b"%d" % shard]))
+    store.put("set/_SUCCESS", b"")
+    store.put("set/.hidden", b"junk")
+    for name in ("set/a-*", "set/*", "set/", "set/a@3", "set/a-0000[012]-of-00003"):
+        assert list(store.read(name)) == [b"0", b"1", b"2"], name
+    urls = [f"{store.root}/{names[shard]}" for shard in (2, 0)]
+    assert list(TFRecordDataset(urls, storage_options=store.options)) == [b"2", b"0"]
+    assert list(TFRecordDataset(Dataset.from_tensor_slices(urls), storage_options=store.options)) == [b"2", b"0"]
+    for name in ("set/b-*", "set/b", "set/a@4"):
+        with pytest.raises(FileNotFoundError, match=store.root):
+            store.read(name)
+
+
+def test_list_files_gives_urls_that_can_be_read(store, monkeypatch):
+    import fsspec
+
+    monkeypatch.setitem(fsspec.config.conf, "s3", store.options)
+    urls = [store.put(f"set/{name}", framed([name.encode()])) for name in "ab"]
+    names = Dataset.list_files(f"{store.root}/set/*", shuffle=False)
+    assert list(names) == [url.encode() for url in urls]
+    assert list(TFRecordDataset(names)) == [b"a", b"b"]
+
+
+@heavy
+def test_keys_with_spaces_accents_and_brackets(s3):
+    s3.put("v[1]/é x.rec", framed([b"one"]))
+    s3.put("v[1]/deeper/y.rec", framed([b"two"]))
+    for name in ("v[1]/é x.rec", "v[1]/*.rec", "v[1]"):
+        assert list(s3.read(name)) == [b"one"]
+
+
+def test_reading_in_order_takes_few_requests_and_no_index(store, shards, cache_dir):
+    assert list(store.read("part-*")) == list(shards)
+    assert store.server.sent == SHARDS_BYTES
+    assert len(store.server.log) <= 6
+    assert not list(cache_dir.iterdir())
+
+
+def test_empty_and_compressed_objects(store):
+    records = rows(300)
+    store.put("set/a", b"")
+    store.put("set/b", gzip.compress(framed(records[:200])))
+    store.put("set/c", framed(records[200:]))
+    ds = store.read("set/*")
+    assert list(ds) == records
+    assert sorted(ds.shuffle(50)) == records
+    assert [entry.size for entry in _cache.entries() if entry.kind == "inflated"] == [200 * 216]
+
+
+def test_local_and_remote_files_together(store, tmp_path):
+    records = rows(200)
+    (tmp_path / "local").write_bytes(framed(records[:100]))
+    ds = TFRecordDataset([tmp_path / "local", store.put("a", framed(records[100:]))], storage_options=store.options)
+    assert sorted(ds.shuffle(30)) == list(ds) == records
+
+
+def test_a_spec_is_inferred(store, monkeypatch):
+    monkeypatch.setattr("plait._ops.infer.SURVEY_BYTES", 2000)
+    store.put("a", framed([serialize_example({"n": n}) for n in range(500)]))
+    assert [row["n"] for row in store.read("a").parse().prefetch()] == list(range(500))
+
+
+def test_a_windowed_shuffle_fetches_each_run_once(store, shards):
+    ds = store.indexed("part-*")
+    for epoch in range(2):
+        store.server.log.clear()
+        found = [row for batch in ds.shuffle(900, seed=1).batch(64).prefetch().at_epoch(epoch) for row in batch]
+        assert found == list(shards.shuffle(900, seed=1).at_epoch(epoch))
+        assert store.server.sent < 1.1 * SHARDS_BYTES
+        assert len(store.server.log) < 1.2 * 6000 / 30
+        assert ds._node.table.held_bytes <= 10**6
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "most_requests"),
+    [
+        (lambda ds: ds.batch(20), 40),
+        (lambda ds: ds.shuffle(900, seed=0).batch(20), 220),
+        (lambda ds: ds.shuffle(900, seed=0).repeat(2).batch(70), 440),
+        (lambda ds: ds.shuffle(900, seed=0).batch(80).distribute(8, 3), 220),
+        (lambda ds: ds.batch(80).distribute(8, 3), 40),
+        (lambda ds: ds.shard(4, 1).batch(20), 40),
+        (lambda ds: Dataset.zip(Dataset.range(7000), ds, lead=0).map(lambda _, row: row).batch(20), 60),
+    ],
+)
+def test_resuming_makes_no_request_per_record(web, tmp_path, monkeypatch, pipeline, most_requests):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "1MB")
+    data = framed(rows(6000))
+    web.put("a", data)
+    (tmp_path / "a").write_bytes(data)
+    local = iter(pipeline(TFRecordDataset(tmp_path / "a")))
+    assert len(list(itertools.islice(local, 7))) == 7
+    resumed = iter(pipeline(web.indexed("a")))
+    resumed.load_state_dict(local.state_dict())
+    assert [batch.tolist() for batch in resumed] == [batch.tolist() for batch in local]
+    assert len(web.server.log) <= most_requests
+
+
+def test_a_rank_fetches_only_its_slices_where_they_are_far_apart(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "4MB")
+    records = rows(512, 20_000)
+    web.put("a", framed(records))
+    found = [row for batch in web.indexed("a").batch(64).distribute(8, 2) for row in batch]
+    assert found == [row for number, row in enumerate(records) if number % 64 // 8 == 2]
+    assert web.server.sent == 64 * 20_016
+
+
+def test_a_full_shuffle_says_what_it_costs(web, monkeypatch):
+    records = rows(2000)
+    web.put("a", framed(records))
+    with pytest.warns(UserWarning, match=r"432 kB.*stays in memory.*buffer_size.*cache\(\)"):
+        shuffled = web.indexed("a").shuffle()
+    assert sorted(shuffled) == sorted(shuffled) == records
+    assert len(web.server.log) == 1
+    assert sorted(web.read("a").cache().shuffle()) == records
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
+    with pytest.warns(UserWarning, match=r"one request for each record.*buffer_size.*cache\(\)"):
+        shuffled = web.read("a").shuffle()
+    assert len(set(shuffled.take(50)) & set(records)) == 50
+
+
+def test_other_scattered_reads_warn_once(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
+    monkeypatch.setattr("plait.io._blocks._SCATTERED_BEFORE_WARNING", 10)
+    records, picks = rows(200, 20_000), random.Random(0).sample(range(200), 30)
+    web.put("a", framed(records))
+    with pytest.warns(UserWarning, match="scattered") as caught:
+        assert list(web.read("a").select(picks)) == [records[pick] for pick in picks]
+    assert len(caught) == 1
+
+
+def test_a_window_larger_than_the_block_cache_is_refused(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
+    web.put("a", framed(rows(2000)))
+    with pytest.raises(ValueError, match=r"Lower buffer_size, or raise PLAIT_BLOCK_CACHE_SIZE"):
+        next(iter(web.read("a").shuffle(500)))
+
+
+def test_an_index_is_one_pass_and_is_shared_until_the_object_changes(store):
+    store.put("a", framed(rows(100)))
+    assert len(store.read("a")) == 100
+    assert store.server.sent == 21600
+    assert len(store.read("a")) == 100
+    assert not store.server.log
+    store.put("a", framed(rows(50, 416)))
+    assert len(store.read("a")) == 50
+
+
+def test_signatures_do_not_part_indexes_but_other_parameters_do(web):
+    web.put("a", framed(rows(100)))
+    for query, reads in [("id=1&X-Amz-Signature=one", True), ("id=1&X-Amz-Signature=two", False), ("id=2", True)]:
+        assert len(web.read(f"a?{query}")) == 100
+        assert bool(web.server.log) == reads
+
+
+@pytest.mark.parametrize("fault", [429, 500, 502, 503, "reset", "short"])
+def test_passing_faults_are_retried(store, fault):
+    records = rows(300)
+    store.put("a", framed(records))
+    store.server.faults.extend([fault] * 2)
+    ds = store.read("a")
+    for pipeline in (ds, ds.shuffle(50), ds.shuffle(50)):
+        store.server.faults.extend([fault] * 2)
+        assert sorted(pipeline) == records
+    assert len(store.server.faults) <= 2
+
+
+def test_timeouts_are_retried(store, monkeypatch):
+    monkeypatch.setattr(_stores, "READ_SECONDS", 0.3)
+    if store.options:
+        store.options["config_kwargs"] = {"read_timeout": 0.3}
+    store.put("a", framed([b"one"]))
+    ds = store.read("a")
+    store.server.faults.append("stall")
+    assert list(ds) == [b"one"]
+    assert len(store.server.log) >= 2
+
+
+def test_replies_with_less_than_was_asked_for_are_completed(web):
+    records = rows(100)
+    web.put("a", framed(records))
+    ds = web.read("a")
+    web.server.faults.extend(["less"] * 10)
+    assert list(ds) == records
+    assert web.server.sent == 21600
+
+
+def test_retries_are_bounded_and_back_off(store, monkeypatch):
+    store.put("a", framed([b"one"]))
+    ds = store.read("a")
+    store.server.faults.extend([503] * 100)
+    with pytest.raises(OSError, match=f"Gave up on {store.root}/a after 7 tries.*503"):
+        list(ds)
+    assert len(store.server.log) == 7
+
+
+def test_pauses_grow(monkeypatch):
+    class Clock:
+        now = 0.0
+        monotonic = staticmethod(lambda: Clock.now)
+        sleep = staticmethod(lambda seconds: setattr(Clock, "now", Clock.now + max(seconds, 1e-6)))
+
+    def fail(store, path):
+        tries.append(Clock.now)
+        raise ConnectionResetError
+
+    tries = []
+    monkeypatch.setattr(_remote, "time", Clock)
+    monkeypatch.setattr(_remote, "FIRST_PAUSE_SECONDS", 1.0)
+    with pytest.raises(OSError, match="Gave up"):
+        _remote.Address("memory://a").call(fail)
+    for number, (before, after) in enumerate(itertools.pairwise(tries)):
+        assert 2**number / 2 - 0.01 <= after - before <= 2**number + 0.01
+
+
+def test_a_failed_request_keeps_its_place_and_is_tried_again(web):
+    records = rows(100)
+    web.put("a", framed(records))
+    ds = web.indexed("a").shuffle(20, seed=0).at_epoch(0)
+    web.server.faults.extend([500] * 7)
+    first = iter(ds)
+    with pytest.raises(OSError, match="Gave up"):
+        next(first)
+    second = iter(ds)
+    second.load_state_dict(first.state_dict())
+    assert sorted(second) == records
+
+
+@pytest.mark.parametrize(("status", "kind"), [(403, PermissionError), (401, PermissionError), (404, FileNotFoundError)])
+def test_denied_or_missing_fails_at_once(store, status, kind):
+    store.put("a", framed([b"one"]))
+    ds = store.read("a")
+    store.server.faults.extend([status] * 10)
+    with pytest.raises(kind, match=f"{store.root}/a"):
+        list(ds)
+    assert len(store.server.log) == 1
+    with pytest.raises(kind, match=f"{store.root}/a"):
+        store.read("a")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("change", ["same size", "shorter", "removed"])
+def test_an_object_that_changes_is_an_error_and_never_a_blend(store, monkeypatch, shuffled, change):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "200kB")
+    records = rows(3000)
+    store.put("a", framed(records))
+    ds = store.read("a")
+    reader = iter(ds.shuffle(100) if shuffled else ds)
+    seen = [next(reader)]
+    if change == "removed":
+        store.remove("a")
+    else:
+        store.put("a", framed(rows(3000 if change == "same size" else 10, start=5000)))
+    with pytest.raises(FileNotFoundError if change == "removed" else DataLossError, match=f"{store.root}/a"):
+        for row in reader:
+            seen.append(row)
+    assert set(seen) < set(records)
+
+
+@pytest.mark.parametrize("lengths", [True, False])
+def test_a_server_that_ignores_range(web, lengths):
+    web.server.ranges, web.server.lengths = False, lengths
+    records = rows(1000)
+    web.put("a", framed(records))
+    ds = web.read("a")
+    web.server.faults.append("short")
+    assert list(ds) == records
+    assert sorted(ds.shuffle(100)) == sorted(ds.shuffle(100)) == records
+    assert len(web.server.log) == 3
+
+
+def test_a_server_that_stops_honouring_range(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "40kB")
+    records = rows(300)
+    web.put("a", framed(records))
+    ds = web.read("a")
+    web.server.ranges = False
+    assert list(ds) == sorted(ds.shuffle(49)) == records
+
+
+def test_without_a_version_another_process_trusts_no_index(web, monkeypatch):
+    web.server.tags = False
+    web.put("a", framed(rows(100)))
+    assert len(web.read("a")) == 100
+    web.put("a", framed(rows(50, 416)))
+    monkeypatch.setattr("plait.io._file._THIS_PROCESS", "another")
+    assert len(web.read("a")) == 50
+
+
+def test_damage_is_placed_verified_and_skipped(store):
+    records = rows(5)
+    url = store.put("a", flipped(framed(records), 2 * 216 + 50))
+    found, error = until_loss(store.read("a"))
+    assert (found, error.path, error.offset, error.record) == (records[:2], url, 432, 2)
+    (source,) = find_files(url, None, store.options)
+    assert [place[:3] for place in verify(source) if isinstance(place, Damage)] == [(432, 2, 216)]
+    with pytest.warns(UserWarning, match="Skipped 1 damaged"):
+        assert list(store.read("a", on_error="skip")) == records[:2] + records[3:]
+
+
+def everything_said(error):
+    said = "".join(traceback.format_exception(error)).split("\n")
+    while error is not None:
+        said.append(repr(error) + repr(vars(error)))
+        error = error.__cause__ or error.__context__
+    return "\n".join(line for line in said if not line.startswith("    "))
+
+
+@pytest.mark.parametrize("fault", [400, 403, 404, 500, "reset"])
+def test_credentials_in_a_url_or_options_stay_out_of_sight(web, cache_dir, fault):
+    web.put("a", flipped(framed(rows(3)), 300))
+    url = web.root.replace("://", "://alice:hush-1@") + "/a?X-Amz-Signature=hush-2&private=hush-3"
+    ds = TFRecordDataset(url, storage_options={"headers": {"X-Key": "hush-4"}})
+    said = [repr(ds), ds.explain(), repr(ds._node.files), json.dumps(iter(ds).state_dict()), str(len(ds))]
+    said += [everything_said(until_loss(ds)[1]), *map(str, cache_dir.rglob("*"))]
+    said += [path.read_bytes().decode("latin-1") for path in cache_dir.rglob("*.index")]
+    web.server.faults.extend([fault] * 100)
+    for attempt in (lambda: list(ds.skip(2)), lambda: TFRecordDataset(url)):
+        with pytest.raises(OSError, match=f"{web.root}/a") as caught:
+            attempt()
+        said.append(everything_said(caught.value))
+    assert "hush" not in "".join(said)
+    assert "alice" not in "".join(said)
+
+
+@heavy
+def test_wrong_s3_credentials_are_denied_and_not_shown(s3):
+    url = s3.put("a", framed([b"one"]))
+    for name in (url, url + "*"):
+        with pytest.raises(PermissionError, match=url) as caught:
+            TFRecordDataset(name, storage_options={**s3.options, "key": "hush-1", "secret": "hush-2"})
+        assert "hush" not in everything_said(caught.value)
+    with pytest.raises((ValueError, OSError), match="s3://data/a") as caught:
+        TFRecordDataset("s3://hush-1:hush/hush@data/a", storage_options=s3.options)
+    assert "hush" not in everything_said(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("https://user:p@ss@host:8/a@3?sig=1#b", "https://host:8/a@3"),
+        ("https://token@host/a", "https://host/a"),
+        ("http://host:80/a@3", "http://host:80/a@3"),
+        ("s3://key:se/cret@bucket/a", "s3://bucket/a"),
+        ("s3://bucket/part-?", "s3://bucket/part-?"),
+        ("abfs://box/a?sv=1&sig=2", "abfs://box/a"),
+        ("simplecache::https://user:word@host/a?sig=1", "simplecache::https://host/a"),
+        ("/local/a:b@c?d=e", "/local/a:b@c?d=e"),
+    ],
+)
+def test_what_is_shown_of_a_name(url, expected):
+    assert _urls.shown(url) == expected
+
+
+def test_a_pickled_dataset_reads_the_same_version(web):
+    web.put("a", framed([b"one"]))
+    node = web.indexed("a")._node
+    assert list(Dataset(pickle.loads(pickle.dumps(node)))) == [b"one"]
+    web.put("a", framed([b"two"]))
+    assert "replaced" in str(until_loss(Dataset(pickle.loads(pickle.dumps(node))))[1])
+
+
+def test_closing_stops_requests_that_hang(web):
+    web.put("a", framed(rows(100)))
+    for ds in (web.read("a"), web.indexed("a").shuffle(20)):
+        web.server.faults.append("stall")
+        reader = iter(ds.prefetch())
+        waiter = threading.Thread(target=list, args=(reader,))
+        waiter.start()
+        while web.server.faults:
+            time.sleep(0.01)
+        reader.close()
+        for thread in [waiter, *(thread for thread in threading.enumerate() if thread.name == "plait-fetch")]:
+            thread.join(10)
+            assert not thread.is_alive()
+
+
+def test_threads_share_one_dataset(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "400kB")
+    records, found = rows(1000), []
+    web.put("a", framed(records))
+    ds = web.read("a").shuffle(100)
+    threads = [threading.Thread(target=lambda: found.append(sorted(ds))) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == [records] * 3
+
+
+@pytest.fixture(params=["local", "memory", pytest.param("s3", marks=heavy)])
+def writable(request, tmp_path):
+    if request.param == "s3":
+        s3 = request.getfixturevalue("s3")
+        return s3.root, s3.options
+    return str(tmp_path) if request.param == "local" else f"memory://{uuid.uuid4().hex}", None
+
+
+def test_a_file_appears_only_when_it_is_committed(writable):
+    root, options = writable
+    _storage.makedirs(f"{root}/set", options)
+    name = f"{root}/set/a"
+    with pytest.raises(KeyError), _storage.create(name, options) as target:
+        target.file.write(b"half")
+        raise KeyError
+    with _storage.create(name, options) as target:
+        target.file.write(framed(rows(50)))
+        target.file.flush()
+        assert not _storage.exists(name, options)
+    assert _storage.read_bytes(name, options) == framed(rows(50))
+    assert sorted(TFRecordDataset(f"{root}/set", storage_options=options).shuffle(9)) == rows(50)
+    for _ in range(2):
+        _storage.remove(name, options)
+    with pytest.raises(FileNotFoundError):
+        _storage.read_bytes(name, options)
+
+
+@heavy
+def test_an_upload_is_retried(s3):
+    s3.server.faults.extend([503, "reset"])
+    with _storage.create(f"{s3.root}/a", s3.options) as target:
+        target.file.write(b"whole")
+    assert _storage.read_bytes(f"{s3.root}/a", s3.options) == b"whole"
+    assert not s3.server.faults
+
+
+def test_any_file_system_notices_a_replaced_file():
+    import fsspec
+
+    url = f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").pipe(url, framed([b"one"]))
+    ds = TFRecordDataset(url)
+    assert list(ds) == [b"one"]
+    fsspec.filesystem("memory").pipe(url, framed([b"two"]))
+    assert "replaced" in str(until_loss(ds)[1])
+
+
+def test_wrong_arguments(web):
+    with pytest.raises(TypeError, match="storage_options must be a dict"):
+        TFRecordDataset(f"{web.root}/a", storage_options="key")
+    with pytest.raises(ValueError, match="nosuchscheme"):
+        TFRecordDataset("nosuchscheme://a/b")
+    with pytest.raises(ValueError, match="only read"):
+        _storage.create(f"{web.root}/a")
