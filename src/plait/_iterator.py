@@ -156,7 +156,7 @@ class Iterator(Generic[T_co]):
         >>> iter(ds).epoch
         8
         """
-        place = states.load(self._node, state)
+        place = states.load(self._node, state, self._run)
         for cell, seed in place.seeds.items():
             cell.seed = seed
         seeds.move_past(self._cells, place.epoch)
