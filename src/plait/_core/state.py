@@ -93,7 +93,7 @@ def save(node: Node, run: Run, epoch: int, mark: Mark, ended: bool) -> dict[str,
     return state
 
 
-def load(node: Node, state: Any, run: Run | None = None) -> Place:
+def load(node: Node, state: Any, run: Run) -> Place:
     """Reads a state, or raises a `StateError` that says what is wrong with it."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("The state is damaged, or is not one that a plait iterator's state_dict() returned.")
@@ -118,10 +118,7 @@ def load(node: Node, state: Any, run: Run | None = None) -> Place:
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else printable(str(error))
         raise StateError(f"The state is damaged: {reason}.") from None
-    ours = json.loads(json.dumps(_describe(node, run or Run(node))))
-    if run is None:
-        ours, stages = ([part for part in side if part[0] != "at_epoch"] for side in (ours, stages))
-    _compare(ours, stages)
+    _compare(json.loads(json.dumps(_describe(node, run))), stages)
     cells, scheduled = _drawn_cells(node), _scheduled(node)
     if len(cells) != len(seeds) or len(scheduled) != len(schedules):
         raise StateError("The state is damaged: it has the wrong number of seeds or schedules.")

@@ -1,0 +1,41 @@
+import functools
+
+import pytest
+from support import stream, values, write_records
+
+import plait
+from plait import Dataset, TFRecordDataset
+
+
+def test_it_is_indexed_across_its_inputs():
+    joined = Dataset.range(3).concatenate(Dataset.range(0)).concatenate(Dataset.range(10, 14))
+    assert (len(joined), joined[3], joined[-1]) == (7, 10, 13)
+    assert values(joined.select([6, 0, 3, 2]).batch(4)) == [[13, 0, 10, 2]]
+
+
+def test_endless_inputs_and_streams():
+    three, endless = Dataset.range(3), Dataset.counter(10)
+    assert (three.concatenate(endless)[10**9], endless.concatenate(three)[10**9]) == (10**9 + 7, 10**9 + 10)
+    assert stream([1]).concatenate(endless).cardinality() == plait.INFINITE_CARDINALITY
+    assert values(three.concatenate(stream([7, 8])).concatenate(three).batch(4)) == [[0, 1, 2, 7], [8, 0, 1, 2]]
+
+
+def test_thousands_can_be_joined_in_a_loop():
+    joined = functools.reduce(Dataset.concatenate, (Dataset.range(n, n + 1) for n in range(1500)))
+    assert values(joined.batch(1500)) == [list(range(1500))]
+
+
+def test_files_are_read_in_order_with_no_index(tmp_path, cache_dir):
+    first, second = (TFRecordDataset(write_records(tmp_path / name, [name.encode()] * 2)) for name in "ab")
+    assert values(first.concatenate(second)) == [b"a", b"a", b"b", b"b"]
+    assert not [path for path in cache_dir.rglob("*") if path.is_file()]
+    plait.testing.check_resume(lambda: first.concatenate(second))
+
+
+def test_shapes_may_differ_but_not_structures_or_dtypes():
+    rows = Dataset.from_tensor_slices([[1, 2]]).concatenate(Dataset.from_tensor_slices([[3]]))
+    assert rows.element_spec.shape == (None,)
+    assert values(rows.padded_batch(2)) == [[[1, 2], [3, 0]]]
+    for other in (Dataset.from_tensors(1.0), Dataset.from_tensors((1, 2))):
+        with pytest.raises(TypeError, match="one structure and dtype"):
+            Dataset.range(3).concatenate(other)
