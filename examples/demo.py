@@ -56,7 +56,9 @@ def main(folder, images, labels):
     labelled, unlabelled = few.parse({"image": IMAGE, "label": number}), many.parse({"id": number, "image": IMAGE})
     steps = Dataset.zip(labelled.shuffle(), unlabelled.shuffle(), lead=0)
     seen = [int(other["id"]) for epoch in range(5) for _, other in steps]
-    finding = f"5 epochs of {len(steps)} labelled digits drew {len(seen)} unlabelled ones, {len(set(seen))} of them different"
+    finding = (
+        f"5 epochs of {len(steps)} labelled digits drew {len(seen)} unlabelled ones, {len(set(seen))} of them different"
+    )
     report("1. A labelled set leads an unlabelled one", steps, finding)
 
     spec = {"pixels": FixedLenFeature((8, 8), np.float32), "label": LabelsFeature(range(10))}

@@ -51,3 +51,13 @@ class AtomicFile:
             self.discard()
         elif not self.file.closed:
             self.commit()
+
+
+def sync_folder(path: str) -> None:
+    """Makes the folder's renames last through a power cut, where the file system can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

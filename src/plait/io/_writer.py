@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from plait import _native
+from plait.io import _storage
 from plait.io._atomic import AtomicFile
 from plait.io._inflate import WINDOW_BITS, as_compression
 from plait.io._parsing import as_record
@@ -21,7 +22,9 @@ class TFRecordWriter:
     Leaving the ``with`` block by an exception, or never closing, leaves any earlier file as it was.
 
     Args:
+        path: A local path or a URL.
         options: ``"GZIP"``, ``"ZLIB"``, or TensorFlow's ``TFRecordOptions``.
+        storage_options: For a URL, what fsspec takes for its store.
 
     >>> from plait import TFRecordDataset
     >>> with TFRecordWriter(folder / "words.tfrecord") as writer:
@@ -30,22 +33,21 @@ class TFRecordWriter:
     [b'hello']
     """
 
-    __module__ = "plait.io"
+    _file: AtomicFile | _storage.Upload | None = None
 
-    _file: AtomicFile | None = None
-
-    def __init__(self, path: Any, options: Any = None) -> None:
+    def __init__(self, path: Any, options: Any = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
         compression = as_compression(getattr(options, "compression_type", options))
         level = getattr(options, "compression_level", None)
         self._deflate = (
             zlib.compressobj(-1 if level is None else level, wbits=WINDOW_BITS[compression]) if compression else None
         )
-        self._path = as_path(path)
+        name = as_path(path)
+        self._path = _storage.shown(name)
         self._failure: BaseException | None = None
-        self._file = AtomicFile(self._path)
+        self._file = _storage.create(name, storage_options)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[AtomicFile]:
+    def _writing(self) -> Iterator[AtomicFile | _storage.Upload]:
         if self._file is None:
             raise self._closed()
         try:
