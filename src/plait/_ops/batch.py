@@ -15,10 +15,10 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, walk
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.padding import Padding
 from plait._core.ragged import splits_of
-from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
+from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
 from plait._core.stage import stage
 
 
@@ -81,6 +81,9 @@ class Batch(Unary):
 class PaddedBatch(Batch):
     name = "padded_batch"
 
+    def _spec(self) -> Any:
+        return batch_spec(open_ended(self.input), self.size if self.drop_remainder else None, self.style)
+
 
 @stage
 class RaggedBatch(Batch):
@@ -89,7 +92,18 @@ class RaggedBatch(Batch):
 
 def spec_is_inferred(node: Node) -> bool:
     """Whether its spec rests on the first few elements, so that an axis which looks fixed may not be."""
-    return not node.free_spec and any(part.python and not part.free_spec for part in walk(node))
+    if node.free_spec:
+        return False
+    # `filter` and its like run the user's code, but pass their input's spec on.
+    makes_elements = node.python and type(node)._spec is not Unary._spec
+    return makes_elements or not node.inputs or any(map(spec_is_inferred, node.inputs))
+
+
+def open_ended(node: Node) -> Any:
+    """The specs of elements that are to be padded. If they are inferred, each first axis is taken to vary."""
+    if not spec_is_inferred(node):
+        return node.spec
+    return structure.map_leaves(lambda leaf: reshaped(leaf, (None, *leaf.shape[1:])) if leaf.shape else leaf, node.spec)
 
 
 def _varying_axes(spec: TensorSpec) -> int:

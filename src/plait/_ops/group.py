@@ -21,11 +21,11 @@ from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, head
 from plait._core.padding import Padding
 from plait._core.stage import stage
-from plait._ops.batch import batch_spec, spec_is_inferred
+from plait._ops.batch import batch_spec, open_ended, spec_is_inferred
 from plait._ops.calls import annotate, apply, stage_name
 from plait._ops.inner import InnerCell, NodeOf
 from plait._ops.interleave import FlatMap
-from plait._ops.window import Held, Wrap
+from plait._ops.window import Held, Wrap, known_spec
 
 _MOST_READ = 1024
 
@@ -133,7 +133,7 @@ class _Windows(_Grouping):
         return integer("The result of window_size_func", self.window_size(np.int64(key)), 1)
 
     def emit(self, key: int, group: Chunk) -> Chunk:
-        return Items([(np.int64(key), self.wrap(Held(group.force())))], owned=True)
+        return Items([(np.int64(key), self.wrap(Held(group.force(), known_spec(self.input))))], owned=True)
 
 
 @stage
@@ -171,7 +171,7 @@ class Buckets(_Grouping):
         return True
 
     def _spec(self) -> Any:
-        return batch_spec(self.input.spec, None, self.style)
+        return batch_spec(self.input.spec if self.style.padding is None else open_ended(self.input), None, self.style)
 
     def parameters(self) -> dict[str, Any]:
         return {"boundaries": self.boundaries, "batch sizes": self.sizes, "drop_remainder": self.drop_remainder}

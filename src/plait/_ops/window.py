@@ -34,20 +34,24 @@ class Held(Node):
     name = "window"
 
     chunk: Chunk
+    known: Any  # their spec, or None to infer it
 
     def _length(self) -> int:
         return len(self.chunk)
 
     def _spec(self) -> Any:
-        return _spec_of(self.chunk)
+        return _spec_of(self.chunk) if self.known is None else self.known
 
     @lazy
     def free_spec(self) -> bool:
-        # Checking it would cost as much again as the window, for every window.
-        return False
+        return self.known is not None
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.chunk.take(positions)
+
+
+def known_spec(node: Node) -> Any:
+    return node.spec if node.free_spec else None
 
 
 def _spec_of(chunk: Chunk) -> Any:
@@ -132,18 +136,20 @@ class Window(Unary):
         parts: list[Chunk] = []
         for rows in members:
             try:
-                parts.append(Items([self._datasets(elements.take(rows).force(), ())], owned=True))
+                parts.append(Items([self._datasets(elements.take(rows).force(), known_spec(self.input), ())], owned=True))
             except Exception as error:
                 parts.append(Failure(error))
         return concat(parts)
 
-    def _datasets(self, chunk: Chunk, path: structure.Path) -> Any:
+    def _datasets(self, chunk: Chunk, spec: Any, path: structure.Path) -> Any:
         if isinstance(chunk, Items):
             chunk = chunk.split(path) or chunk
         if not isinstance(chunk, Struct):
-            return self.wrap(Held(chunk))
-        columns = zip(chunk.layout.keys, chunk.columns, strict=True)
-        return chunk.layout.build([self._datasets(column, (*path, key)) for key, column in columns])
+            return self.wrap(Held(chunk, spec))
+        layout = chunk.layout
+        specs = [None] * len(layout.keys) if spec is None else layout.values(spec)
+        columns = zip(layout.keys, chunk.columns, specs, strict=True)
+        return layout.build([self._datasets(column, part, (*path, key)) for key, column, part in columns])
 
     def seek(self, position: int) -> Any:
         return Mark(0, min(position * self.shift, MAX_LENGTH if self.length == INFINITE else self.input.length))
