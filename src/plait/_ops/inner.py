@@ -92,7 +92,7 @@ class InnerRuns:
     def __init__(self, node: Nested, run: Run, epoch: int) -> None:
         self._run, self._epoch = run, epoch
         self._key = run.key(node) if node.own_cell else 0
-        self._sharded_by: str | None = run.memory.get(node) or _sharded_by(node, getattr(run, "root", node))
+        self._sharded_by: str | None = run.memory.get(node) or _sharded_by(node, run.root)
 
     def open(self, inner: Node, position: int, mark: Mark) -> Cursor:
         """A cursor over the dataset made of the outer element at this position."""
