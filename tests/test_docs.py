@@ -6,14 +6,19 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FRAMEWORKS = re.compile(r"^\s*(import|from) (tensorflow|keras|torch|lightning|jax|ray)\b|plait\.(to_\w+|on_ray)\(", re.M)
+FRAMEWORKS = re.compile(
+    r"^\s*(import|from) (tensorflow|keras|torch|lightning|jax|ray)\b|plait\.(to_\w+|on_ray)\(", re.M
+)
 
 
 def pages():
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         text = path.read_text("utf-8")
         # Blank lines stand in for the prose, so that a traceback has the page's line numbers.
-        blocks = ["\n" * text.count("\n", 0, found.start(1)) + found[1] for found in re.finditer(r"^```python\n(.*?)^```", text, re.S | re.M)]
+        blocks = [
+            "\n" * text.count("\n", 0, found.start(1)) + found[1]
+            for found in re.finditer(r"^```python\n(.*?)^```", text, re.S | re.M)
+        ]
         if blocks:
             marks = [pytest.mark.heavy] if FRAMEWORKS.search("\n".join(blocks)) else []
             yield pytest.param(path, blocks, id=str(path.relative_to(ROOT)), marks=marks)

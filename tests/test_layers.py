@@ -44,11 +44,15 @@ def test_the_check_sees_every_form_of_import():
 def test_a_layer_imports_only_what_is_below_it(layer):
     paths = (PACKAGE / layer).rglob("*.py") if (PACKAGE / layer).is_dir() else [PACKAGE / layer]
     rank = RANKS[layer.removesuffix(".py")]
-    assert [(path.name, part) for path in paths for part in imported(path.read_text("utf-8")) if RANKS[part] > rank] == []
+    assert [
+        (path.name, part) for path in paths for part in imported(path.read_text("utf-8")) if RANKS[part] > rank
+    ] == []
 
 
 def test_kernels_know_nothing_of_python():
     kernels = list((PACKAGE.parent.parent / "native").glob("*.*"))
-    includes = [line for path in kernels for line in path.read_text("utf-8").splitlines() if line.startswith("#include")]
+    includes = [
+        line for path in kernels for line in path.read_text("utf-8").splitlines() if line.startswith("#include")
+    ]
     assert includes
     assert [line for line in includes if any(word in line.lower() for word in ("python", "nanobind", "numpy"))] == []

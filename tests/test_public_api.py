@@ -30,7 +30,10 @@ def public():
 
 
 def listing():
-    return [name + (parameters(value) if called else f" = {value}" if isinstance(value, int) else "") for name, value, called in public()]
+    return [
+        name + (parameters(value) if called else f" = {value}" if isinstance(value, int) else "")
+        for name, value, called in public()
+    ]
 
 
 def test_names_and_parameters_are_the_promised_ones():
@@ -39,13 +42,29 @@ def test_names_and_parameters_are_the_promised_ones():
 
 def test_every_public_name_has_an_example():
     exempt = ("TFRecordWriter.", "Ragged.")  # shown in their class's example
-    undocumented = [name for name, value, _ in public() if not isinstance(value, int) and ">>>" not in (value.__doc__ or "")]
+    undocumented = [
+        name for name, value, _ in public() if not isinstance(value, int) and ">>>" not in (value.__doc__ or "")
+    ]
     assert [name for name in undocumented if not any(part in name for part in exempt)] == []
 
 
 @pytest.mark.parametrize("module", MODULES)
 def test_importing_loads_no_framework_or_extra(module):
     code = f"import sys, {module}; print(*sys.modules)"
-    loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split())
+    loaded = set(
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    )
     assert module in loaded
-    assert not loaded & {"tensorflow", "keras", "torch", "jax", "ray", "fsspec", "PIL", "av", "matplotlib", "rich", "click"}
+    assert not loaded & {
+        "tensorflow",
+        "keras",
+        "torch",
+        "jax",
+        "ray",
+        "fsspec",
+        "PIL",
+        "av",
+        "matplotlib",
+        "rich",
+        "click",
+    }

@@ -75,7 +75,7 @@ def FixedLengthRecordDataset(
 ) -> Dataset[bytes]:
     """Records of one size, between each file's header and footer. Other arguments are as for `TFRecordDataset`.
 
-    The dataset is indexed, unless a file is compressed or `filenames` is a dataset.
+    The dataset is indexed, unless a file is compressed or remote, or `filenames` is a dataset.
 
     >>> _ = (folder / "pairs.bin").write_bytes(b"#aabb")
     >>> list(FixedLengthRecordDataset(folder / "pairs.bin", 2, header_bytes=1))

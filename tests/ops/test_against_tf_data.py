@@ -214,7 +214,7 @@ def run_tf(tf, ds):
 @pytest.mark.parametrize("seed", range(300))
 def test_random_pipelines(tf, libraries, seed):
     recipes = [Recipe(library, seed) for library in libraries]
-    ours, theirs = (recipe.build() for recipe in recipes)
+    ours, theirs = recipes[0].build(), tf.autograph.experimental.do_not_convert(recipes[1].build)()
     expected, steps = run_tf(tf, theirs), recipes[0].steps
     assert [plain(element) for element in iter(ours)] == expected, steps
     known = int(theirs.cardinality()) >= 0
@@ -250,7 +250,12 @@ def test_padded_dicts(tf):
         }
         for _ in range(11)
     ]
-    forms = {"f": ((None, None), tf.float32), "b": ((None,), tf.bool), "s": ((None,), tf.string), "name": ((), tf.string)}
+    forms = {
+        "f": ((None, None), tf.float32),
+        "b": ((None,), tf.bool),
+        "s": ((None,), tf.string),
+        "name": ((), tf.string),
+    }
     signature = {key: tf.TensorSpec(*form) for key, form in forms.items()}
     shapes = {"f": [None, 5], "b": [-1], "s": [3], "name": []}
     for arguments in [(), (shapes,), (shapes, {"f": -1.0, "b": None, "s": "pad", "name": ""})]:
@@ -279,12 +284,16 @@ def test_kept_names_have_the_same_parameters(tf):
     methods = sorted(members(tf) - LEFT_OUT - {"element_spec"})
     pairs = {name: (getattr(plait.Dataset, name), getattr(tf.data.Dataset, name)) for name in methods}
     pairs |= {name: (getattr(plait, name), getattr(tf.data, name).__init__) for name in READERS}
-    pairs |= {name: (getattr(plait.io, name), getattr(tf.io, name)) for name in plait.io.__all__ if hasattr(tf.io, name)}
+    pairs |= {
+        name: (getattr(plait.io, name), getattr(tf.io, name)) for name in plait.io.__all__ if hasattr(tf.io, name)
+    }
     pairs["TensorSpec"] = plait.TensorSpec, tf.TensorSpec
     differences = {}
     for name, (ours, theirs) in pairs.items():
         mine, wanted = positional(ours), positional(theirs)
-        keywords = {p.name for p in inspect.signature(theirs).parameters.values() if p.kind is p.KEYWORD_ONLY} - {"name"}
+        keywords = {p.name for p in inspect.signature(theirs).parameters.values() if p.kind is p.KEYWORD_ONLY} - {
+            "name"
+        }
         if (
             [p.name for p in mine] != [p.name for p in wanted]
             or any(a.default is a.empty and b.default is not b.empty for a, b in zip(mine, wanted, strict=True))

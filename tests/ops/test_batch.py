@@ -21,7 +21,9 @@ def test_sizes_and_remainders(source, drop):
     for count, size in itertools.product([0, 1, 6, 7], [1, 3, 100]):
         rows = list(range(count))
         expected = [rows[at : at + size] for at in range(0, count - count % size if drop else count, size)]
-        assert values(source(rows).batch(size, drop)) == values(source(rows).padded_batch(size, None, 9, drop)) == expected
+        assert (
+            values(source(rows).batch(size, drop)) == values(source(rows).padded_batch(size, None, 9, drop)) == expected
+        )
 
 
 @SOURCES

@@ -45,7 +45,19 @@ def test_a_bad_choice_fails_in_its_place():
 
 
 def test_sampling_is_frozen():
-    assert values(Dataset.sample_from_datasets(ranges(2, 6, 3), [3, 1, 2], seed=4)) == [200, 201, 0, 202, 100, 101, 1, 102, 103, 104, 105]
+    assert values(Dataset.sample_from_datasets(ranges(2, 6, 3), [3, 1, 2], seed=4)) == [
+        200,
+        201,
+        0,
+        202,
+        100,
+        101,
+        1,
+        102,
+        103,
+        104,
+        105,
+    ]
 
 
 @pytest.mark.parametrize("weights", [[1, 0, 3, 6], Dataset.from_tensors([0.1, 0, 0.3, 0.6]).repeat()])

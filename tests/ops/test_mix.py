@@ -43,7 +43,9 @@ def random_weights(rng, count):
 
 def test_the_pattern_is_frozen():
     assert "".join(map(str, pattern([5, 3, 2], 20)[0])) == "01200102100120010210"
-    assert "".join(map(str, pattern([1, 1, 1], 20, schedule={4: [0, 1, 3], 13: [5, 1, 0]})[0])) == "01201222122210000010"
+    assert (
+        "".join(map(str, pattern([1, 1, 1], 20, schedule={4: [0, 1, 3], 13: [5, 1, 0]})[0])) == "01201222122210000010"
+    )
 
 
 @pytest.mark.parametrize("count", range(1, 12))

@@ -15,7 +15,9 @@ from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positio
 from plait._core.padding import Padding
 from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, splits_of, unchecked
 from plait._core.structure import Path
-from plait._core.values import as_array, common_arrays
+from plait._core.values import as_array, cast, common_arrays
+
+_FLOAT = np.dtype(np.float32)
 
 
 class Style(NamedTuple):
@@ -131,7 +133,8 @@ def start_batch(rows: list[Any], style: Style, path: Path) -> Callable[[], Any]:
     if isinstance(first, Ragged):
         batch = _join(rows, path)
         return (lambda: batch) if padding is None else lambda: _pad_ragged(batch, padding, path)
-    job = _start_native(rows, style, path) if isinstance(first, np.ndarray) and first.dtype.kind not in "OSU" else None
+    numeric = isinstance(first, np.ndarray) and first.size and first.dtype.kind not in "OSU"
+    job = _start_native(rows, style, path) if numeric else None
     if job is not None:
         return job.result
     try:
@@ -141,11 +144,26 @@ def start_batch(rows: list[Any], style: Style, path: Path) -> Callable[[], Any]:
                 return lambda: scalars
         if stray := next((layout for row in rows if (layout := structure.layout_of(row))), None):
             raise ValueError(f"It is a single value in one element and {stray} in another.")
-        arrays = common_arrays(rows)
+        arrays = _of_one_dtype(rows)
     except ValueError as error:
         raise ValueError(f"Cannot batch {structure.path_name(path)}. {error}") from None
     job = _start_native(arrays, style, path)
     return job.result if job is not None else lambda: _batch_slowly(arrays, style, path)
+
+
+def _is_empty(row: Any) -> bool:
+    return isinstance(row, np.ndarray) and not row.size
+
+
+def _of_one_dtype(rows: list[Any]) -> list[NDArray[Any]]:
+    """As `common_arrays`, also for lists that became arrays one by one: ``[]`` is then float32, and ``[1]`` int64."""
+    full = [row for row in rows if not _is_empty(row)]
+    if {getattr(row, "dtype", None) for row in full} == {np.dtype(np.int64), _FLOAT}:
+        rows = [cast(row, _FLOAT) for row in rows]
+    elif 0 < len(full) < len(rows) and _FLOAT in {row.dtype for row in rows if _is_empty(row)}:
+        dtype = common_arrays(full)[0].dtype
+        rows = [cast(row, dtype) if _is_empty(row) else row for row in rows]
+    return common_arrays(rows)
 
 
 def _start_native(rows: list[Any], style: Style, path: Path) -> _native.Pending | None:

@@ -18,12 +18,11 @@ from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
 from plait._core.stage import stage
-from plait._ops import files
 from plait._ops.inner import Nested
 from plait._ops.interleave import InterleaveCursor
 from plait._ops.rebatch import distinct
 from plait.io import _plain
-from plait.io._file import CUT, RecordFile
+from plait.io._file import CUT, RecordFile, find_files
 from plait.io._inflate import as_compression
 
 
@@ -31,7 +30,7 @@ from plait.io._inflate import as_compression
 class _PlainFiles(Node):
     files: tuple[RecordFile, ...]
 
-    def lots(self, file: RecordFile) -> _plain.Lots:
+    def lots(self, file: RecordFile, run: Run) -> _plain.Lots:
         raise NotImplementedError
 
     @lazy
@@ -68,7 +67,7 @@ class _FileCursor(Buffered):
     def _make(self, count: int) -> Chunk | None:
         while self._number < len(self._node.files):
             self._run.check()
-            self._lots = self._lots or self._node.lots(self._node.files[self._number])
+            self._lots = self._lots or self._node.lots(self._node.files[self._number], self._run)
             try:
                 lot = next(self._lots, None)
                 if lot is None and self._seen < self._given:
@@ -101,24 +100,24 @@ class _FileCursor(Buffered):
 class TextLines(_PlainFiles):
     name = "TextLineDataset"
 
-    def lots(self, file: RecordFile) -> _plain.Lots:
-        return _plain.lines(file)
+    def lots(self, file: RecordFile, run: Run) -> _plain.Lots:
+        return _plain.lines(file, run.check)
 
 
 @stage
 class FixedRecords(_PlainFiles):
-    """Indexed, unless a file is compressed."""
+    """Indexed, unless a file is compressed or remote."""
 
     name = "FixedLengthRecordDataset"
 
     frame: _plain.Frame
 
-    def lots(self, file: RecordFile) -> _plain.Lots:
-        return self.frame.records(file)
+    def lots(self, file: RecordFile, run: Run) -> _plain.Lots:
+        return self.frame.records(file, run.check)
 
     @lazy
     def indexed(self) -> bool:
-        return not any(map(_plain.compression_of, self.files))
+        return not any(file.remote or _plain.is_compressed(file) for file in self.files)
 
     @lazy
     def free_length(self) -> bool:
@@ -199,11 +198,6 @@ class NamedFixedRecords(_Named):
         return {f"{part}_bytes": size for part, size in self.frame._asdict().items()}
 
 
-def _find(names: Any, compression: str | None) -> tuple[RecordFile, ...]:
-    found: Any = files.record_files(names, compression, None, None, "raise", None)
-    return tuple(found.files)
-
-
 def _compression(compression_type: Any, buffer_size: Any, num_parallel_reads: Any) -> str | None:
     tunable("buffer_size", buffer_size, 0)
     tunable("num_parallel_reads", num_parallel_reads)
@@ -211,11 +205,11 @@ def _compression(compression_type: Any, buffer_size: Any, num_parallel_reads: An
 
 
 def _text_lines(compression: str | None, names: Any) -> Node:
-    return TextLines(_find(names, compression))
+    return TextLines(find_files(names, compression))
 
 
 def _fixed_records(compression: str | None, frame: _plain.Frame, names: Any) -> Node:
-    return FixedRecords(_find(names, compression), frame)
+    return FixedRecords(find_files(names, compression), frame)
 
 
 def text_lines(names: Any, compression_type: Any, buffer_size: Any, num_parallel_reads: Any) -> Node:

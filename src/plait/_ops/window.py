@@ -136,7 +136,9 @@ class Window(Unary):
         parts: list[Chunk] = []
         for rows in members:
             try:
-                parts.append(Items([self._datasets(elements.take(rows).force(), known_spec(self.input), ())], owned=True))
+                parts.append(
+                    Items([self._datasets(elements.take(rows).force(), known_spec(self.input), ())], owned=True)
+                )
             except Exception as error:
                 parts.append(Failure(error))
         return concat(parts)

@@ -7,12 +7,13 @@ import contextlib
 import itertools
 import zlib
 from collections.abc import Generator, Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from plait._core.errors import DataLossError
-from plait.io._file import RecordFile
+from plait.io._background import Check
+from plait.io._file import RecordFile, rewound
 from plait.io._inflate import BrokenStreamError, by_magic, inflate
 from plait.io._sniff import looks_like
 
@@ -32,12 +33,17 @@ _MARKS = {
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PAR1\x15")
 
 
-def compression_of(source: RecordFile) -> str:
+def is_compressed(source: RecordFile) -> bool:
+    with source.open() as file:
+        return bool(_compression(source, file))
+
+
+def _compression(source: RecordFile, file: BinaryIO) -> str:
     """The compression that the user named, or else the one that the file's start shows."""
     if source.compression == "":
         return ""
-    with source.open() as file:
-        head = file.read(_HEAD_BYTES)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
     if source.compression is None:
         return "GZIP" if head.startswith(b"\x1f\x8b\x08") else "ZLIB" if _is_zlib(head) else ""
     if head and (found := by_magic(head)) != source.compression:
@@ -57,11 +63,12 @@ def _is_zlib(head: bytes) -> bool:
     return False
 
 
-def _blocks(source: RecordFile) -> Generator[bytes, None, None]:
-    if compression := compression_of(source):
-        yield from inflate(source.open, compression)
-    else:
-        with source.open() as file:
+def _blocks(source: RecordFile, check: Check) -> Generator[bytes, None, None]:
+    with source.open(check) as file:
+        compression = _compression(source, file)
+        if compression:
+            yield from inflate(lambda: rewound(file), compression)
+        else:
             yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
 
 
@@ -97,11 +104,11 @@ def _as_utf8(source: RecordFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
 
 
-def lines(source: RecordFile) -> Lots:
+def lines(source: RecordFile, check: Check) -> Lots:
     """The file's lines in lots. Carriage returns are dropped, or end lines in a file that starts with no line feed."""
     parts: list[bytes] = []
     held = offset = number = 0
-    with contextlib.closing(_blocks(source)) as raw:
+    with contextlib.closing(_blocks(source, check)) as raw:
         try:
             head, blocks = _peek(_as_utf8(source, raw))
             only_returns = b"\r" in head[:-1] and b"\n" not in head
@@ -151,12 +158,12 @@ class Frame(NamedTuple):
         records: list[bytes] = np.frombuffer(data, f"V{self.record}").tolist()
         return records
 
-    def records(self, source: RecordFile) -> Lots:
+    def records(self, source: RecordFile, check: Check) -> Lots:
         """The file's records in lots, in order."""
         parts: list[bytes] = []
         size = number = offset = 0  # `offset` is that of the first part
         try:
-            for block in _blocks(source):
+            for block in _blocks(source, check):
                 parts.append(block)
                 size += len(block)
                 whole = (size - self.header - self.footer) // self.record
