@@ -507,7 +507,7 @@ class Dataset(Generic[T_co]):
         Args:
             num_parallel_calls: How many threads, or processes, run it; `AUTOTUNE` for one on each core.
             deterministic: Kept for tf.data's signature; the order never changes.
-            processes: Run it in worker processes, for a function that holds the GIL.
+            processes: Run it in worker processes (by default one on each core), for a function that holds the GIL.
             output_signature: A structure of `TensorSpec` that each result is checked against and cast to.
 
         >>> Dataset.zip(Dataset.range(3), Dataset.range(3)).map(lambda a, b: a + b).batch(3)[0]

@@ -93,8 +93,12 @@ def save(node: Node, run: Run, epoch: int, mark: Mark, ended: bool) -> dict[str,
     return state
 
 
-def load(node: Node, state: Any, run: Run) -> Place:
-    """Reads a state, or raises a `StateError` that says what is wrong with it."""
+def load(node: Node, state: Any, run: Run | None = None) -> Place:
+    """Reads a state, or raises a `StateError` that says what is wrong with it.
+
+    Args:
+        run: That of the iterator that is to go there. With none, the state is not compared with the pipeline.
+    """
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("The state is damaged, or is not one that a plait iterator's state_dict() returned.")
     version = state.get("version")
@@ -118,7 +122,8 @@ def load(node: Node, state: Any, run: Run) -> Place:
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else printable(str(error))
         raise StateError(f"The state is damaged: {reason}.") from None
-    _compare(json.loads(json.dumps(_describe(node, run))), stages)
+    if run is not None:
+        _compare(json.loads(json.dumps(_describe(node, run))), stages)
     cells, scheduled = _drawn_cells(node), _scheduled(node)
     if len(cells) != len(seeds) or len(scheduled) != len(schedules):
         raise StateError("The state is damaged: it has the wrong number of seeds or schedules.")
