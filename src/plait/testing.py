@@ -6,8 +6,8 @@ import itertools as _itertools
 import json as _json
 import typing as _typing
 
-import plait as _plait
 from plait._core.arguments import integer as _integer
+from plait._dataset import Dataset as _Dataset
 from plait._inspect.difference import difference as _difference
 
 __all__ = ["check_resume"]
@@ -16,7 +16,7 @@ _STEPS_IF_UNKNOWN = 100
 _STEPS_OF_NEXT_EPOCH = 8
 
 
-def check_resume(make_dataset: _typing.Callable[[], _plait.Dataset[_typing.Any]], steps: int | None = None) -> None:
+def check_resume(make_dataset: _typing.Callable[[], _Dataset[_typing.Any]], steps: int | None = None) -> None:
     """Asserts that a pipeline resumes exactly from every position.
 
     It runs one epoch and takes a state at each step. Each state goes through JSON into a newly made pipeline, which
@@ -34,7 +34,7 @@ def check_resume(make_dataset: _typing.Callable[[], _plait.Dataset[_typing.Any]]
     if not callable(make_dataset):
         raise TypeError("check_resume needs a function that builds the dataset. Pass make, not make().")
     dataset = make_dataset()
-    if not isinstance(dataset, _plait.Dataset):
+    if not isinstance(dataset, _Dataset):
         raise TypeError(f"make_dataset must return a plait Dataset, not {type(dataset).__name__}.")
     if steps is None:
         # One step more than there are elements finds the end.
@@ -56,7 +56,7 @@ def check_resume(make_dataset: _typing.Callable[[], _plait.Dataset[_typing.Any]]
         _expect(_next_epoch(dataset, resumed.epoch), following, step, 0, " of the next epoch")
 
 
-def _next_epoch(dataset: _plait.Dataset[_typing.Any], epoch: int) -> list[_typing.Any]:
+def _next_epoch(dataset: _Dataset[_typing.Any], epoch: int) -> list[_typing.Any]:
     try:
         elements = iter(dataset)
     except ValueError:
