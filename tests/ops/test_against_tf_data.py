@@ -16,6 +16,8 @@ import plait
 pytestmark = pytest.mark.heavy
 
 LEFT_OUT = {"options", "with_options", "snapshot", "sparse_batch", "fingerprint", "rejection_resample"}
+# Parameters that are left out: `name`, and two of `map`'s that steer TensorFlow's scheduler.
+NOT_KEPT = {"self", "name", "synchronous", "use_unbounded_threadpool"}
 READERS = ["TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset"]
 
 
@@ -217,8 +219,19 @@ def test_random_pipelines(tf, libraries, seed):
     ours, theirs = recipes[0].build(), tf.autograph.experimental.do_not_convert(recipes[1].build)()
     expected, steps = run_tf(tf, theirs), recipes[0].steps
     assert [plain(element) for element in iter(ours)] == expected, steps
-    known = int(theirs.cardinality()) >= 0
-    assert ours.cardinality() in ([len(expected)] if known else [len(expected), plait.UNKNOWN_CARDINALITY]), steps
+    # plait knows the length of more pipelines than tf.data does.
+    known = int(theirs.cardinality())
+    assert ours.cardinality() in ([known] if known >= 0 else [len(expected), plait.UNKNOWN_CARDINALITY]), steps
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_orders_hold_the_same_elements(tf, libraries, seed):
+    def build(recipe):
+        shuffled = recipe.scalars(2).shuffle(recipe.n(2, 30), seed=1)
+        return recipe.Dataset.sample_from_datasets([shuffled, recipe.scalars(2)], [0.3, 0.7], seed=2)
+
+    ours, theirs = (tf.autograph.experimental.do_not_convert(build)(Recipe(library, seed)) for library in libraries)
+    assert sorted(map(plain, ours)) == sorted(run_tf(tf, theirs))
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
@@ -276,7 +289,7 @@ def members(tf):
 
 def positional(function):
     parameters = inspect.signature(function).parameters.values()
-    return [p for p in parameters if p.name not in ("self", "name") and p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    return [p for p in parameters if p.name not in NOT_KEPT and p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
 
 
 def test_kept_names_have_the_same_parameters(tf):
