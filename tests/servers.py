@@ -168,7 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not server.lengths:
             self.send_header("Connection", "close")
         self.end_headers()
-        self.wfile.write(body[: len(body) // 2] if fault == "short" else body)
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if fault == "short" else body)
         self.close_connection = self.close_connection or fault == "short"
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _answer

@@ -154,8 +154,38 @@ def test_keys_with_spaces_accents_and_brackets(s3):
         assert list(s3.read(name)) == [b"one"]
 
 
+@pytest.mark.parametrize("failing", range(3))
+@heavy
+def test_a_listing_that_fails_loses_no_folder(s3, failing):
+    for name in "ab":
+        s3.put(f"{name}/part", framed([name.encode()]))
+    s3.server.faults.extend([None] * failing + [503])
+    assert list(s3.read("*/*")) == [b"a", b"b"]
+    s3.server.faults.extend([None] * failing + [403])
+    with pytest.raises(PermissionError):
+        s3.read("*/*")
+
+
+@pytest.mark.parametrize("pattern", ["*", "*/*", "**", "**/x*", "a/**/*1", "?/x[12]", "a/b", ".*", "*/b/**"])
+def test_patterns_match_as_they_do_on_a_disk(tmp_path, pattern):
+    import fsspec
+
+    root = f"memory://{uuid.uuid4().hex}"
+    for name in ("x1", ".x", "a/x1", "a/y1", "a/b/x2", "a/b/c/x1", "a/_SUCCESS", "d/x3", ".git/x1"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(framed([name.encode()]))
+        fsspec.filesystem("memory").pipe(f"{root}/{name}", framed([name.encode()]))
+    assert list(TFRecordDataset(f"{root}/{pattern}")) == list(TFRecordDataset(tmp_path / pattern))
+
+
+@heavy
+def test_worker_processes_read_remote_records(s3):
+    s3.put("a", framed(rows(200)))
+    assert list(s3.read("a").shuffle(50).map(len, 2, processes=True)) == [200] * 200
+
+
 def test_reading_in_order_takes_few_requests_and_no_index(store, shards, cache_dir):
-    assert list(store.read("part-*")) == list(shards)
+    assert list(iter(store.read("part-*"))) == list(iter(shards))
     assert store.server.sent == SHARDS_BYTES
     assert len(store.server.log) <= 6
     assert not list(cache_dir.iterdir())
@@ -167,7 +197,7 @@ def test_empty_and_compressed_objects(store):
     store.put("set/b", gzip.compress(framed(records[:200])))
     store.put("set/c", framed(records[200:]))
     ds = store.read("set/*")
-    assert list(ds) == records
+    assert list(iter(ds)) == records
     assert sorted(ds.shuffle(50)) == records
     assert [entry.size for entry in _cache.entries() if entry.kind == "inflated"] == [200 * 216]
 
@@ -176,7 +206,7 @@ def test_local_and_remote_files_together(store, tmp_path):
     records = rows(200)
     (tmp_path / "local").write_bytes(framed(records[:100]))
     ds = TFRecordDataset([tmp_path / "local", store.put("a", framed(records[100:]))], storage_options=store.options)
-    assert sorted(ds.shuffle(30)) == list(ds) == records
+    assert sorted(ds.shuffle(30)) == list(iter(ds)) == records
 
 
 def test_a_spec_is_inferred(store, monkeypatch):
@@ -284,10 +314,10 @@ def test_passing_faults_are_retried(store, fault):
     store.put("a", framed(records))
     store.server.faults.extend([fault] * 2)
     ds = store.read("a")
-    for pipeline in (ds, ds.shuffle(50), ds.shuffle(50)):
+    for read, expected in [(lambda: list(iter(ds)), records), (ds.__len__, 300), (lambda: ds[7], records[7])]:
         store.server.faults.extend([fault] * 2)
-        assert sorted(pipeline) == records
-    assert len(store.server.faults) <= 2
+        assert read() == expected
+        assert not store.server.faults
 
 
 def test_timeouts_are_retried(store, monkeypatch):
@@ -297,7 +327,7 @@ def test_timeouts_are_retried(store, monkeypatch):
     store.put("a", framed([b"one"]))
     ds = store.read("a")
     store.server.faults.append("stall")
-    assert list(ds) == [b"one"]
+    assert list(iter(ds)) == [b"one"]
     assert len(store.server.log) >= 2
 
 
@@ -306,7 +336,7 @@ def test_replies_with_less_than_was_asked_for_are_completed(web):
     web.put("a", framed(records))
     ds = web.read("a")
     web.server.faults.extend(["less"] * 10)
-    assert list(ds) == records
+    assert list(iter(ds)) == records
     assert web.server.sent == 21600
 
 
@@ -315,7 +345,7 @@ def test_retries_are_bounded_and_back_off(store, monkeypatch):
     ds = store.read("a")
     store.server.faults.extend([503] * 100)
     with pytest.raises(OSError, match=f"Gave up on {store.root}/a after 7 tries.*503"):
-        list(ds)
+        list(iter(ds))
     assert len(store.server.log) == 7
 
 
@@ -357,7 +387,7 @@ def test_denied_or_missing_fails_at_once(store, status, kind):
     ds = store.read("a")
     store.server.faults.extend([status] * 10)
     with pytest.raises(kind, match=f"{store.root}/a"):
-        list(ds)
+        list(iter(ds))
     assert len(store.server.log) == 1
     with pytest.raises(kind, match=f"{store.root}/a"):
         store.read("a")
@@ -366,8 +396,8 @@ def test_denied_or_missing_fails_at_once(store, status, kind):
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("change", ["same size", "shorter", "removed"])
 def test_an_object_that_changes_is_an_error_and_never_a_blend(store, monkeypatch, shuffled, change):
-    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "200kB")
-    records = rows(3000)
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "1MB")
+    records = rows(1500, 2000)
     store.put("a", framed(records))
     ds = store.read("a")
     reader = iter(ds.shuffle(100) if shuffled else ds)
@@ -375,7 +405,7 @@ def test_an_object_that_changes_is_an_error_and_never_a_blend(store, monkeypatch
     if change == "removed":
         store.remove("a")
     else:
-        store.put("a", framed(rows(3000 if change == "same size" else 10, start=5000)))
+        store.put("a", framed(rows(1500 if change == "same size" else 10, 2000, 5000)))
     with pytest.raises(FileNotFoundError if change == "removed" else DataLossError, match=f"{store.root}/a"):
         for row in reader:
             seen.append(row)
@@ -389,7 +419,7 @@ def test_a_server_that_ignores_range(web, lengths):
     web.put("a", framed(records))
     ds = web.read("a")
     web.server.faults.append("short")
-    assert list(ds) == records
+    assert list(iter(ds)) == records
     assert sorted(ds.shuffle(100)) == sorted(ds.shuffle(100)) == records
     assert len(web.server.log) == 3
 
@@ -400,7 +430,7 @@ def test_a_server_that_stops_honouring_range(web, monkeypatch):
     web.put("a", framed(records))
     ds = web.read("a")
     web.server.ranges = False
-    assert list(ds) == sorted(ds.shuffle(49)) == records
+    assert list(iter(ds)) == sorted(ds.shuffle(49)) == records
 
 
 def test_without_a_version_another_process_trusts_no_index(web, monkeypatch):
@@ -439,8 +469,9 @@ def test_credentials_in_a_url_or_options_stay_out_of_sight(web, cache_dir, fault
     said = [repr(ds), ds.explain(), repr(ds._node.files), json.dumps(iter(ds).state_dict()), str(len(ds))]
     said += [everything_said(until_loss(ds)[1]), *map(str, cache_dir.rglob("*"))]
     said += [path.read_bytes().decode("latin-1") for path in cache_dir.rglob("*.index")]
+    fresh = TFRecordDataset(url)
     web.server.faults.extend([fault] * 100)
-    for attempt in (lambda: list(ds.skip(2)), lambda: TFRecordDataset(url)):
+    for attempt in (lambda: list(iter(fresh)), lambda: TFRecordDataset(url)):
         with pytest.raises(OSError, match=f"{web.root}/a") as caught:
             attempt()
         said.append(everything_said(caught.value))
@@ -555,7 +586,7 @@ def test_any_file_system_notices_a_replaced_file():
     url = f"memory://{uuid.uuid4().hex}"
     fsspec.filesystem("memory").pipe(url, framed([b"one"]))
     ds = TFRecordDataset(url)
-    assert list(ds) == [b"one"]
+    assert list(iter(ds)) == [b"one"]
     fsspec.filesystem("memory").pipe(url, framed([b"two"]))
     assert "replaced" in str(until_loss(ds)[1])
 

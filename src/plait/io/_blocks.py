@@ -247,11 +247,11 @@ class RemoteTable:
         coming = self._coming(positions)
         if (missed := owners < 0).any():
             wanted = np.unique(positions[missed])
-            scattered = coming is None and 2 * int(np.count_nonzero(np.diff(wanted) > 1)) >= len(wanted) - 1
-            if scattered and self._small:
+            if self._small:
                 self._hold(self._aligned(wanted), check)
                 extra = self._current()
             else:
+                scattered = coming is None and 2 * int(np.count_nonzero(np.diff(wanted) > 1)) >= len(wanted) - 1
                 # These hold nothing that a later read would want, so they stay out of the cache.
                 extra = _Lookup(self._exact(wanted, _GAP_BYTES // 8 if scattered else _GAP_BYTES))
                 for block in extra.blocks:
@@ -262,7 +262,7 @@ class RemoteTable:
         if coming is not None:
             ahead = coming[self._current().find(coming, coming) < 0]
             if len(ahead):
-                self._hold(self._exact(ahead, _GAP_BYTES), check)
+                self._hold(self._aligned(ahead) if self._small else self._exact(ahead, _GAP_BYTES), check)
         self._trim()
         return blocks, owners
 

@@ -18,7 +18,7 @@ DEFAULT_BYTES = 50 * 10**9
 DEFAULT_BLOCK_BYTES = 4 * 10**9
 _LOCK = ".lock"
 _FOLDER = re.compile("[0-9a-f]{24}")
-_ENTRY = re.compile(r"[0-9a-f]{24}\.([a-z]+)|\.[0-9a-f]{24}\.[a-z]+\.[0-9a-f]{12}\.(partial)")
+_ENTRY = re.compile(r"[0-9a-f]{24}\.(index|sound|inflated|survey)|\.[0-9a-f]{24}\.[a-z]+\.[0-9a-f]{12}\.(partial)")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(i?))?B?", re.I)
 
 

@@ -5,16 +5,18 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait.io._background import MOST_REQUESTS, Check, carry_on, each
 from plait.io._remote import Address
-from plait.io._stores import Info, Store
+from plait.io._stores import Info
 from plait.io._urls import is_http, is_url, split_query
 
+_WILD = re.compile(r"[*?[]")
 _SHARDS = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
 
 
@@ -99,32 +101,48 @@ def _object(address: Address, check: Check) -> Remote:
     return Remote(address, info)
 
 
-def _listed(address: Address, pattern: bool) -> list[Remote]:
+def _walk(address: Address, folder: str, parts: list[str], check: Check) -> Iterator[tuple[str, Info | None]]:
+    """The files under a folder that match the rest of a pattern.
+
+    fsspec's own ``glob`` passes over a folder whose listing fails, which would silently lose its files.
+    """
+    try:
+        listing = address.call(lambda store, _: store.ls(folder), check)
+    except FileNotFoundError:
+        return
+    deep = parts[0] == "**"
+    part, *rest = (parts[1:] or ["*"]) if deep else parts
+    for path, kind in listing.items():
+        parent, _, name = path.rstrip("/").rpartition("/")
+        if parent.strip("/") != folder.strip("/") or not (is_data(name) or part.startswith(".")):
+            continue
+        if name == part or fnmatchcase(name, part) or fnmatchcase(name, part.replace("[", "[[]")):
+            if rest and not kind:
+                yield from _walk(address, path, rest, check)
+            elif kind and not rest:
+                yield path, kind if isinstance(kind, Info) else None
+        if deep and not kind:
+            yield from _walk(address, path, parts, check)
+
+
+def _listed(address: Address, pattern: bool, check: Check) -> list[Remote]:
     """The objects in a folder, or that match a pattern."""
-
-    def find(store: Store, path: str) -> dict[str, Info | None]:
-        found = store.find(path, pattern)
-        if pattern and not found and "[" in path:
-            found = store.find(path.replace("[", "[[]"), True)
-        # Each match takes the place of the path in the URL, which keeps its scheme, host and credentials.
-        before, _, after = address.url.rstrip("/").rpartition(path.strip("/"))
-        hidden = pattern and path.rpartition("/")[2].startswith(".")
-        return {
-            before + name.strip("/") + after: info
-            for name, info in found.items()
-            if hidden or is_data(name.rpartition("/")[2])
-        }
-
-    found = address.call(find)
+    path = address.call(lambda _, path: path, check).rstrip("/")
+    parts = [*path.split("/"), *([] if pattern else ["*"])]
+    wild = next((place for place, part in enumerate(parts) if pattern and _WILD.search(part)), len(parts) - 1)
+    # Each match takes the place of the path in the URL, which keeps its scheme, host and credentials.
+    before, _, after = address.url.rstrip("/").rpartition(path.strip("/"))
+    matches = _walk(address, "/".join(parts[:wild]), parts[wild:], check)
+    found = {before + name.strip("/") + after: info for name, info in matches}
     unknown = [Address(url, address.options) for url, info in found.items() if info is None]
     known = [Remote(Address(url, address.options), info) for url, info in found.items() if info is not None]
-    return sorted(known + each(_object, unknown, MOST_REQUESTS), key=lambda remote: remote.address.url)
+    return sorted(known + each(_object, unknown, MOST_REQUESTS, check), key=lambda remote: remote.address.url)
 
 
 def _objects(address: Address, check: Check = carry_on) -> list[Remote]:
     """As `_matches`, for a URL."""
     plain, query = split_query(address.url)
-    pattern = not (query and is_http(plain)) and any(mark in plain.partition("://")[2] for mark in "*?[")
+    pattern = not (query and is_http(plain)) and bool(_WILD.search(plain))
     shards = shard_names(plain) if "@" in plain.rpartition("/")[2] else None
     if "*" not in plain or not pattern:
         try:
@@ -134,13 +152,13 @@ def _objects(address: Address, check: Check = carry_on) -> list[Remote]:
             if not (pattern or shards):
                 raise
         else:
-            found = _listed(address, False) if info is None else [Remote(address, info)]
+            found = _listed(address, False, check) if info is None else [Remote(address, info)]
             if not found:
                 raise FileNotFoundError(f"The folder {address.name!r} holds no files. Folders in it are not searched.")
             return found
     if shards:
         return each(_object, [Address(shard + query, address.options) for shard in shards], MOST_REQUESTS, check)
-    if found := _listed(address, True):
+    if found := _listed(address, True, check):
         return found
     raise FileNotFoundError(f"No file matches {address.name!r}.")
 

@@ -42,7 +42,7 @@ class ReplacedError(Exception):
 
 def _tag(details: Mapping[str, Any]) -> str:
     value = next((details[key] for key in _TAGS + _TIMES if details.get(key)), "")
-    return str(value.timestamp() if isinstance(value, datetime) else value)
+    return str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
 
 
 class Store:
@@ -57,14 +57,13 @@ class Store:
         details = self.fs.info(path)
         return None if details["type"] == "directory" else Info(int(details["size"]), _tag(details))
 
-    def find(self, path: str, pattern: bool) -> dict[str, Info | None]:
-        """The files that match a pattern or are in a folder, with their versions where the listing gives them."""
-        self.fs.invalidate_cache()
-        found = self.fs.glob(path, detail=True).values() if pattern else self.fs.ls(path, detail=True)
+    def ls(self, folder: str) -> dict[str, Info | bool]:
+        """What is in a folder: each file's version if the listing gives it, or else whether the name is a file's."""
+        self.fs.invalidate_cache(folder)
         return {
-            details["name"]: Info(int(details["size"]), _tag(details)) if any(map(details.get, _TAGS)) else None
-            for details in found
-            if details["type"] != "directory" and not details["name"].endswith("/")
+            details["name"]: details["type"] != "directory"
+            and (Info(int(details["size"]), _tag(details)) if any(map(details.get, _TAGS)) else True)
+            for details in self.fs.ls(folder, detail=True)
         }
 
     def get(self, path: str, info: Info, start: int, stop: int, check: Check) -> Generator[bytes, None, None]:
@@ -140,7 +139,7 @@ def _place(content_range: str | None) -> tuple[int, int | None]:
 def _start_of(content_range: str | None, tag: str, info: Info, start: int) -> int:
     """Where a reply starts, having checked that it is of the right version and leaves nothing out."""
     offset, size = _place(content_range)
-    if size not in (None, info.size) or (tag and info.tag and tag.strip('"') != info.tag.strip('"')):
+    if size not in (None, info.size) or (tag and info.tag and tag.strip('"') != info.tag):
         raise ReplacedError
     if offset > start:
         raise OSError("the server sent a later part of the object than was asked for")
@@ -160,14 +159,6 @@ class S3(_Streaming):
         finally:
             reply["Body"].close()
 
-    def stat(self, path: str, check: Check) -> Info | None:
-        info = super().stat(path, check)
-        return info and info._replace(tag=info.tag.strip('"'))
-
-    def find(self, path: str, pattern: bool) -> dict[str, Info | None]:
-        found = super().find(path, pattern)
-        return {name: info and info._replace(tag=info.tag.strip('"')) for name, info in found.items()}
-
 
 class HTTP(_Streaming):
     async def _request(self, url: str, start: int, stop: int) -> Any:
@@ -183,7 +174,7 @@ class HTTP(_Streaming):
 
     @staticmethod
     def _tag(reply: Any) -> str:
-        return str(reply.headers.get("ETag") or reply.headers.get("Last-Modified") or "")
+        return str(reply.headers.get("ETag") or reply.headers.get("Last-Modified") or "").strip('"')
 
     def stat(self, path: str, check: Check) -> Info | None:
         # fsspec's `info` reports every failure as a missing file, and a URL that is signed for GET refuses HEAD.
@@ -204,10 +195,9 @@ class HTTP(_Streaming):
 
         return None if path.endswith("/") else self._wait(ask(), check)
 
-    def find(self, path: str, pattern: bool) -> dict[str, Info | None]:
+    def ls(self, folder: str) -> dict[str, Info | bool]:
         # Links with a query string are a listing's own, for sorting it.
-        names = self.fs.glob(path if pattern else path.rstrip("/") + "/*")
-        return {name: None for name in names if not name.endswith("/") and "?" not in name}
+        return {name: kind for name, kind in super().ls(folder.rstrip("/") + "/").items() if "?" not in name}
 
     async def _body(self, path: str, info: Info, start: int, stop: int) -> _Body:
         async with await self._request(path, start, stop) as reply:
