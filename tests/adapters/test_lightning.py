@@ -68,7 +68,11 @@ def test_a_checkpoint_at_any_step_resumes_exactly(fit, kind):
 @pytest.mark.parametrize("after_validation", [False, True])
 def test_a_checkpoint_at_the_end_of_an_epoch_resumes_with_the_next(fit, kind, after_validation):
     fit(kind, save={"save_on_train_epoch_end": not after_validation}, max_epochs=1)
-    assert fit(kind, resume=3, max_epochs=3)[0] == nine_batches(kind)[3:]
+    expected = nine_batches(kind)[3:]
+    if kind == "stream" and not after_validation:
+        # Lightning loads no loader's state from such a checkpoint, and starts a stream before it names the epoch.
+        expected[:3] = nine_batches(kind)[:3]
+    assert fit(kind, resume=3, max_epochs=3)[0] == expected
 
 
 @pytest.mark.parametrize("kind", PIPELINES)

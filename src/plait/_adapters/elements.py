@@ -11,6 +11,7 @@ from plait._core import structure
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, conform, fits
 from plait._core.values import as_array
+from plait._ops.window import DatasetSpec
 
 
 class RaggedParts(NamedTuple):
@@ -30,9 +31,9 @@ def ragged_parts(rows: Any, convert: Callable[[Any], Any]) -> Any:
 def check_spec(spec: Any, adapter: str) -> Any:
     """The specs, if they all describe arrays."""
     for path, leaf in structure.leaves(spec):
-        if not isinstance(leaf, TensorSpec):
+        if isinstance(leaf, DatasetSpec):
             raise TypeError(
-                f"{adapter} takes arrays, but {structure.path_name(path)} is {leaf!r}. "
+                f"{adapter} takes arrays, but {structure.path_name(path)} is a dataset. "
                 "Turn windows into arrays first: flat_map(lambda window: window.batch(size))."
             )
     return spec

@@ -166,7 +166,7 @@ class _Pass:
 
     def __next__(self) -> Any:
         loader = self._loader
-        loop = self._loop = self._loop or loader._begin()
+        loop = loader._loop = self._loop = self._loop or loader._begin()
         loader._caller_reads_ahead |= loop.announced_late
         before = loop.iterator.state_dict() if loader._caller_reads_ahead else None
         loop.before, loop.count = None, loop.count + 1

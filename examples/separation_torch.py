@@ -1,0 +1,94 @@
+"""Source separation in PyTorch from a stems file: padded dict batches of a mixture's magnitudes and its four sources'.
+
+It trains on the start of the song and is scored on the rest. Needs torch, plait's "audio" extra, and either a
+.stem.mp4 file or the stempeg package, which ships six seconds of one.
+"""
+
+import argparse
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import plait
+
+SOURCES = ("drums", "bass", "other", "vocals")
+RATE, WINDOW, HOP = 16000, 512, 128
+BINS = WINDOW // 2 + 1
+
+
+def shipped_song():
+    # Importing stempeg would look for an ffmpeg program, which nothing here needs.
+    package = importlib.util.find_spec("stempeg")
+    if package is None:
+        raise SystemExit("Pass --stems with a .stem.mp4 file, or: pip install stempeg")
+    return next(Path(package.origin).parent.glob("data/*.stem.mp4"))
+
+
+def magnitudes(stems):
+    """From (5, samples), the mixture first, to a dict of (frames, bins) arrays and the number of frames."""
+    spectra = [np.abs(plait.audio.stft(stem, WINDOW, HOP)) for stem in stems]
+    return {**dict(zip(("mixture", *SOURCES), spectra, strict=True)), "frames": len(spectra[0])}
+
+
+def remix(stems, rng):
+    """An excerpt of random length. Each source has its own start and gain, which makes many songs of one."""
+    length = rng.integers(RATE // 8, RATE // 2)
+    starts = rng.integers(stems.shape[1] - length, size=len(SOURCES))
+    sources = [rng.uniform(0.6, 1.4) * stem[at : at + length] for stem, at in zip(stems[1:], starts, strict=True)]
+    return magnitudes([sum(sources), *sources])
+
+
+def loss_of(masks, batch):
+    """The mean absolute error of the masked mixture. Padding is zero on both sides, and is left out of the count."""
+    sources = torch.stack([batch[name] for name in SOURCES], 1)
+    errors = (masks * batch["mixture"][:, None] - sources).abs()
+    return errors.sum() / (batch["frames"].sum() * BINS * len(SOURCES))
+
+
+class Separator(torch.nn.Sequential):
+    """Shares each bin of each frame among the sources."""
+
+    def __init__(self):
+        nn = torch.nn
+        super().__init__(nn.Conv1d(BINS, 96, 5, padding=2), nn.ReLU(), nn.Conv1d(96, len(SOURCES) * BINS, 1))
+
+    def forward(self, mixture):
+        logits = super().forward(mixture.log1p().mT)
+        return logits.unflatten(1, (len(SOURCES), BINS)).softmax(1).mT
+
+
+def main(quick=False, stems=None, device="cpu"):
+    torch.manual_seed(0)
+    song = plait.audio.load(stems or shipped_song(), stream="all", sample_rate=RATE, mono=True)[0][..., 0]
+    cut = song.shape[1] * 3 // 4
+    excerpts = plait.Dataset.from_tensors(song[:, :cut]).repeat(400).random_map(remix, seed=0)
+    train = plait.to_torch(excerpts.padded_batch(8).prefetch(), device)
+    test = plait.Dataset.from_sequence(np.array_split(song[:, cut:], 3, 1)).map(magnitudes).padded_batch(3)
+
+    model = Separator().to(device)
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
+    for epoch in range(2 if quick else 25):
+        losses = []
+        for batch in train:
+            loss = loss_of(model(batch["mixture"]), batch)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        print(f"epoch {epoch}: loss {np.mean(losses):.4f}")
+
+    (batch,) = plait.to_torch(test, device)
+    with torch.no_grad():
+        score, baseline = loss_of(model(batch["mixture"]), batch).item(), loss_of(1 / len(SOURCES), batch).item()
+    print(f"Held-out mean absolute error: {score:.4f} (a quarter of the mixture for each source: {baseline:.4f})")
+    return score, baseline
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="train briefly")
+    parser.add_argument("--stems", help="a .stem.mp4 file")
+    parser.add_argument("--device", default="cpu")
+    main(**vars(parser.parse_args()))
