@@ -11,6 +11,7 @@ from support import stream, values, write_records
 import plait
 from plait import Dataset, TensorSpec, TFRecordDataset
 from plait.io import FixedLenFeature
+from plait.testing import check_resume
 
 
 def model(lists, cycle, block):
@@ -80,6 +81,13 @@ def test_resumes_everywhere_with_omitted_inner_seeds(outer, cycle):
     assert len(rest) == 1
 
 
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_record_files_resume(tmp_path, compression):
+    for n in range(4):
+        write_records(tmp_path / str(n), [b"%d %d" % (n, i) for i in range(3 * n)], compression)
+    check_resume(lambda: Dataset.list_files(tmp_path).interleave(TFRecordDataset, 2, 2).batch(2).prefetch())
+
+
 def test_resuming_remakes_only_the_open_datasets():
     made = []
 
@@ -131,6 +139,19 @@ def test_shard_refuses_only_omitted_inner_seeds(cut):
     with pytest.raises(ValueError, match="seed"):
         values(cut(nested(None)))
     assert len(values(Dataset.range(4).shard(2, 0).flat_map(lambda _: Dataset.range(4).shuffle()))) == 8
+
+
+def test_every_shard_is_refused():
+    for index in range(3):
+        with pytest.raises(ValueError, match="seed"):
+            values(Dataset.range(1).flat_map(lambda _: Dataset.range(9).shuffle()).shard(3, index))
+
+
+def test_omitted_seeds_of_values_are_refused_only_where_they_decide_the_order():
+    noise = Dataset.range(2).flat_map(lambda _: Dataset.random().take(4))
+    assert len(values(noise.map(abs).shard(2, 0))) == 4
+    with pytest.raises(ValueError, match="Pass seed= to random"):
+        values(noise.filter(lambda x: x % 2).shard(2, 0))
 
 
 def test_errors_come_in_their_place_and_lose_nothing():

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait import _native
-from plait._core.bases import Unary
+from plait._core.bases import Elementwise, Unary
 from plait._core.chunk import Failure, pieces
 from plait._core.cursor import Cursor, Mark
 from plait._core.lazy import lazy
@@ -86,32 +86,61 @@ class Nested(Unary):
         return merge_specs(*specs)
 
 
+class _Guard(NamedTuple):
+    """A later stage that needs every rank to see the same order."""
+
+    name: str
+    # Whether a stage between them decides the order by looking at elements, so that their values must agree too.
+    values: bool = False
+
+
+def _guards(root: Node, guard: _Guard | None = None) -> dict[Node, _Guard]:
+    """The guard of each nested stage that has one."""
+    found: dict[Node, _Guard] = {}
+    stack = [(root, guard)]
+    while stack:
+        node, guard = stack.pop()
+        if guard and isinstance(node, Nested):
+            found[node] = max(guard, found.get(node, guard), key=lambda each: each.values)
+        if guard is None and node.name in ("shard", "distribute"):
+            guard = _Guard(node.name)
+        elif guard and node.python and not isinstance(node, Elementwise):
+            guard = guard._replace(values=True)
+        stack += [(part, guard) for part in node.inputs]
+    return found
+
+
 class InnerRuns:
     """Opens a stage's inner datasets in one epoch."""
 
     def __init__(self, node: Nested, run: Run, epoch: int) -> None:
         self._run, self._epoch = run, epoch
         self._key = run.key(node) if node.own_cell else 0
-        self._sharded_by: str | None = run.memory.get(node) or _sharded_by(node, run.root)
+        self._guard: _Guard | None = run.memory.get(node) or _guards(run.root).get(node)
+
+    def refusal(self, inner: Node) -> ValueError | None:
+        """The error for a dataset in which an omitted seed would make ranks disagree."""
+        if self._guard is None:
+            return None
+        try:
+            shard.require_seeded(inner, self._guard.name)
+        except ValueError as error:
+            return error
+        for part in walk(inner) if self._guard.values else ():
+            if part.own_cell and part.own_cell.drawn and not isinstance(part.own_cell, InnerCell):
+                return ValueError(
+                    f"{self._guard.name} needs the same order in every process, but a later stage looks at what "
+                    f"{part.name} draws with no explicit seed. Pass seed= to {part.name}, the same everywhere."
+                )
+        return None
 
     def open(self, inner: Node, position: int, mark: Mark) -> Cursor:
         """A cursor over the dataset made of the outer element at this position."""
-        run, parts = self._run.child(), list(walk(inner))
-        run.root, run.memory = inner, {}
-        if self._sharded_by:
-            shard.require_seeded(inner, self._sharded_by)
-            run.memory = {part: self._sharded_by for part in parts if isinstance(part, Nested)}
+        run = self._run.child()
+        run.root, run.memory = inner, {**_guards(inner, self._guard)} if self._guard else {}
         # An inner dataset is built anew in every epoch and process, so a seed that it drew could never be had again.
         key = _native.fold(self._key, position)
-        cells = dict.fromkeys(cell for part in parts if (cell := part.own_cell))
-        drawn = {cell: _native.fold(key, at) if cell.drawn else cell.seed for at, cell in enumerate(cells)}
-        run.seeds = drawn | self._run.seeds
+        cells = dict.fromkeys(cell for part in walk(inner) if (cell := part.own_cell))
+        derived = {cell: _native.fold(key, at) if cell.drawn else cell.seed for at, cell in enumerate(cells)}
+        run.seeds = derived | self._run.seeds
         return run.open(inner, self._epoch, mark)
-
-
-def _sharded_by(node: Node, root: Node) -> str | None:
-    """The name of a later stage that needs every rank to see the same order."""
-    for part in walk(root):
-        if part.name in ("shard", "distribute") and node in walk(part):
-            return part.name
-    return None

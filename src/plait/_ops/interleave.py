@@ -119,6 +119,7 @@ class InterleaveCursor(Buffered):
         self._slots: deque[_Slot | None] = deque([None])
         self._used = self._ahead = self._opened = 0
         self._drained = False
+        self._refusal: ValueError | None = None
         if saved is None:
             self._outer = Feed(run.open(node.outer, epoch))
         else:
@@ -126,7 +127,7 @@ class InterleaveCursor(Buffered):
 
     def _make(self, count: int) -> Chunk | None:
         lot, self._opened = _Lot(), 0
-        going = True
+        going = self._refusal is None
         while going and self._slots and lot.size < count:
             self._run.check()
             self._plan_rounds(lot, max(count, self._ahead) - lot.size)
@@ -135,6 +136,9 @@ class InterleaveCursor(Buffered):
                 if not going:
                     break
         if not lot.size:
+            refusal, self._refusal = self._refusal, None
+            if refusal is not None:
+                raise refusal
             return None
         chunk = lot.take()
         self._ahead = self._rows_ahead(chunk)
@@ -173,6 +177,8 @@ class InterleaveCursor(Buffered):
                 return True
             self._opened += 1
             opened = self._open_next()
+            if opened is None:
+                return False
             if isinstance(opened, Failure):
                 lot.add([opened], 1)
                 return True
@@ -205,7 +211,8 @@ class InterleaveCursor(Buffered):
         if len(self._slots) < self._cycle and not self._drained:
             self._slots.appendleft(None)
 
-    def _open_next(self) -> _Slot | Failure:
+    def _open_next(self) -> _Slot | Failure | None:
+        """The next outer element's dataset, or the error that stands in its place, or None if it is refused."""
         before, element = self._outer.mark(), self._outer.pop(1)
         try:
             row = element.force().rows()[0]
@@ -213,6 +220,10 @@ class InterleaveCursor(Buffered):
             return Failure(error)
         try:
             inner = self._node.inner(row)
+            if (refusal := self._runs.refusal(inner)) is not None:
+                # It breaks the stream, since a failed element would reach only the rank whose shard it fell in.
+                self._refusal = refusal
+                return None
             return _Slot(inner, Feed(self._runs.open(inner, before.count, START)), before)
         except Exception as error:
             annotate(error, self._node.label, before.count, element.trace())
