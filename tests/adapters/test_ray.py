@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import os
@@ -46,6 +47,13 @@ def cluster():
             shutil.rmtree(folder, ignore_errors=True)
 
 
+@pytest.fixture
+def free_cluster(cluster):
+    # A traceback can keep an earlier test's dataset alive, and so its actors' CPUs.
+    gc.collect()
+    return cluster
+
+
 def test_a_stream_is_refused_with_the_reason():
     with pytest.raises(ValueError, match=r"on_ray needs positions, but from_generator.*cache\(\)"):
         plait.on_ray(stream([1]).batch(2), 2)
@@ -54,7 +62,7 @@ def test_a_stream_is_refused_with_the_reason():
 
 
 @pytest.mark.heavy
-def test_order_values_and_state_are_the_local_pipelines(cluster, tmp_path):
+def test_order_values_and_state_are_the_local_pipelines(free_cluster, tmp_path):
     path = write_records(tmp_path / "a", [{"x": i, "words": np.arange(i % 3 + 1)} for i in range(50)])
 
     def make():
@@ -81,7 +89,7 @@ def test_order_values_and_state_are_the_local_pipelines(cluster, tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_killed_workers_batches_are_recomputed_and_errors_keep_their_place(cluster, tmp_path):
+def test_a_killed_workers_batches_are_recomputed_and_errors_keep_their_place(free_cluster, tmp_path):
     def work(x):
         if x == 37 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").write_text(str(os.getpid()))
@@ -96,11 +104,23 @@ def test_a_killed_workers_batches_are_recomputed_and_errors_keep_their_place(clu
         next(it)
     assert caught.value.__notes__ == ["plait: in map(work), at element 90"]
     assert [batch[0].tolist() for batch in it] == [[95, 96, 97, 98, 99]]
-    del caught, it
 
 
 @pytest.mark.heavy
-def test_an_element_that_always_kills_its_worker_is_an_error(cluster, monkeypatch):
+def test_an_element_that_always_kills_its_worker_is_an_error(free_cluster, monkeypatch):
     monkeypatch.setattr("plait._adapters.ray._RETRIES", 1)
     with pytest.raises(WorkerError, match="could not compute elements 0 to 0"):
         list(plait.on_ray(Dataset.range(1).map(lambda x: os._exit(1)), workers=1).ignore_errors())
+
+
+@pytest.mark.heavy
+def test_a_pipeline_that_workers_cannot_load_is_an_error(free_cluster):
+    class Absent:
+        def __call__(self, x):
+            return x
+
+        def __reduce__(self):
+            return __import__, ("only_on_the_driver",)
+
+    with pytest.raises(WorkerError, match="No module named 'only_on_the_driver'"):
+        list(plait.on_ray(Dataset.range(1).map(Absent()), workers=1))

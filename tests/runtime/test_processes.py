@@ -1,5 +1,4 @@
 import collections
-import gc
 import itertools
 import json
 import os
@@ -187,6 +186,18 @@ def test_what_cannot_be_pickled_is_explained():
         list(Dataset.range(3).map(lambda x: (x for _ in "a"), 1, processes=True))
 
 
+def test_a_function_that_workers_cannot_load_is_explained():
+    class Absent:
+        def __call__(self, x):
+            return x
+
+        def __reduce__(self):
+            return __import__, ("only_in_the_parent",)
+
+    with pytest.raises(WorkerError, match=r"could not load its work.*No module named 'only_in_the_parent'"):
+        list(Dataset.range(3).map(Absent(), 1, processes=True).ignore_errors())
+
+
 def test_without_shared_memory_arrays_go_through_the_socket():
     def fill_up(x):
         import resource
@@ -247,7 +258,6 @@ def test_a_forked_child_starts_workers_of_its_own():
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert set(ds) == {os.getpid()}
-    gc.collect()
 
 
 @pytest.mark.heavy

@@ -200,21 +200,19 @@ class _RayCursor(Cursor):
         self._ended = False
 
     def _read(self, count: int) -> Chunk | None:
-        chunk = self._held or self._next_chunk()
+        try:
+            chunk = self._held or (None if self._ended else self._next_chunk())
+        except Exception:
+            # As for any indexed dataset, what is not one element's error ends the epoch.
+            self.close()
+            raise
         if chunk is None:
             return None
         self._held = chunk.slice(count, len(chunk)) if count < len(chunk) else None
         return chunk.slice(0, count) if count < len(chunk) else chunk
 
     def _next_chunk(self) -> Chunk | None:
-        if self._ended:
-            return None
-        try:
-            length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
-        except Exception:
-            # As for any indexed dataset, this is not one element's error, and the epoch cannot go on.
-            self._ended = True
-            raise
+        length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
         actors = self._actors = self._actors or self._node.actors()
         while len(self._tasks) < self._node.width and self._asked < length:
             count = min(self._pace.rows, -(-(length - self._asked) // self._node.workers))

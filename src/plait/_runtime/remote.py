@@ -73,13 +73,13 @@ class Failed:
         return Failure, (pickling.Raised(self.failure.error), self.failure.count)
 
 
-def gather_ready(node: Node, run: Run, epochs: Epochs, positions: Positions) -> list[tuple[Any, bool]]:
+def gather_ready(node: Node, run: Run, epochs: Epochs, positions: Positions) -> Any:
     """In a worker: the elements as chunks that pickle, each with whether it came from records."""
     try:
         chunk = run.gather(node, epochs, positions)
     except Exception as error:
         # Planning fails for the whole dataset, not for one element.
-        raise WorkerError(f"A worker could not read the pipeline: {type(error).__name__}: {error}") from error
+        return pickling.Raised(error)
     return [
         (Failed(piece), False) if isinstance(piece, Failure) else (_bare(piece), piece.trace() is not None)
         for piece in pieces(chunk)
@@ -95,9 +95,11 @@ def _bare(chunk: Chunk) -> Chunk:
 
 
 def received(
-    parts: list[tuple[Chunk, bool]], node: Node, settings: Settings, epochs: Epochs, positions: Positions
+    parts: list[tuple[Chunk, bool]] | Exception, node: Node, settings: Settings, epochs: Epochs, positions: Positions
 ) -> Chunk:
     """What `gather_ready` returned, as one chunk that can again name the record behind a row."""
+    if isinstance(parts, Exception):
+        raise parts
     start = 0
     for chunk, traced in parts:
         rows = slice(start, start := start + len(chunk))
