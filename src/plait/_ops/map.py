@@ -139,9 +139,9 @@ def _signature(signature: Any) -> Any:
 
 def map_elements(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any) -> Node:
     workers = as_workers(num_parallel_calls, processes)
-    return Map(node, arguments.function("map_func", function), _signature(signature), workers=workers)
+    return Map(workers, node, arguments.function("map_func", function), _signature(signature))
 
 
 def random_map(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any, seed: Any) -> Node:
     workers = as_workers(num_parallel_calls, processes)
-    return RandomMap(node, arguments.function("map_func", function), _signature(signature), Cell(seed), workers=workers)
+    return RandomMap(workers, node, arguments.function("map_func", function), _signature(signature), Cell(seed))

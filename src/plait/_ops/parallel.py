@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import sys
 import threading
@@ -68,7 +67,7 @@ class Calling(Node):
 
     python = True
 
-    workers: Workers = dataclasses.field(default=SERIAL, kw_only=True)
+    workers: Workers
 
     @lazy
     def call(self) -> Callable[[Any], Any]:

@@ -55,4 +55,4 @@ def from_sequence(rows: Any, num_parallel_calls: Any, processes: Any) -> Node:
             else "from_generator takes a generator function"
         )
         raise TypeError(f"from_sequence needs rows with len() and [i], not a {type(rows).__name__}; {advice}.")
-    return FromSequence(rows, len(rows), workers=as_workers(num_parallel_calls, processes))
+    return FromSequence(as_workers(num_parallel_calls, processes), rows, len(rows))
