@@ -33,7 +33,7 @@ class Samples:
     arrays: set[tuple[str, tuple[int, ...]] | None] = field(default_factory=set)  # guessed from raw bytes
 
     def add(self, example: Example, key: str, values: NDArray[Any]) -> None:
-        if self.first is None or not len(self.first):
+        if not self.has_values:
             self.first = values
         for value in values[: _MOST_VALUES * values.dtype.hasobject]:
             if value:
@@ -42,6 +42,10 @@ class Samples:
                 if content is BINARY:
                     array = guess_array(example.features, key, value)
                     self.arrays.add(None if array is None else (array.dtype.name, array.shape))
+
+    @property
+    def has_values(self) -> bool:
+        return self.first is not None and len(self.first) > 0
 
     @property
     def kinds(self) -> list[str]:
@@ -118,7 +122,7 @@ class Census:
             return
         survey = Survey.of_records(lot)
         if not any(
-            stats.lengths[1] and not (key in samples and np.size(samples[key].first))
+            stats.lengths[1] and not (key in samples and samples[key].has_values)
             for keys, samples in ((survey.features, self.features), (survey.lists, self.lists))
             for key, stats in keys.items()
             if stats.typed

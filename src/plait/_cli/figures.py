@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait import audio
 from plait._cli import embed
 from plait._cli.raw import guess_array, neighbour
 from plait._cli.records import Example
 from plait._core.errors import printable
+from plait._core.values import cast
 from plait._inspect.content import BINARY, TEXT, array_in, as_text, content_of, preview
 from plait._inspect.pictures import as_picture, as_signal, names_mask
 from plait._inspect.stages import clip
@@ -29,18 +31,28 @@ _MOST_MEDIA_BYTES = 16 << 20
 _MOST_SIDE = 1024
 _MOST_CHARACTERS = 2000
 # Fewer numbers than this are easier to read than to see.
-_LEAST_PLOTTED = 33
+_LEAST_PLOTTED = 65
 _SOUND_NAME = re.compile(r"audio|wav|sound|speech|pcm", re.IGNORECASE)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-class RawForm(NamedTuple):
+class ArrayForm(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
+    def of(self, key: str, values: NDArray[Any]) -> NDArray[Any]:
+        raw = b"".join(values) if values.dtype.hasobject else None
+        try:
+            return (cast(values, self.dtype) if raw is None else np.frombuffer(raw, self.dtype)).reshape(self.shape)
+        except ValueError:
+            found = f"{len(values):,} {values.dtype.name} values" if raw is None else f"{len(raw):,} bytes"
+            raise ValueError(
+                f"--array: {key!r} has {found}, which do not make {self.dtype}{list(self.shape)}."
+            ) from None
+
 
 class Settings(NamedTuple):
-    raw: dict[str, RawForm]
+    arrays: dict[str, ArrayForm]
     sample_rate: int | None
 
 
@@ -72,6 +84,7 @@ class RecordView:
 
     def __init__(self, example: Example, settings: Settings) -> None:
         self._features, self._settings = example.features, settings
+        self.keys = [*example.features, *example.lists]
         self.figures: list[Figure] = []
         self.facts: list[tuple[str, str]] = []
         for key, values in example.features.items():
@@ -81,10 +94,13 @@ class RecordView:
                 self._add(key, values)
         for key, steps in example.lists.items():
             self._add_steps(f"{key}[]" if key in example.features else key, steps)
+        self.figures.sort(key=lambda figure: ("image", "mask", "frames", "wide").index(figure.kind))
         self._lay_over()
 
     def _add(self, key: str, values: NDArray[Any]) -> None:
-        if not values.dtype.hasobject:
+        if len(values) and (form := self._settings.arrays.get(key)):
+            self._add_array(key, form.of(key, values))
+        elif not values.dtype.hasobject:
             shape = neighbour(self._features, key, "shape")
             self._add_array(key, values.reshape(shape) if shape and math.prod(shape) == len(values) else values)
         elif len(values) == 1:
@@ -99,7 +115,9 @@ class RecordView:
 
     def _add_steps(self, key: str, steps: list[NDArray[Any]]) -> None:
         lengths = set(map(len, steps))
-        if len(lengths) == 1 and not steps[0].dtype.hasobject and len(steps) * len(steps[0]) >= _LEAST_PLOTTED:
+        if key in self._settings.arrays and steps:
+            self._add(key, np.concatenate(steps))
+        elif len(lengths) == 1 and not steps[0].dtype.hasobject and len(steps[0]) > 1 and len(steps) > 1:
             self._add_array(key, np.stack(steps))
         elif lengths == {1}:
             self._add(key, np.concatenate(steps))
@@ -114,13 +132,7 @@ class RecordView:
     def _add_bytes(self, key: str, value: bytes) -> None:
         content = content_of(value)
         about = f"{content}, {size_text(len(value))}"
-        if form := self._settings.raw.get(key):
-            try:
-                self._add_array(key, np.frombuffer(value, form.dtype).reshape(form.shape))
-            except ValueError:
-                wanted = f"{form.dtype.name}{list(form.shape)}"
-                raise ValueError(f"--raw: {key!r} has {len(value):,} bytes, which do not make {wanted}.") from None
-        elif content is TEXT:
+        if content is TEXT:
             self.facts.append((key, text(clip(as_text(value) or "", _MOST_CHARACTERS)) or "<i>empty</i>"))
         elif content.medium == "array" and (array := array_in(value)) is not None:
             self._add_array(key, array)
@@ -133,7 +145,10 @@ class RecordView:
         elif not content.mime or len(value) > _MOST_MEDIA_BYTES:
             self.facts.append((key, f"{value[:24].hex(' ')}{' …' * (len(value) > 24)} <i>{text(about)}</i>"))
         elif content.medium != "image":
-            self.figures.append(Figure(key, about, "wide", _player(content.medium, content.mime, value)))
+            body = (_waveform(value) if content.medium == "audio" else "") + _player(
+                content.medium, content.mime, value
+            )
+            self.figures.append(Figure(key, about, "wide", body))
         elif names_mask(key):
             body = _image(content.mime, embed.in_class_colours(value))
             self.figures.append(Figure(key, about, "mask", body, content.size))
@@ -141,7 +156,7 @@ class RecordView:
             self.figures.append(Figure(key, about, "image", _image(content.mime, value), content.size))
 
     def _add_array(self, key: str, array: NDArray[Any], remark: str = "") -> None:
-        if array.size < _LEAST_PLOTTED or array.dtype.kind not in "biufc":
+        if array.size < (_LEAST_PLOTTED if array.ndim < 2 else 16) or array.dtype.kind not in "biufc":
             return self._add_fact(key, array)
         about = f"{array.dtype.name}{list(array.shape)}"
         finite = array[np.isfinite(array)]
@@ -200,6 +215,14 @@ class RecordView:
             for left, top, right, bottom in boxes
         )
         return f'<svg class="boxes" viewBox="0 0 {width} {height}" preserveAspectRatio="none">{outlines}</svg>'
+
+
+def _waveform(sound: bytes) -> str:
+    """The plot of encoded audio, if the audio extra is installed and can decode it."""
+    try:
+        return embed.plot(audio.load(sound, duration=600)[0][:, :2])
+    except (ImportError, ValueError):
+        return ""
 
 
 def _image(mime: str, data: bytes) -> str:

@@ -34,6 +34,9 @@ def page(names: Sequence[str], start: int, records: Sequence[Record], settings: 
         for record in records:
             views.append(_view(record, settings))
             advance(1)
+    keys = {key for view in views if view for key in view.keys}
+    if unknown := sorted(settings.arrays.keys() - keys):
+        raise ValueError(f"--array: none of these records has the key {unknown[0]!r}.")
     body = _table(start, views) or "\n".join(
         _card(start + at, record, view, len(names) > 1)
         for at, (record, view) in enumerate(zip(records, views, strict=True))

@@ -49,8 +49,9 @@ def decode(record: bytes) -> Example | None:
     survey = Survey.of_records([record])
     if survey.is_foreign:
         return None
+    specs = _any_length(survey.features), _any_length(survey.lists)
     try:
-        context, lists = parse_single_sequence_example(record, _any_length(survey.features), _any_length(survey.lists))
+        context, lists = parse_single_sequence_example(record, *specs) if any(specs) else ({}, {})
     except ParseError:
         # The steps of a feature list have several kinds, which no reader accepts.
         return None

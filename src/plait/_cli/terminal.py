@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import click
 
@@ -15,6 +15,7 @@ from plait.io._file import RecordFile
 from plait.io._verify import Damage
 
 DAMAGED, TROUBLE = 1, 2
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 files_argument = click.argument("names", metavar="FILES...", nargs=-1, required=True)
 start_option = click.option(
@@ -27,7 +28,7 @@ start_option = click.option(
 )
 
 
-def count_option(default: int) -> Any:
+def count_option(default: int) -> Callable[[_Command], _Command]:
     return click.option(
         "-n",
         "--count",

@@ -7,7 +7,7 @@ import re
 import click
 import numpy as np
 
-from plait._cli.figures import RawForm, Settings
+from plait._cli.figures import ArrayForm, Settings
 from plait._cli.page import page
 from plait._cli.records import records_from
 from plait._cli.terminal import check_output, count_option, counted, files_argument, start_option
@@ -17,12 +17,12 @@ from plait.io._cache import size_text
 from plait.io._file import find_files
 
 
-def _raw_form(dtype: str, shape: str) -> RawForm:
+def _array_form(dtype: str, shape: str) -> ArrayForm:
     if not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)|complex(64|128)|bool", dtype):
-        raise click.BadParameter(f"{dtype!r} is not a dtype such as uint8 or float32.", param_hint="--raw")
+        raise click.BadParameter(f"{dtype!r} is not a dtype such as uint8 or float32.", param_hint="--array")
     if not re.fullmatch(r"(-1|\d+)([,x](-1|\d+))*", shape) or shape.count("-") > 1:
-        raise click.BadParameter(f"{shape!r} is not a shape such as 64,64,3 or -1,2.", param_hint="--raw")
-    return RawForm(np.dtype(dtype), tuple(map(int, re.split("[,x]", shape))))
+        raise click.BadParameter(f"{shape!r} is not a shape such as 64,64,3 or -1,2.", param_hint="--array")
+    return ArrayForm(np.dtype(dtype), tuple(map(int, re.split("[,x]", shape))))
 
 
 @click.command("view", short_help="Write a web page of records, with pictures and sound.")
@@ -31,11 +31,11 @@ def _raw_form(dtype: str, shape: str) -> RawForm:
 @count_option(20)
 @start_option
 @click.option(
-    "--raw",
+    "--array",
     nargs=3,
     multiple=True,
     metavar="KEY DTYPE SHAPE",
-    help="Read a feature's bytes as this array rather than guess, as in: --raw image uint8 64,96,3",
+    help="Read a feature's bytes or numbers as this array rather than guess, as in: --array image uint8 64,96,3",
 )
 @click.option(
     "--sample-rate",
@@ -48,14 +48,14 @@ def command(
     output: str,
     count: int,
     start: int,
-    raw: tuple[tuple[str, str, str], ...],
+    array: tuple[tuple[str, str, str], ...],
     sample_rate: int | None,
 ) -> None:
     """Write one self-contained page of records: pictures with their masks and boxes, sound, and plots of arrays.
 
     The page has no scripts and loads nothing, so it is safe to open and to send.
     """
-    settings = Settings({key: _raw_form(dtype, shape) for key, dtype, shape in raw}, sample_rate)
+    settings = Settings({key: _array_form(dtype, shape) for key, dtype, shape in array}, sample_rate)
     sources = find_files(names)
     check_output(output, sources)
     with AtomicFile(output) as target:

@@ -7,6 +7,7 @@ the cursor is never hidden, so a fork, a signal or an exception cannot leave the
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import sys
 import threading
@@ -132,7 +133,7 @@ class _Bar:
         from rich.text import Text
 
         if self._console is None:
-            self._console = Console(file=sys.stderr, force_terminal=True, force_jupyter=False)
+            self._console = Console(file=io.StringIO(), force_terminal=True, force_jupyter=False)
         # A full line would wrap, and could then not be redrawn.
         console, columns = self._console, self._console.width - 1
         figures = self._figures(seconds)

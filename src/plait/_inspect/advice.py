@@ -5,16 +5,16 @@ from __future__ import annotations
 from plait._core.node import Node
 from plait._inspect.stages import rows
 from plait._inspect.timing import Account
+from plait._ops.parallel import Calling
 from plait._ops.parse import Parse
 
 # Below this for each call, Python's own overhead is most of a function's time, and workers would add to it.
 _TINY_CALL_SECONDS = 20e-6
-_PARALLEL_STAGES = ("map", "random_map", "from_sequence")
 
 
 def advise(root: Node, node: Node, account: Account) -> str:
     """What to try first, given the stage that took longest."""
-    if node.name in _PARALLEL_STAGES:
+    if isinstance(node, Calling):
         return _for_calls(node, account)
     if node.name == "from_generator":
         return (
@@ -26,6 +26,8 @@ def advise(root: Node, node: Node, account: Account) -> str:
             "This includes the datasets that its function makes; profile one of those alone. If they only read "
             "files, give all the names to one reader instead."
         )
+    if node.name == "cache":
+        return "Until it is full, this includes the stages before it. Profile those alone, or again after one epoch."
     if node.python:
         return (
             f"The function of {node.name} runs on one thread. Move its work into a map with num_parallel_calls "
@@ -51,12 +53,11 @@ def advise(root: Node, node: Node, account: Account) -> str:
     )
 
 
-def _for_calls(node: Node, account: Account) -> str:
+def _for_calls(node: Calling, account: Account) -> str:
     keep = " Its results can also be kept with cache()." * (node.name != "random_map")
-    workers = node.__dict__.get("workers")
-    if getattr(workers, "processes", False):
+    if node.workers.processes:
         return "It runs in worker processes already. Give it more of them, or make each call cheaper." + keep
-    if workers is not None:
+    if node.workers.parallel:
         return (
             "It runs on threads already. Raise num_parallel_calls if it waits for a disk or a network; pass "
             "processes=True if it computes in Python, which holds the GIL." + keep

@@ -32,8 +32,8 @@ class Content(NamedTuple):
 
 TEXT, BINARY = Content("text"), Content("binary")
 _SIGNATURES = [
-    (re.compile(pattern, re.DOTALL), Content(*content))
-    for pattern, *content in [
+    (re.compile(pattern, re.DOTALL), Content(kind, medium, mime))
+    for pattern, kind, medium, mime in [
         (rb"\xff\xd8\xff", "JPEG", "image", "image/jpeg"),
         (rb"\x89PNG\r\n\x1a\n", "PNG", "image", "image/png"),
         (rb"GIF8[79]a", "GIF", "image", "image/gif"),

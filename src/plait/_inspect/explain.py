@@ -6,7 +6,6 @@ The reprs show only what is known already or costs nothing. `text` also works ou
 from __future__ import annotations
 
 import contextlib
-import itertools
 from typing import Any
 
 from plait._core import structure
@@ -14,14 +13,17 @@ from plait._core.errors import printable
 from plait._core.node import INFINITE, UNKNOWN, Node
 from plait._core.specs import RaggedSpec, dtype_name
 from plait._inspect.stages import Row, clip, key_text, label, rows, table
+from plait._ops.cache import MemoryCache
+from plait._ops.cache_base import Held
 
 _HEADINGS = ("stage", "length", "code", "access", "resume", "element")
 _NOT_YET = "?"
 # On a stream, these hold elements or a value that a small state cannot, so they start again and pass over what was
 # received.
-_REPLAYING = frozenset(
-    {"from_generator", "shuffle", "scan", "unique", "cache", "group_by_window", "bucket_by_sequence_length"}
-)
+_REPLAYING = frozenset({
+    "bucket_by_sequence_length", "FixedLengthRecordDataset", "from_generator", "group_by_window", "scan", "shuffle",
+    "TextLineDataset", "unique",
+})  # fmt: skip
 
 
 def summary(node: Node) -> str:
@@ -144,9 +146,14 @@ def replay_causes(root: Node) -> dict[Node, Node | None]:
     """For each stage, the one that makes it resume by replay, or None if it resumes in constant time."""
     causes: dict[Node, Node | None] = {}
     for node in _inputs_first(root):
-        streams = not node.indexed or not all(part.indexed for part in node.inputs)
-        own = [node] if streams and node.name in _REPLAYING else []
-        causes[node] = next(filter(None, itertools.chain(map(causes.get, node.inputs), own)), None)
+        if isinstance(node, MemoryCache) and not node.input.indexed:
+            causes[node] = node
+        elif isinstance(node, Held):
+            # Its input is not run again: a cache in files outlives the process, and an indexed input has positions.
+            causes[node] = None
+        else:
+            own = node if node.name in _REPLAYING and not node.indexed else None
+            causes[node] = next(filter(None, map(causes.get, node.inputs)), own)
     return causes
 
 
@@ -168,6 +175,9 @@ def _cells(stages: list[Row], width: int) -> list[tuple[str, ...]]:
 def _resume_note(stages: list[Row]) -> str:
     cause = replay_causes(stages[0].node)[stages[0].node]
     if cause is None:
-        return "Resumes in constant time."
-    exact = ", which is exact if the generator repeats itself" * (cause.name == "from_generator")
-    return f"Resumes by replay: {label(cause)} runs again from the start of its epoch{exact}."
+        maker = next((row.node.name for row in stages if row.node.name in ("flat_map", "interleave")), None)
+        return "Resumes in constant time" + (f", if the datasets that {maker} makes do." if maker else ".")
+    if "files" in cause.__dict__:
+        return f"Resumes by replay: {label(cause)} reads its current file again, up to the place."
+    exact = any(row.node.name == "from_generator" for row in stages) * " That is exact if the generator repeats itself."
+    return f"Resumes by replay: {label(cause)} runs again from the start of its epoch.{exact}"

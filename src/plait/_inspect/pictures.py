@@ -120,7 +120,8 @@ def _heat(array: NDArray[Any]) -> Pixels:
 
 
 def _spread(frames: NDArray[Any]) -> NDArray[Any]:
-    return frames[np.linspace(0, len(frames) - 1, min(len(frames), MOST_FRAMES)).round().astype(int)]
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), MOST_FRAMES)).round().astype(np.int64)
+    return np.take(frames, chosen, axis=0)
 
 
 def _sheet(frames: Pixels) -> Pixels:

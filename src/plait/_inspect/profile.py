@@ -116,7 +116,7 @@ def _consume(run: TimedRun, node: Node, steps: int) -> int:
                     if isinstance(piece, Failure):
                         raise piece.error
                     pace.update(len(piece), piece.nbytes, perf_counter() - began)
-                    with run.ledger.charging(node):
+                    with run.ledger.charging(run.ledger.last):
                         piece.rows()
                 done += len(chunk)
                 advance(len(chunk))

@@ -98,7 +98,7 @@ def _examples(node: Node) -> list[tuple[structure.Path, list[Any]]]:
         for path, leaf in structure.leaves(element):
             if not isinstance(leaf, Ragged | bytes | str) and hasattr(leaf, "__array__"):
                 leaf = np.asarray(leaf)
-            if node.batched and (isinstance(leaf, Ragged) or getattr(leaf, "ndim", 0)):
+            if node.batched and (isinstance(leaf, Ragged) or (isinstance(leaf, np.ndarray) and leaf.ndim)):
                 found[path] = [leaf[row] for row in range(min(len(leaf), _MOST_COLUMNS))]
             else:
                 found.setdefault(path, []).append(leaf)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-import re
+import os
 import types
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +15,10 @@ from plait._core.node import Node
 
 # A label shows only the fields named here, so that no path, credential or user's object can reach it.
 _UNNAMED_FIELDS = ("size", "count", "depth", "epoch")
-_NAMED_FIELDS = ("buffer_size", "drop_remainder", "alpha", "order", "cycle_length", "num_replicas", "rank")
-_FUNCTION_FIELDS = ("function", "predicate")
+_NAMED_FIELDS = ("index", "buffer_size", "drop_remainder", "alpha", "order", "cycle")
+_FUNCTION_FIELDS = ("key_func", "function")
 # Their cell only counts epochs.
-_UNSEEDED = ("zip", "mix", "flat_map", "interleave")
+_UNSEEDED = ("zip", "mix", "flat_map", "interleave", "group_by_window")
 
 
 class Row(NamedTuple):
@@ -50,9 +51,10 @@ def rows(root: Node) -> list[Row]:
 
 
 def _input_keys(node: Node) -> list[str]:
-    tree = node.__dict__.get("tree")
-    paths = [path for path, _ in structure.leaves(tree)] if tree is not None else [()] * len(node.inputs)
-    return [f"{key_text(path[-1])}: " if path and type(path[-1]) is str else "" for path in paths]
+    keys = node.__dict__.get("keys") if node.name == "mix" else None
+    if "tree" in node.__dict__:
+        keys = [path[-1] if path else None for path, _ in structure.leaves(node.__dict__["tree"])]
+    return [f"{key_text(key)}: " if type(key) is str else "" for key in keys or node.inputs]
 
 
 def key_text(key: Any) -> str:
@@ -77,9 +79,13 @@ def label(node: Node) -> str:
     for name in _NAMED_FIELDS:
         if type(value := fields.get(name)) in (int, float, str) or value is True:
             parts.append(f"{name}={value!r}")
-    if node.name == "zip" and "lead" in fields:
+    if "lead" in fields:
         lead = fields["lead"]
         parts.append(f"lead={'longest' if lead is None else _input_keys(node)[lead][:-2] or lead}")
+    if (workers := fields.get("workers")) and getattr(workers, "parallel", False):
+        parts.append(f"{'processes' if workers.processes else 'threads'}={workers.number}")
+    if node.name == "distribute":
+        parts += [f"{name}={value}" for name, value in node.parameters().items()]
     if (cell := node.own_cell) and not cell.drawn and node.name not in _UNSEEDED:
         parts.append(f"seed={cell.seed}")
     return f"{node.name}({', '.join(parts)})" if parts else node.name
@@ -93,22 +99,25 @@ def _function_name(function: Any) -> str:
 
 
 def _file_name(name: str) -> str:
-    """The last part of a path or URL. The rest of a URL may hold a password or a signature."""
-    if "://" in name:
-        name = re.split(r"[?#;]", name.rpartition("@")[2])[0]
-    return clip(printable(re.split(r"[/\\]", name)[-1]), 40)
+    return clip(printable(os.path.basename(name)), 40)
 
 
 def table(lines: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     """Cells in aligned columns; those at the indices in `right` are set flush right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if at in right else cell.ljust(width)
-            for at, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in lines
-    )
+    widths = [max(map(text_width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(at: int, cell: str) -> str:
+        gap = " " * (widths[at] - text_width(cell))
+        return gap + cell if at in right else cell + gap
+
+    return "\n".join("  ".join(padded(at, cell) for at, cell in enumerate(line)).rstrip() for line in lines)
+
+
+def text_width(text: str) -> int:
+    """How wide a terminal draws the text."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
 
 
 def node_in(dataset: Any, function: str) -> Node:

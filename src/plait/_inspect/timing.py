@@ -36,6 +36,10 @@ class Ledger:
 
     def __init__(self, root: Node) -> None:
         self.accounts = {row.node: Account() for row in rows(root)}
+        # Handing the elements over is the work of the last stage that runs.
+        while isinstance(root, Prefetch):
+            root = root.input
+        self.last = root
         self._stack = [root]
         self._thread = threading.get_ident()
         self._classes: dict[tuple[type, Node], type] = {}

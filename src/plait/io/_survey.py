@@ -80,27 +80,25 @@ class Survey(NamedTuple):
             {**ours, **{key: ours[key].merged(stats) if key in ours else stats for key, stats in theirs.items()}}
             for ours, theirs in ((self.features, more.features), (self.lists, more.lists))
         )
-        return self._replace(records=self.records + more.records, features=features, lists=lists)
+        return Survey(self.records + more.records, self.foreign + more.foreign, self.first_foreign, features, lists)
 
     def spec(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        """The features and sequence features that fit every record, keys sorted.
+        """The features and sequence features that fit every Example, keys sorted.
 
         A key that never has a kind is left out, and one with several gets its commonest.
         """
-        features, lists = {}, {}
+        features, lists, examples = {}, {}, self.records - self.foreign
         for key, stats in sorted(self.features.items()):
             if stats.typed:
                 dtype, shape = _usual(stats)
-                always = sum(stats.kinds[1:]) == self.records and shape is not None
+                always = sum(stats.kinds[1:]) >= examples and shape is not None
                 features[key] = FixedLenFeature(shape, dtype) if always else VarLenFeature(dtype)
         for key, stats in sorted(self.lists.items()):
             if stats.typed:
                 dtype, shape = _usual(stats)
                 dense = shape is not None and not stats.kinds[Kind.NONE]
                 lists[key] = (
-                    FixedLenSequenceFeature(shape, dtype, stats.records < self.records)
-                    if dense
-                    else VarLenFeature(dtype)
+                    FixedLenSequenceFeature(shape, dtype, stats.records < examples) if dense else VarLenFeature(dtype)
                 )
         return features, lists if self.lists else None
 

@@ -1,0 +1,83 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import plait
+from plait import Dataset
+from plait._inspect.pictures import PALETTE, as_picture, as_signal, envelope
+
+RNG = np.random.default_rng(0)
+IMAGES = RNG.integers(0, 256, (8, 12, 16, 3), np.uint8)
+MASKS = RNG.integers(0, 3, (8, 12, 16), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("array", "kind", "size"),
+    [
+        (IMAGES[0], "image", (12, 16)),
+        (IMAGES[0].transpose(2, 0, 1) / 127.5 - 1, "image", (12, 16)),
+        (IMAGES[0, ..., :1], "image", (12, 16)),
+        (MASKS[0], "mask", (12, 16)),
+        (MASKS[0] > 0, "mask", (12, 16)),
+        (MASKS[0].astype(np.int8) - 1, "mask", (12, 16)),
+        (RNG.normal(size=(1, 64, 96)), "heat map", (64, 96)),
+        (RNG.normal(size=(20, 33, 2)) * 1j, "heat map", (20, 33)),
+        (np.array([[np.nan, np.inf], [-1e308, 1e308]]), "heat map", (2, 2)),
+        (IMAGES, "clip", (38, 50)),
+        (IMAGES.transpose(1, 2, 3, 0), "clip", (38, 50)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_arrays_are_told_apart(array, kind, size):
+    picture = as_picture(array)
+    assert (picture.kind, picture.pixels.shape, picture.pixels.dtype) == (kind, (*size, 3), np.uint8)
+
+
+def test_a_long_signal_keeps_its_peaks():
+    signal = np.zeros((100_000, 1))
+    signal[[7, 99_999], 0] = 5, -3
+    _, drawn = envelope(as_signal(signal)[:, 0], 100)
+    assert (len(drawn), drawn.max(), drawn.min()) == (200, 5, -3)
+
+
+def test_zipped_inputs_are_drawn_with_masks_over_their_images(tmp_path):
+    paired = Dataset.from_tensor_slices({"image": IMAGES, "mask": MASKS, "name": [b"$a_$ \\frac{$"] * 8})
+    ds = Dataset.zip(paired, Dataset.from_tensor_slices(MASKS)).shuffle(1).batch(2)
+    figure = plait.show(ds, tmp_path / "batch.png")
+    image, _, over, _, alone, _ = (np.asarray(axes.images[0].get_array()) for axes in figure.axes)
+    np.testing.assert_array_equal(image, IMAGES[0])
+    np.testing.assert_array_equal(alone, PALETTE[MASKS[0]])
+    np.testing.assert_allclose(over, 0.45 * IMAGES[0] + 0.55 * PALETTE[MASKS[0]], atol=1)
+    assert any("frac" in text.get_text() for text in figure.texts)
+    assert Image.open(tmp_path / "batch.png").format == "PNG" and iter(ds).epoch == 0
+
+
+def test_encoded_pictures_ragged_rows_and_unbatched_elements(tmp_path):
+    Image.fromarray(IMAGES[0]).save(encoded := io.BytesIO(), "PNG")
+    rows = Dataset.from_sequence([{"png": encoded.getvalue(), "x": np.arange(20.0 * n)} for n in range(2)])
+    for ds in (rows, rows.ragged_batch(2)):
+        first, _, line = plait.show(ds, tmp_path / "rows.svg").axes
+        np.testing.assert_array_equal(first.images[0].get_array(), IMAGES[0])
+        np.testing.assert_array_equal(line.lines[0].get_ydata(), np.arange(20))
+
+
+def test_without_a_path_no_figure_is_left_open():
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    assert len(plait.show(Dataset.from_tensor_slices(IMAGES)).axes) == 6
+    assert not pyplot.get_fignums()
+
+
+def test_errors(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="no elements"):
+        plait.show(Dataset.range(0), tmp_path / "a.png")
+    with pytest.raises(ValueError, match="not supported"):
+        plait.show(Dataset.range(1), tmp_path / "a.docx")
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    with pytest.raises(ImportError, match='"plot" extra'):
+        plait.show(Dataset.range(1))
