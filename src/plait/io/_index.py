@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import struct
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class Index(NamedTuple):
         return self.offsets[len(self.offsets) - self.records :]
 
 
-class Indexed(NamedTuple):
+@dataclass(frozen=True)
+class Indexed:
     """A file that is ready for random access. It has no `segment` if its ranges are fetched as they are needed."""
 
     segment: _native.Segment | None

@@ -58,12 +58,15 @@ class _Opener:
         self.index_path = _cache.entry(identity, version, "sound" if skip else "index")
         self.copy_path = _cache.entry(identity, version, "inflated")
 
+    def _own_segment(self) -> _native.Segment | None:
+        return None if self.file is None else _segment(self.source.name, self.source.path, self.file, self.mapped)
+
     def _in_place(self, index: Index) -> Indexed | None:
         """The file with its index, unless it has to be read through a copy."""
         source = self.source
         if index.inflated or (source.remote and not source.remote.info.ranges):
             return None
-        return Indexed(self.file and _segment(source.name, source.path, self.file, self.mapped), index)
+        return Indexed(self._own_segment(), index)
 
     def _copy(self) -> _native.Segment:
         with open(self.copy_path, "rb", buffering=0) as copy:
@@ -101,8 +104,7 @@ class _Opener:
             self.allowance.refund(index.size)
         else:
             index = self._salvaged(file, None, True)
-        segment = self.file and _segment(source.name, source.path, self.file, self.mapped)
-        return Indexed(segment, _index.store(self.index_path, index))
+        return Indexed(self._own_segment(), _index.store(self.index_path, index))
 
     def _watched(self, lots: Iterable[Offsets], counts: bool) -> Iterator[Offsets]:
         """The lots of offsets, which `counts` as progress unless that is measured as they are copied."""
@@ -174,7 +176,9 @@ class _Batch:
         self.skip, self.mapped, self.allowance = skip, mapped, _cache.Allowance()
         self.report: Callable[[int], None] = lambda amount: None
 
-    def open(self, source: RecordFile, check: Check, build: bool = True, wait: bool = True) -> Indexed | None:
+    def open(
+        self, source: RecordFile, check: Check = carry_on, build: bool = True, wait: bool = True
+    ) -> Indexed | None:
         """None if it is not in the cache and either `build` is False or, without `wait`, another is building it."""
         done = 0
 
@@ -198,11 +202,11 @@ class _Batch:
 
 def open_indexed(source: RecordFile, skip: bool = False, mapped: bool = True) -> Indexed:
     """The file with its index, which is built unless the cache has it. `skip` leaves damaged records out."""
-    return _open_all([source], _Batch(skip, mapped), carry_on)[0]
+    return _open_all([source], _Batch(skip, mapped))[0]
 
 
-def _open_all(sources: Sequence[RecordFile], batch: _Batch, check: Check) -> list[Indexed]:
-    opened = [batch.open(source, check, build=False) for source in sources]
+def _open_all(sources: Sequence[RecordFile], batch: _Batch) -> list[Indexed]:
+    opened = [batch.open(source, build=False) for source in sources]
     if None in opened:
         total = sum(source.size for source, found in zip(sources, opened, strict=True) if not found)
         with progress("Indexing", total) as batch.report:
@@ -211,28 +215,28 @@ def _open_all(sources: Sequence[RecordFile], batch: _Batch, check: Check) -> lis
                 missing = [place for place, found in enumerate(opened) if not found]
                 work, files = functools.partial(batch.open, wait=wait), [sources[place] for place in missing]
                 if any(source.remote for source in files):
-                    built = each(work, files, _REMOTE_AT_ONCE, check)
+                    built = each(work, files, _REMOTE_AT_ONCE)
                 else:
-                    built = [work(source, check) for source in files]
+                    built = [work(source) for source in files]
                 for place, found in zip(missing, built, strict=True):
                     opened[place] = found
     return [found for found in opened if found]
 
 
-def open_table(sources: Sequence[RecordFile], skip: bool, check: Check = carry_on) -> Table:
+def open_table(sources: Sequence[RecordFile], skip: bool) -> Table:
     """All the files' records as one sequence."""
     # Mapping saves a system call for each record. But for data that cannot stay in memory, each fault reads far
     # more than its record.
     mapped = sum(source.size for source in sources if not source.remote) <= _cache.memory_bytes() // 2
-    opened = _open_all(sources, _Batch(skip, mapped), check)
+    opened = _open_all(sources, _Batch(skip, mapped))
     damaged = {source.name: found.index.damaged for source, found in zip(sources, opened, strict=True)}
     _warn_of({name: count for name, count in damaged.items() if count})
     if any(found.segment is None for found in opened):
         return RemoteTable(sources, opened)
     table = _native.RecordTable()
-    for segment, index in opened:
-        if segment is not None:
-            table.add(segment, index.starts, index.ends)
+    for found in opened:
+        if found.segment is not None:
+            table.add(found.segment, found.index.starts, found.index.ends)
     return table
 
 
