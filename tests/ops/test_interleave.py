@@ -92,15 +92,15 @@ def test_resuming_remakes_only_the_open_datasets():
     made = []
 
     def make():
-        return Dataset.range(1000).interleave(lambda n: made.append(n) or Dataset.range(10), 2)
+        return Dataset.range(1000).interleave(lambda n: made.append(n) or Dataset.range(10_000), 2)
 
     first, second = iter(make()), iter(make())
-    list(itertools.islice(first, 25))
+    list(itertools.islice(first, 30_000))
     state = first.state_dict()
     made.clear()
     second.load_state_dict(state)
     assert next(second) == next(first)
-    assert 0 not in made
+    assert made == [2, 3]
 
 
 def test_state_of_other_inner_datasets_is_refused():
@@ -223,3 +223,10 @@ def test_record_files_run_no_python_per_record(tmp_path, compression):
         sys.setprofile(None)
     assert sorted(seen.tolist()) == [x for rows in lists for x in rows]
     assert next(calls) < len(seen) / 4
+
+
+def test_derived_seeds_are_frozen():
+    # A state holds only the outer operator's seed, so old states rest on this derivation.
+    ds = Dataset.range(2).flat_map(lambda _: Dataset.range(6).shuffle())
+    ds._node.cell.seed = 1
+    assert values(ds) == [3, 4, 1, 2, 5, 0, 4, 2, 3, 5, 0, 1]

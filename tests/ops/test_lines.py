@@ -130,3 +130,12 @@ def test_resumes(saved):
     check_resume(lambda: TextLineDataset(paths))
     check_resume(lambda: TextLineDataset(Dataset.list_files(paths)).batch(2))
     check_resume(lambda: FixedLengthRecordDataset(paths, 2))
+
+
+def test_urls(tmp_path):
+    fsspec = pytest.importorskip("fsspec")
+    url = f"memory://{tmp_path.name}/lines.gz"
+    with fsspec.open(url, "wb") as file:
+        file.write(gzip.compress(b"ab\ncd\n"))
+    assert list(TextLineDataset(url)) == [b"ab", b"cd"]
+    assert list(FixedLengthRecordDataset(url, 3)) == [b"ab\n", b"cd\n"]

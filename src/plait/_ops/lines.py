@@ -125,7 +125,7 @@ class FixedRecords(_PlainFiles):
 
     @lazy
     def _splits(self) -> Positions:
-        return splits_of([self.frame.count(file, file.size) for file in self.files])
+        return splits_of([self.frame.records_in(file, file.size) for file in self.files])
 
     def _length(self) -> int:
         return int(self._splits[-1]) if self.indexed else super()._length()

@@ -140,7 +140,7 @@ def _rows(chunk: Chunk, positions: Positions, sizes: Positions, borrow: bool = F
         sizes: How many failed rows each element stands for if it fails.
         borrow: The caller will copy what it needs, so the parts may be views of the user's arrays.
     """
-    if isinstance(chunk, Batched) and chunk.style.padding is chunk.style.ragged is None and _of_arrays(chunk.source):
+    if isinstance(chunk, Batched) and chunk.style == Style() and _of_arrays(chunk.source):
         return [chunk.source]
     parts: list[Chunk] = []
     at = 0
@@ -264,7 +264,7 @@ def unbatch(node: Node) -> Node:
 
 
 def rebatch(node: Node, size: Any, drop_remainder: Any) -> Node:
-    several = isinstance(size, Iterable) and getattr(size, "ndim", 1)
+    several = isinstance(size, Iterable) and getattr(size, "ndim", None) != 0
     sizes = tuple(integer("batch_size", each, 1) for each in (size if several else [size]))
     if not sizes:
         raise ValueError("batch_size must be a size, or a list of at least one.")

@@ -143,7 +143,7 @@ class Frame(NamedTuple):
     header: int
     footer: int
 
-    def count(self, source: RecordFile, size: int) -> int:
+    def records_in(self, source: RecordFile, size: int) -> int:
         """The number of records in a file of this size. Raises `DataLossError` if they do not fill it."""
         count, rest = divmod(size - self.header - self.footer, self.record)
         if size and (count < 0 or rest):
@@ -174,4 +174,4 @@ class Frame(NamedTuple):
                     yield self.split(data[start:stop])
         except BrokenStreamError as error:
             raise DataLossError(str(error), source.name, self.header + number * self.record, number) from None
-        self.count(source, size)
+        self.records_in(source, size)
