@@ -15,7 +15,7 @@ from plait._core.chunk import Chunk, Positions, concat
 from plait._core.cursor import Cursor
 from plait._core.errors import Stopped
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import UNKNOWN, Epochs, Node, Run
 from plait._core.pace import MOST_ROWS
 from plait._core.progress import progress
 from plait._core.stage import stage
@@ -173,6 +173,13 @@ class MemoryCache(Held):
             with _reading(fill, run):
                 whole = run.memory[self] = fill.whole or fill.finish(run)
         return whole
+
+    def _length(self) -> int:
+        self.require_finite()
+        fill = self._fills.get(self.seeds_in(None))
+        if (fill is None or fill.whole is None) and self.input.length != UNKNOWN:
+            return self.input.length
+        return self.count(Run(self))
 
     def count(self, run: Run) -> int:
         return self._whole(run)[0]

@@ -57,10 +57,6 @@ class Held(Unary):
                 "Load the state before using the dataset, or give the operators before cache their seeds."
             )
 
-    def _length(self) -> int:
-        self.require_finite()
-        return self.count(Run(self)) if self.input.length == UNKNOWN else self.input.length
-
     def seek(self, position: int) -> Any:
         return position
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 from typing import Any
 
 from plait._core.chunk import Chunk, Positions
@@ -12,7 +13,7 @@ from plait._core.errors import DataLossError, warn
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherCursor, Node, Run, walk
 from plait._core.stage import stage
-from plait._ops.cache_base import Held, Seeds
+from plait._ops.cache_base import Held, Seeds, acquired
 from plait._ops.fingerprint import fingerprint
 from plait._ops.loading import Load, open_saved
 from plait._ops.saving import write_shards
@@ -27,11 +28,22 @@ class FileCache(Held):
     def _opened(self) -> dict[Seeds, Load]:
         return {}
 
+    @lazy
+    def _locks(self) -> dict[int, Any]:
+        return {}
+
+    def _length(self) -> int:
+        # Indexing the input's files only to count them would be work that a whole cache is meant to save.
+        return self.input.length if self.free_length else self.count(Run(self))
+
     def _stored(self, run: Run) -> Load:
         seeds = self.seeds_in(run)
         if seeds not in self._opened:
             self.require_finite()
-            self._opened.setdefault(seeds, self._open(run, tuple(seed for _, seed in seeds)))
+            # A forked process must not wait for a thread that only its parent has.
+            with acquired(self._locks.setdefault(os.getpid(), threading.RLock()), run):
+                if seeds not in self._opened:
+                    self._opened[seeds] = self._open(run, tuple(seed for _, seed in seeds))
         return self._opened[seeds]
 
     def _open(self, run: Run, seeds: tuple[int, ...]) -> Load:
@@ -40,7 +52,7 @@ class FileCache(Held):
         if isinstance(found := self._look(before, seeds), Load):
             return found
         with self.folder.saving(None, run.check) as save:
-            # Another thread, or another rank, may have filled it meanwhile.
+            # Another process, such as another rank, may have filled it meanwhile.
             if isinstance(found := self._look(before, seeds), Load):
                 return found
             if found:
