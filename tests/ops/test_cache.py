@@ -13,6 +13,7 @@ from plait import Dataset, Ragged, StateError, TFRecordDataset
 from plait._core.chunk import Array
 from plait._core.node import Run
 from plait.io import VarLenFeature
+from plait.testing import check_resume
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -228,6 +229,18 @@ def test_one_reader_leaving_does_not_stop_another():
     assert next(first) == next(second) == 0
     first.close()
     assert values(second) == list(range(1, 2000)) and source.passes == 1
+
+
+def test_a_reader_that_starts_as_another_closes_gets_everything():
+    for _ in range(20):
+        ds = stream(range(300)).prefetch().cache()
+        with iter(ds.prefetch()) as first:
+            next(first)
+        assert values(iter(ds)) == list(range(300))
+
+
+def test_resuming_from_every_position(cached):
+    check_resume(lambda: cached(stream(range(7)).shuffle(3, seed=0)).shuffle().batch(2))
 
 
 def test_an_error_arrives_after_the_elements_before_it():

@@ -28,10 +28,17 @@ from plait._ops.kept import join_kept, keep
 class _FillRun(Run):
     """The input's run, which belongs to no one reader: it goes on while any of them does."""
 
-    readers: list[Run]
+    def __init__(self, node: Node, seeds: Seeds, readers: list[Run]) -> None:
+        super().__init__(node)
+        self.seeds.update(seeds)
+        self._readers = readers
+        # Shared with its children, any of which may be the one to notice.
+        self.deserted = threading.Event()
 
     def check(self) -> None:
-        if self.stopped or all(reader.stopped for reader in list(self.readers)):
+        if all(reader.stopped for reader in list(self._readers)):
+            self.deserted.set()
+        if self.stopped or self.deserted.is_set():
             raise Stopped
 
 
@@ -43,7 +50,7 @@ class _Fill:
         self.process = os.getpid()
         self._lock = threading.RLock()
         self.readers: list[Run] = []
-        self._source: tuple[Run, Drain] | None = None
+        self._source: tuple[_FillRun, Drain] | None = None
         self._parts: list[Chunk] = []
         self._ends = [0]
         # Where the input's stream broke. Such a pass is served to its readers, but never taken for the whole.
@@ -94,7 +101,10 @@ class _Fill:
         """Reads once from the input, and returns how many elements that gave."""
         before = self._ends[-1]
         try:
-            found = self._drain().read(wanted)
+            found = self._pull(wanted)
+            if found is None:
+                self._forget()
+                return 0
             for piece in found:
                 self._parts.append(keep(piece))
                 self._ends.append(self._ends[-1] + len(piece))
@@ -110,18 +120,25 @@ class _Fill:
             raise
         return count - before
 
-    def _drain(self) -> Drain:
+    def _pull(self, wanted: int) -> list[Chunk] | None:
+        """None if the input's work was stopped, as it is between one reader's closing and the next one's start."""
         if self._source is None:
-            run = _FillRun(self._node)
-            run.seeds.update(self._seeds)
-            run.readers = self.readers
+            run = _FillRun(self._node, self._seeds, self.readers)
             self._source = run, Drain(self._node, run.open(self._node, 0))
-        return self._source[1]
+        run, drain = self._source
+        with contextlib.suppress(Stopped):
+            found = drain.read(wanted)
+            return None if run.deserted.is_set() else found
+        return None
 
     def _end(self) -> None:
         self._close_source()
         if not self.breaks:
-            self.whole = self._ends[-1], join_kept(self._parts) if self._parts else None
+            try:
+                self.whole = self._ends[-1], join_kept(self._parts) if self._parts else None
+            except MemoryError:
+                self._forget()
+                raise
         self._ended = True
 
     def _close_source(self) -> None:
@@ -222,6 +239,7 @@ class _FillCursor(Cursor):
             self._fill.readers.append(self._run)
         fill = self._fill
         while True:
+            self._run.check()
             error = fill.breaks.get(self.position)
             if error is not None and (self.position, error) != self._told:
                 self._told = self.position, error

@@ -219,7 +219,7 @@ def features_of(key: str, rows: Rows) -> tuple[list[Feature], Shape | None]:
         shape = tuple(int(axis[0]) if (axis == axis[0]).all() else None for axis in table.T)
     if ranks.max() > MAX_RANK:
         raise ValueError(f"has more than {MAX_RANK} axes.")
-    values = rows.values if rows.dtype is not None else []
+    values: Any = rows.values if rows.dtype is not None else []
     if Leaf(key, rows.dtype, None).raw:
         values, sizes = values.view(_BYTE), sizes * values.itemsize
     features = [(key, values, splits_of(sizes)), (f"{key}:shape", axes, splits_of(ranks))]
