@@ -32,6 +32,8 @@ def _chunks(node: Node, run: Run) -> Generator[Chunk, None, None]:
         while found := drain.read():
             run.check()
             yield from (piece.force() for piece in found)
+        # A cursor that was stopped may look as if it had ended.
+        run.check()
     finally:
         run.stop()
         cursor.close()
