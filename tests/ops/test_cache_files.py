@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import values, write_records
 
-from plait import Dataset, TFRecordDataset
+from plait import Dataset, TextLineDataset, TFRecordDataset
 from plait._ops.fingerprint import fingerprint
 from plait.io import FixedLenFeature
 
@@ -66,6 +66,10 @@ CHANGES = {
     "text": lambda n: Dataset.from_tensor_slices(["a"] * 99 + ["b" * n]),
     "sequence": lambda n: Dataset.from_sequence([{"x": 1}, {"x": n}]),
     "arguments": lambda n: Dataset.from_generator(range, args=(n,)),
+    "spec": lambda n: Dataset.from_tensor_slices([b""]).parse({"x": FixedLenFeature((), np.int64, n)}),
+    "weights": lambda n: Dataset.mix([Dataset.range(2), Dataset.range(5, 7)], [1, n]).take(12),
+    "padding": lambda n: Dataset.from_sequence([[1], [1, 1]]).padded_batch(2, padding_values=n),
+    "indices": lambda n: Dataset.range(9).select([0, n]),
     "closure": lambda n: mapped(times(n)),
     "captured array": lambda n: mapped(times(np.full(2, n))),
     "partial": lambda n: mapped(functools.partial(np.multiply, n)),
@@ -102,14 +106,22 @@ def test_another_pipeline_fills_it_again(tmp_path, change):
     ],
 )
 def test_a_changed_source_file_is_noticed(tmp_path, read):
-    def cached(dtype=np.int64):
-        return values(read(tmp_path / "a").parse({"x": FixedLenFeature((), dtype)}).cache(tmp_path / "c"))
+    def cached():
+        return values(read(tmp_path / "a").parse({"x": FixedLenFeature((), np.int64)}).cache(tmp_path / "c"))
 
     write_records(tmp_path / "a", [{"x": 1}])
     assert cached() == cached() == [{"x": 1}]
     os.utime(write_records(tmp_path / "a", [{"x": 2}]), (1, 1))
     with pytest.warns(match="changed"):
         assert cached() == [{"x": 2}]
+
+
+def test_a_changed_text_file_is_noticed(tmp_path):
+    (tmp_path / "a").write_text("x")
+    assert values(TextLineDataset(tmp_path / "a").cache(tmp_path / "c")) == [b"x"]
+    (tmp_path / "a").write_text("yy")
+    with pytest.warns(match="changed"):
+        assert values(TextLineDataset(tmp_path / "a").cache(tmp_path / "c")) == [b"yy"]
 
 
 def test_a_memory_map_counts_by_its_file_and_place(tmp_path):
