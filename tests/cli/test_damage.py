@@ -99,3 +99,14 @@ def test_cache_shows_and_clears_only_its_own_files(plait, tmp_path, cache_dir):
     assert str(cache_dir) in output and "indexes" in output and "plain copies" in output
     assert "Removed 2 files" in plait("cache", "clear").stdout
     assert os.listdir(cache_dir) == ["notes.txt"]
+
+
+def test_only_damage_needs_room_for_a_copy(plait, sound, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE_SIZE", "1kB")
+    (tmp_path / "sound").write_bytes(gzip.compress(sound))
+    (tmp_path / "cut").write_bytes(gzip.compress(sound[:-1]))
+    assert "OK" in plait("verify", tmp_path / "sound").stdout
+    message = plait("verify", tmp_path / "cut", code=1).stderr
+    assert "record 11999" in message and "PLAIT_CACHE_SIZE" in message
+    plait("repair", tmp_path / "cut", tmp_path / "out", code=1)
+    assert not (tmp_path / "out").exists()

@@ -28,6 +28,7 @@ from plait.io._cache import size_text
 _MOST_FRAMES = 48
 _MOST_BOXES = 200
 _MOST_MEDIA_BYTES = 16 << 20
+_BYTES_PLOTTED = 256
 _MOST_SIDE = 1024
 _MOST_CHARACTERS = 2000
 # Fewer numbers than this are easier to read than to see.
@@ -117,17 +118,18 @@ class RecordView:
         lengths = set(map(len, steps))
         if key in self._settings.arrays and steps:
             self._add(key, np.concatenate(steps))
-        elif len(lengths) == 1 and not steps[0].dtype.hasobject and len(steps[0]) > 1 and len(steps) > 1:
+        elif len(lengths) == 1 and not steps[0].dtype.hasobject and sum(map(len, steps)) >= _LEAST_PLOTTED:
             self._add_array(key, np.stack(steps))
         elif lengths == {1}:
             self._add(key, np.concatenate(steps))
         else:
-            lines = [text(preview(step, 200)) for step in steps[:8]]
+            lines = [text(preview(step, 200)) for step in steps[:12]]
             self.facts.append((key, "<br>".join([*lines, f"<i>{len(steps):,} step{'s' * (len(steps) != 1)}</i>"])))
 
     def _add_fact(self, key: str, values: NDArray[Any]) -> None:
         shown = preview(values.flat[0] if values.size == 1 else values, 400)
-        self.facts.append((key, text(shown) + f" <i>{values.size:,} values</i>" * shown.endswith("…]")))
+        form = f"shape {values.shape}" if values.ndim > 1 else f"{values.size:,} values" * shown.endswith("…]")
+        self.facts.append((key, text(shown) + f" <i>{form}</i>" * bool(form)))
 
     def _add_bytes(self, key: str, value: bytes) -> None:
         content = content_of(value)
@@ -138,10 +140,11 @@ class RecordView:
             self._add_array(key, array)
         elif content is BINARY and (array := guess_array(self._features, key, value)) is not None:
             self._add_array(key, array, ", a guess from raw bytes")
-        elif content is BINARY and len(value) >= 256:
-            self.figures.append(
-                Figure(key, f"{about}, byte by byte", "wide", embed.plot(np.frombuffer(value, np.uint8)[:, None]))
-            )
+        elif content is BINARY and len(value) >= _BYTES_PLOTTED:
+            values = np.frombuffer(value, np.uint8)
+            about += f", bytes from {values.min()} to {values.max()}; the first {_BYTES_PLOTTED} are plotted"
+            body = embed.plot(values[:_BYTES_PLOTTED, None]) + f"<code>{value[:18].hex(' ')} …</code>"
+            self.figures.append(Figure(key, about, "wide", body))
         elif not content.mime or len(value) > _MOST_MEDIA_BYTES:
             self.facts.append((key, f"{value[:24].hex(' ')}{' …' * (len(value) > 24)} <i>{text(about)}</i>"))
         elif content.medium != "image":
@@ -156,7 +159,7 @@ class RecordView:
             self.figures.append(Figure(key, about, "image", _image(content.mime, value), content.size))
 
     def _add_array(self, key: str, array: NDArray[Any], remark: str = "") -> None:
-        if array.size < (_LEAST_PLOTTED if array.ndim < 2 else 16) or array.dtype.kind not in "biufc":
+        if array.size < _LEAST_PLOTTED or array.dtype.kind not in "biufc":
             return self._add_fact(key, array)
         about = f"{array.dtype.name}{list(array.shape)}"
         finite = array[np.isfinite(array)]

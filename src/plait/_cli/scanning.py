@@ -42,13 +42,23 @@ class Scan:
             yield lot
 
     def _lots(self) -> Iterator[_native.Records]:
-        if self.compression or self.source.remote:
-            # Stepping over damage takes a plain copy of such a file, which a sound one is spared.
-            with contextlib.suppress(DataLossError):
-                for lot in stream(self.source):
-                    lot.read().result()
-                    yield lot
-                return
+        if not (self.compression or self.source.remote):
+            yield from self._past_damage()
+            return
+        # Stepping over damage takes a plain copy of such a file, which a sound one is spared.
+        try:
+            for lot in stream(self.source):
+                lot.read().result()
+                yield lot
+        except DataLossError as loss:
+            try:
+                yield from self._past_damage()
+            except (OSError, ValueError) as error:
+                loss.reason += f". What follows could not be read: {error}"
+                raise loss from None
+
+    def _past_damage(self) -> Iterator[_native.Records]:
+        """The lots that follow the records already given."""
         given = self.records
         for found in verify(self.source):
             if isinstance(found, Damage):

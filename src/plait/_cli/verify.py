@@ -8,7 +8,7 @@ import click
 
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import DAMAGED, TROUBLE, complain, counted, damage_line, files_argument
-from plait._core.errors import printable
+from plait._core.errors import DataLossError, printable
 from plait.io._file import find_files
 
 
@@ -27,9 +27,10 @@ def command(names: tuple[str, ...], quiet: bool) -> None:
             with bytes_bar(f"Verifying {source.name}", [source]) as advance:
                 for _ in (scan := Scan(source, advance)):
                     pass
-        except (OSError, ValueError) as error:
+        except (DataLossError, OSError, ValueError) as error:
             complain(str(error))
-            unread += 1
+            lost = isinstance(error, DataLossError)
+            damaged, unread = damaged + lost, unread + (not lost)
             continue
         records, damaged = records + scan.records, damaged + bool(scan.damage)
         name = printable(source.name)

@@ -18,12 +18,12 @@ from plait._ops.cache_base import Held
 
 _HEADINGS = ("stage", "length", "code", "access", "resume", "element")
 _NOT_YET = "?"
+_PADDING = "padding:2px 8px"
 # On a stream, these hold elements or a value that a small state cannot, so they start again and pass over what was
 # received.
-_REPLAYING = frozenset({
-    "bucket_by_sequence_length", "FixedLengthRecordDataset", "from_generator", "group_by_window", "scan", "shuffle",
-    "TextLineDataset", "unique",
-})  # fmt: skip
+_REPLAYING = ("bucket_by_sequence_length", "from_generator", "group_by_window", "scan", "shuffle", "unique")
+# These do the same, but only within one file.
+_FILE_STREAMS = ("FixedLengthRecordDataset", "TextLineDataset")
 
 
 def summary(node: Node) -> str:
@@ -62,9 +62,11 @@ def html(node: Node) -> str:
         plain,
         "font-family:monospace;text-align:left",
     )
-    head = "".join(f'<th style="text-align:left">{heading}</th>' for heading in _HEADINGS)
+    head = "".join(f'<th style="text-align:left;{_PADDING}">{heading}</th>' for heading in _HEADINGS)
     body = "".join(
-        "<tr>" + "".join(f'<td style="{s}">{escape(cell)}</td>' for s, cell in zip(styles, line, strict=True)) + "</tr>"
+        "<tr>"
+        + "".join(f'<td style="{s};{_PADDING}">{escape(cell)}</td>' for s, cell in zip(styles, line, strict=True))
+        + "</tr>"
         for line in cells
     )
     note = _resume_note(stages)
@@ -152,7 +154,7 @@ def replay_causes(root: Node) -> dict[Node, Node | None]:
             # Its input is not run again: a cache in files outlives the process, and an indexed input has positions.
             causes[node] = None
         else:
-            own = node if node.name in _REPLAYING and not node.indexed else None
+            own = node if node.name in _REPLAYING + _FILE_STREAMS and not node.indexed else None
             causes[node] = next(filter(None, map(causes.get, node.inputs)), own)
     return causes
 
@@ -177,7 +179,7 @@ def _resume_note(stages: list[Row]) -> str:
     if cause is None:
         maker = next((row.node.name for row in stages if row.node.name in ("flat_map", "interleave")), None)
         return "Resumes in constant time" + (f", if the datasets that {maker} makes do." if maker else ".")
-    if "files" in cause.__dict__:
+    if cause.name in _FILE_STREAMS:
         return f"Resumes by replay: {label(cause)} reads its current file again, up to the place."
     exact = any(row.node.name == "from_generator" for row in stages) * " That is exact if the generator repeats itself."
     return f"Resumes by replay: {label(cause)} runs again from the start of its epoch.{exact}"

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from plait._core import structure
-from plait._core.errors import printable
 from plait._core.extras import require
 from plait._core.node import Node, head
 from plait._core.ragged import Ragged, flat_values
+from plait._core.specs import dtype_name, spec_of_leaf
 from plait._inspect.content import content_of, preview
 from plait._inspect.pictures import MOST_FRAMES, Picture, as_picture, as_signal, envelope, names_mask, overlaid
-from plait._inspect.stages import clip, key_text, node_in
+from plait._inspect.stages import key_text, node_in
 from plait.io._atomic import AtomicFile
 from plait.io._paths import as_path
 
@@ -41,12 +41,12 @@ class _Strip(NamedTuple):
 
     @property
     def height(self) -> float:
-        heights = [0.42]
+        heights = [0.26]
         for cell in self.cells:
             if isinstance(cell, Picture):
                 heights.append(_CELL * min(max(cell.pixels.shape[0] / cell.pixels.shape[1], 0.5), 1.2))
-            elif not isinstance(cell, str):
-                heights.append(0.85)
+            else:
+                heights.append(0.14 * (cell.count("\n") + 1) if isinstance(cell, str) else 0.85)
         return max(heights)
 
 
@@ -109,10 +109,10 @@ def _examples(node: Node) -> list[tuple[structure.Path, list[Any]]]:
 
 def _strip(path: structure.Path, values: list[Any]) -> _Strip:
     first, name = values[0], "/".join(map(key_text, path))
-    if isinstance(first, np.ndarray | np.generic) and first.dtype.kind not in "OSU":
+    if isinstance(first, np.ndarray | np.number | np.bool_):
         shapes = {np.shape(value) for value in values}
         axes = [str(sizes[0]) if len(set(sizes)) == 1 else "?" for sizes in zip(*shapes, strict=False)]
-        form = first.dtype.name + f"[{', '.join(axes)}]" * bool(axes)
+        form = dtype_name(spec_of_leaf(first).dtype) + f"[{', '.join(axes)}]" * bool(axes)
     else:
         form = content_of(first).kind if isinstance(first, bytes) else ""
     # Lists of one leaf are all written or all drawn, whatever each one's length.
@@ -183,8 +183,10 @@ def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
     top = _TOP
     for strip in strips:
         middle = top + strip.height / 2
-        name = clip(printable(" / ".join(map(key_text, strip.path))), 56) or "element"
-        write(_LABEL - 0.15, middle + 0.02, textwrap.fill(name, 28), ha="right", va="bottom", size=8, weight="bold")
+        # Of a long name, the end says most.
+        name = " / ".join(map(key_text, strip.path)) or "element"
+        name = name if len(name) <= 27 else "…" + name[-26:]
+        write(_LABEL - 0.15, middle + 0.02, name, ha="right", va="bottom", size=8, weight="bold")
         write(_LABEL - 0.15, middle + 0.04, strip.form, ha="right", va="top", size=7, color="0.45")
         for left, cell in zip(lefts, strip.cells, strict=False):
             if isinstance(cell, str):
@@ -215,5 +217,5 @@ def _plot(axes: Any, signal: Any) -> None:
     axes.margins(x=0.02, y=0.25)
     axes.spines[:].set_visible(False)
     finite = signal[np.isfinite(signal)]
-    extent = f", {float(finite.min()):.3g} to {float(finite.max()):.3g}" if finite.size else ""
+    extent = f", {float(finite.min()):.5g} to {float(finite.max()):.5g}" if finite.size else ""
     axes.text(0.02, 0.97, f"{len(signal):,} values{extent}", transform=axes.transAxes, size=6, color="0.35", va="top")
