@@ -39,3 +39,14 @@ def test_shapes_may_differ_but_not_structures_or_dtypes():
     for other in (Dataset.from_tensors(1.0), Dataset.from_tensors((1, 2))):
         with pytest.raises(TypeError, match="one structure and dtype"):
             Dataset.range(3).concatenate(other)
+
+
+def test_a_prefetch_between_two_changes_no_draw_or_state():
+    def make(depth):
+        joined = stream([1, 2]).concatenate(Dataset.range(2)).prefetch(depth).concatenate(Dataset.range(3))
+        return joined.random_map(lambda x, rng: x + rng.random(), seed=0).at_epoch(0)
+
+    first, second = iter(make(0)), iter(make(2))
+    next(first)
+    second.load_state_dict(first.state_dict())
+    assert values(second) == values(first)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.stage import stage
 from plait._ops.deal import by_owner, check_specs, common_spec
+from plait._ops.prefetch import Prefetch
 
 
 @stage
@@ -91,7 +93,14 @@ class _ConcatenateCursor(Cursor):
         return [self._owner, self.inputs[0].mark()]
 
 
+def _parts(node: Node) -> tuple[Node, ...]:
+    # A prefetch moves to each part, so that whether it is there changes neither a state nor a salt.
+    if isinstance(node, Prefetch) and len(parts := _parts(node.input)) > 1:
+        return tuple(part if isinstance(part, Prefetch) else dataclasses.replace(node, input=part) for part in parts)
+    return node.parts if isinstance(node, Concatenate) else (node,)
+
+
 def concatenate(first: Node, second: Node) -> Node:
-    heads = first.parts if isinstance(first, Concatenate) else (first,)
+    heads = _parts(first)
     check_specs(Concatenate.name, [heads[0], second])
     return Concatenate((*heads, second))
