@@ -81,7 +81,7 @@ def measure(urls, options, traffic, records, size, batch):
         print(f"{name:<34}{speeds[-1]:6.0f} MB/s {requests:6} requests  {fetched / size:.2f} of the bytes")
     print(f"shuffled is {speeds[1] / speeds[0]:.2f} of the speed in order (targets: 0.5, and under 1.3 of the bytes)")
 
-    print(f"\n{RANKS} ranks, global batch {batch}: least and most that a rank reads (an eighth is 0.125)")
+    print(f"\n{RANKS} ranks, global batch {batch}: what the first and last ranks read (an eighth is 0.125)")
     for name, run in [
         ("batch.distribute", lambda rank: epoch(lambda ds: ds.batch(batch).distribute(RANKS, rank))),
         (
@@ -93,17 +93,17 @@ def measure(urls, options, traffic, records, size, batch):
             lambda rank: epoch(lambda ds: ds.shuffle(BUFFER // 2, seed=0).batch(batch // RANKS), urls[rank::RANKS]),
         ),
     ]:
-        results = np.array([run(rank) for rank in range(RANKS)])
+        results = np.array([run(rank) for rank in (0, RANKS - 1)])
         counts, fetched = results[:, 0] / records, results[:, 3] / size
         print(
-            f"{name:<34}{counts.min():.3f} to {counts.max():.3f} of the records, "
-            f"{fetched.min():.3f} to {fetched.max():.3f} of the bytes"
+            f"{name:<34}{counts[0]:.3f} and {counts[1]:.3f} of the records, "
+            f"{fetched[0]:.3f} and {fetched[1]:.3f} of the bytes"
         )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=48_000, help="at least 32,000")
+    parser.add_argument("--records", type=int, default=40_000, help="at least 32,000")
     parser.add_argument("--record-bytes", type=int, default=8192)
     parser.add_argument("--batch", type=int, default=1024)
     arguments = parser.parse_args()

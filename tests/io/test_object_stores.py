@@ -1,5 +1,6 @@
 """Record files behind URLs. The web server's tests are light; the same ones run against a real S3 server."""
 
+import gc
 import gzip
 import itertools
 import json
@@ -7,10 +8,13 @@ import os
 import pickle
 import random
 import shutil
+import subprocess
+import sys
 import threading
 import time
 import traceback
 import uuid
+import weakref
 
 import pytest
 import servers
@@ -224,6 +228,13 @@ def test_a_windowed_shuffle_fetches_each_run_once(store, shards):
         assert store.server.sent < 1.1 * SHARDS_BYTES
         assert len(store.server.log) < 1.2 * 6000 / 30
         assert ds._node.table.held_bytes <= 10**6
+
+
+def test_a_block_cache_of_two_windows_is_enough(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", str(2 * 400 * 216))
+    web.put("a", framed(rows(2000)))
+    assert sum(map(len, web.indexed("a").shuffle(400, seed=0).batch(50))) == 2000
+    assert web.server.sent == 2000 * 216
 
 
 @pytest.mark.parametrize(
@@ -529,6 +540,34 @@ def test_closing_stops_requests_that_hang(web):
         for thread in [waiter, *(thread for thread in threading.enumerate() if thread.name == "plait-fetch")]:
             thread.join(10)
             assert not thread.is_alive()
+
+
+@heavy
+def test_exiting_with_requests_under_way_is_quiet(store):
+    url = store.put("a", framed(rows(3000, 2000)))
+    script = f"""
+import plait
+def read():
+    return plait.TFRecordDataset({url!r}, storage_options={store.options})
+readers = [iter(read().prefetch()), iter(read().shuffle(200).prefetch())]
+print([len(next(reader)) for reader in readers])
+"""
+    settings = {**os.environ, "PLAIT_BLOCK_CACHE_SIZE": "2MB"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=settings, timeout=100)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[2000, 2000]\n", "")
+
+
+def test_dropping_a_dataset_frees_its_blocks_at_once(web):
+    web.put("a", framed(rows(100)))
+    ds = web.indexed("a")
+    table = weakref.ref(ds._node.table)
+    gc.disable()
+    try:
+        assert len(list(ds.shuffle(20))) == 100
+        del ds
+        assert table() is None
+    finally:
+        gc.enable()
 
 
 def test_threads_share_one_dataset(web, monkeypatch):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -43,6 +44,11 @@ def cost_of_scatter(size: int) -> str:
     return f"{cost} Give shuffle a buffer_size, such as 10_000, which fetches whole runs, or call cache() before it."
 
 
+def _asker(check: Check) -> object:
+    """The run whose check it is. A block must not keep that alive, since the run refers back to the dataset."""
+    return getattr(check, "__self__", check)
+
+
 class _Block:
     """Neighbouring records of one file, which are in `segment` or are being fetched."""
 
@@ -66,7 +72,7 @@ class _Block:
 
             return _native.memory_segment(name, begin, list(remote.address.pieces(remote.info, begin, end, wanted)))
 
-        self._check, self._process = check, os.getpid()
+        self._asker, self._process = weakref.ref(_asker(check)), os.getpid()
         self._task = requests.submit(work)
         return self._task
 
@@ -79,7 +85,7 @@ class _Block:
         task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
         task.wait(check)
         # What another iterator began and then stopped, or failed at, is tried again.
-        if isinstance(task.error, Stopped) or (task.error and self._check != check):
+        if isinstance(task.error, Stopped) or (task.error and self._asker() is not _asker(check)):
             task = self.fetch(check)
         self.segment = task.result(check)
         return self.segment
@@ -165,6 +171,16 @@ class RemoteTable:
                 found.append(self._block(file, int(numbers[start]), int(numbers[stop - 1]) + 1))
         return found
 
+    def _runs(self, positions: Positions, turns: Positions) -> list[_Block]:
+        """Blocks for sorted, distinct positions that will be read in these turns.
+
+        Runs that are neighbours by chance stay apart: joined, the later would leave the cache with the earlier.
+        """
+        cuts = _cuts(np.diff(turns) != 1)
+        if 2 * len(cuts) > len(positions):
+            return self._exact(positions, 0)
+        return [block for start, stop in itertools.pairwise(cuts) for block in self._exact(positions[start:stop], 0)]
+
     def _aligned(self, positions: Positions) -> list[_Block]:
         """The large blocks that sorted positions are in: for data that the cache holds whole, and so fetches once."""
         found = []
@@ -202,7 +218,7 @@ class RemoteTable:
                 distinct, turns = distinct[remote], turns[remote]
             if not len(distinct):
                 return
-            blocks = self._aligned(distinct) if self._small else self._exact(distinct, 0)
+            blocks = self._aligned(distinct) if self._small else self._runs(distinct, turns)
             if _size(blocks) > self._limit:
                 raise ValueError(
                     f"Shuffling these remote files needs {_cache.size_text(_size(blocks))} of them in memory at "
