@@ -41,10 +41,10 @@ class Transfer:
 class _Parcel:
     """What `send` made or raised, in a form that chunks do not look into."""
 
-    __slots__ = ("error", "sent")
+    __slots__ = ("error", "nbytes", "sent")
 
-    def __init__(self, sent: Any, error: Exception | None = None) -> None:
-        self.sent, self.error = sent, error
+    def __init__(self, sent: Any, nbytes: int, error: Exception | None = None) -> None:
+        self.sent, self.nbytes, self.error = sent, nbytes, error
 
 
 @stage
@@ -59,7 +59,7 @@ class _Send(Unary):
     @lazy
     def on_demand(self) -> bool:
         # A read that grew with speed would put ever more elements on the device.
-        return True
+        return self.transfer.ahead or self.input.on_demand
 
     def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
         return _SendCursor(self, run.open(self.input, epoch, mark))
@@ -77,17 +77,18 @@ class _SendCursor(Cursor):
         parts, number = [], self.position
         for piece in pieces(chunk):
             if not isinstance(piece, Failure):
-                piece = Items([self._pack(row, at) for at, row in enumerate(piece.rows(), number)], owned=True)
+                size = piece.nbytes // len(piece)
+                piece = Items([self._pack(row, size, at) for at, row in enumerate(piece.rows(), number)], owned=True)
             parts.append(piece)
             number += len(piece)
         return concat(parts)
 
-    def _pack(self, element: Any, number: int) -> _Parcel:
+    def _pack(self, element: Any, nbytes: int, number: int) -> _Parcel:
         transfer = self._node.transfer
         try:
-            return _Parcel(transfer.send(fit(element, self._node.spec, transfer.adapter, number)))
+            return _Parcel(transfer.send(fit(element, self._node.spec, transfer.adapter, number)), nbytes)
         except Exception as error:
-            return _Parcel(None, error)
+            return _Parcel(None, nbytes, error)
 
     def mark(self) -> Mark:
         return self._source.mark()
