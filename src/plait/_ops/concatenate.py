@@ -65,8 +65,8 @@ class Concatenate(Node):
         return weave([run.gather(*share) for share in self._shares(owners, epochs, positions)], owners)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        for node, *places in self._shares(self._owners(positions), epochs, positions):
-            node.expect(run, *places)
+        for node, its_epochs, places in self._shares(self._owners(positions), epochs, positions):
+            node.expect(run, its_epochs, places)
 
     def seek(self, position: int) -> Any:
         owner = int(self._owners(np.array([position]))[0])

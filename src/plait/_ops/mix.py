@@ -74,8 +74,8 @@ class _Mixture(Node):
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
         owners, places = self.locate(run, epochs, positions)
-        for node, *where in self._shares(owners, epochs, places):
-            node.expect(run, *where)
+        for node, its_epochs, its_places in self._shares(owners, epochs, places):
+            node.expect(run, its_epochs, its_places)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _MixCursor(self, run, epoch, saved)
