@@ -4,6 +4,16 @@
 #include "survey.h"
 
 namespace plait::py {
+
+std::pair<const Records*, nb::object> records_of(const Any& source) {
+  if (nb::isinstance<Records>(source)) return {nb::inst_ptr<Records>(source), source};
+  nb::tuple payloads(source);
+  std::vector<Bytes> views;
+  for (nb::handle payload : payloads) views.push_back(view(nb::cast<nb::bytes>(payload)));
+  nb::object records = nb::cast(Records(std::move(views)));
+  return {nb::inst_ptr<Records>(records), nb::make_tuple(records, payloads)};
+}
+
 namespace {
 
 // How a column's values become arrays.
@@ -82,16 +92,6 @@ nb::object finish_column(const Column& column, const Layout& layout, Joined& joi
   Array splits = wrap_buffer(std::move(joined.row_splits), NPY_INT64, {npy_intp(rows + 1)});
   if (column.form != Form::Steps) return nb::make_tuple(values, splits);
   return nb::make_tuple(values, splits, wrap_buffer(std::move(joined.step_splits), NPY_INT64, {npy_intp(joined.steps + 1)}));
-}
-
-// Records, or a list of payloads, and what keeps them alive.
-std::pair<const Records*, nb::object> records_of(const Any& source) {
-  if (nb::isinstance<Records>(source)) return {nb::inst_ptr<Records>(source), source};
-  nb::tuple payloads(source);
-  std::vector<Bytes> views;
-  for (nb::handle payload : payloads) views.push_back(view(nb::cast<nb::bytes>(payload)));
-  nb::object records = nb::cast(Records(std::move(views)));
-  return {nb::inst_ptr<Records>(records), nb::make_tuple(records, payloads)};
 }
 
 Started start_parse(nb::pointer_and_handle<Parser> self, const Any& source, std::optional<Partner> partner, nb::object keep) {

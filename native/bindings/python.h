@@ -25,6 +25,10 @@
 
 namespace nb = nanobind;
 
+namespace plait {
+class Records;
+}
+
 namespace plait::py {
 
 using namespace nb::literals;
@@ -79,6 +83,9 @@ inline nb::bytes to_bytes(Bytes bytes) { return nb::bytes(bytes.data ? bytes.tex
 // Keys and paths need not be UTF-8; stray bytes cross as surrogates, as in os.fsdecode.
 nb::str to_text(std::string_view text);
 std::string from_text(nb::handle text);
+
+// Records, or a list of payloads, and what keeps them alive.
+std::pair<const Records*, nb::object> records_of(const Any& source);
 
 // Throws IndexError unless every position is in [0, size).
 void check_positions(const i64* positions, size_t count, u64 size);

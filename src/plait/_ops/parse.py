@@ -89,7 +89,7 @@ def parse(node: Node, features: Any, sequence_features: Any) -> Node:
     if features is None and sequence_features is None:
         return Parse(node, None, None)
     parser = Parser(features, sequence_features)
-    if not parser.columns:
+    if not (parser.fields or parser.lists):
         raise ValueError("The spec names no feature. Call parse() with no arguments to have it inferred.")
     parsed = Parse(node, parser.features, parser.sequence_features)
     parsed.__dict__["parser"] = parser

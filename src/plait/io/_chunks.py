@@ -104,7 +104,8 @@ class Parsed(Lazy):
 
     def start(self) -> Finish:
         job = self.parser.native.start(payloads(self.records))
-        return lambda: self._finish(job, self)
+        reading = [reader.start(payloads(self.records)) for reader in self.parser.readers]
+        return lambda: self._finish(job, self, reading)
 
     def start_blend(self, other: Parsed, weights: NDArray[np.float64], keys: Sequence[str]) -> Finish:
         """As `start`, with these features blended with the other's."""
@@ -123,10 +124,10 @@ class Parsed(Lazy):
 
         return finish
 
-    def _finish(self, job: _native.Pending, partner: Parsed) -> Chunk:
+    def _finish(self, job: _native.Pending, partner: Parsed, reading: Sequence[Finish] = ()) -> Chunk:
         try:
             columns, unlabelled = job.result()
-            chunk = self.parser.assemble(columns, len(self))
+            chunk = self.parser.assemble(columns, len(self), reading)
         except ParseError as error:
             if error.path is None and error.record is not None:
                 error.path, error.record = self._origin(error.record) or (None, error.record)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from plait._core.chunk import Chunk
+from plait._core.chunk import Chunk, Finish
 from plait._core.specs import TensorSpec
 
 
@@ -50,6 +50,15 @@ class Column(NamedTuple):
     separator: bytes = b""
 
 
+class Reader(Protocol):
+    """Makes a field's chunk from the records themselves, in a native job beside the parser's."""
+
+    # As `Chunk.light`, going by the records that it has met.
+    light: bool
+
+    def start(self, payloads: Any) -> Finish: ...
+
+
 class Field(NamedTuple):
     """One entry of the parsed dict.
 
@@ -60,6 +69,7 @@ class Field(NamedTuple):
         heavy: Finishing is real work, such as decoding, which `prefetch` must keep off the caller's thread.
         padding: For a feature that `parse_example` gives dense, the value to pad with.
         warns: A record with no label gets a warning.
+        reader: Takes the place of the columns and `finish`. Its errors are like those of `finish`.
     """
 
     columns: tuple[Column, ...]
@@ -69,3 +79,4 @@ class Field(NamedTuple):
     heavy: bool = False
     padding: Any = None
     warns: bool = False
+    reader: Reader | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plait import _native
-from plait._core.chunk import Array, Chunk, Struct
+from plait._core.chunk import Array, Chunk, Finish, Struct
 from plait._core.structure import Layout
 from plait.io._column import Column, Field, Form
 from plait.io._compile import compile_feature
@@ -44,12 +44,17 @@ class Parser:
         every = [*self.fields.values(), *(self.lists or {}).values()]
         self.columns: list[Column] = [column for field in every for column in field.columns]
         self.native = _native.Parser(self.columns, advise is not None)
-        self.light = not any(field.heavy for field in every)
+        self.readers = [field.reader for field in every if field.reader]
+        self._heavy = any(field.heavy for field in every)
         self.direct = self.lists is None and all(field.direct for field in every)
         self.warned: set[str] = set()
         self._layouts = [Layout(dict, tuple(fields)) for fields in (self.fields, self.lists or {})]
-        self._plain = all(field.finish is None for field in every)
+        self._plain = not self.readers and all(field.finish is None for field in every)
         self._blendable: dict[tuple[Parser, Any], list[str] | None] = {}
+
+    @property
+    def light(self) -> bool:
+        return not self._heavy and (not self.readers or all(reader.light for reader in self.readers))
 
     @property
     def spec(self) -> Any:
@@ -62,15 +67,16 @@ class Parser:
         specs = (self.features, self.sequence_features), (other.features, other.sequence_features)
         return self is other or (self.advise is other.advise and _native.identical(*specs))
 
-    def assemble(self, columns: Sequence[Any], count: int) -> Chunk:
-        """The chunk for what the native parser returned."""
+    def assemble(self, columns: Sequence[Any], count: int, reading: Sequence[Finish] = ()) -> Chunk:
+        """The chunk for what the native parser returned, and what the readers started."""
         chunks: list[Chunk] = []
         if self._plain:
             chunks += map(Array, columns)
         else:
-            source = iter(columns)
+            source, read = iter(columns), iter(reading)
             for field in (*self.fields.values(), *(self.lists or {}).values()):
-                chunks.append((field.finish or Array)(*(next(source) for _ in field.columns)))
+                finish: Callable[..., Chunk] = next(read) if field.reader else field.finish or Array
+                chunks.append(finish(*(next(source) for _ in field.columns)))
         context = Struct(self._layouts[0], chunks[: len(self.fields)], count)
         if self.lists is None:
             return context
@@ -86,7 +92,8 @@ class Parser:
             names = (
                 [key for key, field in self.fields.items() if field.spec.dtype is not bytes] if keys is None else keys
             )
-            fused = self.lists is other.lists is None and self.light and all(self._floats(key, other) for key in names)
+            simple = self.lists is other.lists is None and not self._heavy and not self.readers
+            fused = simple and all(self._floats(key, other) for key in names)
             self._blendable[other, keys] = list(dict.fromkeys(names)) if fused else None
         return self._blendable[other, keys]
 
@@ -94,7 +101,10 @@ class Parser:
         fields = self.fields.get(key), other.fields.get(key)
         shapes = {field.spec.shape if field else None for field in fields}
         return len(shapes) == 1 and all(
-            field and field.finish is None and field.columns[0].form in _DENSE and field.columns[0].dtype == np.float32
+            field
+            and not (field.finish or field.reader)
+            and field.columns[0].form in _DENSE
+            and field.columns[0].dtype == np.float32
             for field in fields
         )
 
