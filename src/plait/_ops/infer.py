@@ -21,6 +21,7 @@ from plait.io._file import stream
 from plait.io._parser import Parser
 from plait.io._parsing import as_record
 from plait.io._survey import Survey, foreign_error, spec_source
+from plait.io._table import Table
 
 SURVEY_BYTES = 256 << 20
 # Of a stream that is not of files, which may be slow and endless.
@@ -51,8 +52,11 @@ class _Surveyor:
         self.native = _native.Surveyor()
         self.bytes = self.records = 0
         self.foreign: Origin | None = None
+        self.first = Origin(None, 0)
 
     def add(self, chunk: Chunk) -> None:
+        if not self.records and (trace := chunk.trace()):
+            self.first = trace.origin(0) or self.first
         try:
             first_foreign = self.native.add(payloads(chunk))
         except DataLossError:
@@ -71,8 +75,8 @@ class _Surveyor:
     def result(self) -> Survey:
         survey = Survey.of(self.native.report())
         # A stray record is an error when it is reached; a file of other messages is one now.
-        if self.foreign is not None and (2 * survey.foreign > survey.records or not (survey.features or survey.lists)):
-            raise foreign_error(*self.foreign)
+        if survey.is_foreign:
+            raise foreign_error(*(self.foreign or self.first))
         return survey
 
 
@@ -91,7 +95,7 @@ def _survey_in_order(source: RecordFiles) -> _Surveyor | None:
     return surveyor
 
 
-def _spread(table: _native.RecordTable) -> Iterator[Chunk]:
+def _spread(table: Table) -> Iterator[Chunk]:
     """All the records, or about `SURVEY_BYTES` of them in evenly spaced runs."""
     total = len(table)
     wanted = max(1, min(total, total * SURVEY_BYTES // max(table.nbytes, 1))) if total else 0

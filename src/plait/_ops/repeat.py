@@ -17,6 +17,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.seeds import EPOCHS, first_pass
 from plait._core.stage import stage
+from plait._ops.prefetch import Prefetch
 
 
 def cycle(
@@ -150,13 +151,21 @@ def check_follower(follower: Node, lead: Node, role: str) -> None:
         )
 
 
+def _one_pass(node: Node) -> Node:
+    """Without its outer endless repeats, whether or not a prefetch follows them."""
+    if isinstance(node, Repeat) and node.count is None:
+        return _one_pass(node.input)
+    if isinstance(node, Prefetch) and (inner := _one_pass(node.input)) is not node.input:
+        return Prefetch(inner, node.depth)
+    return node
+
+
 def follow(follower: Node, lead: Node, role: str) -> Node:
     """The follower as an endless node to be read beside the lead. It may need the lengths of both."""
     if follower.indexed and follower.length == 0:
         raise ValueError(_if_empty(role))
     # An endless repeat is its own endless repetition, and reaching through it keeps offsets exact past 2**63.
-    while isinstance(follower, Repeat) and follower.count is None:
-        follower = follower.input
+    follower = _one_pass(follower)
     if not (follower.indexed and lead.indexed) or lead.length == INFINITE:
         return Repeat(follower, None, _if_empty(role))
     return Follow(follower, lead.length)
