@@ -3,7 +3,6 @@
 
 #include <optional>
 
-#include "buffer.h"
 #include "resize.h"
 #include "window.h"
 
@@ -13,27 +12,24 @@ namespace plait {
 // whether there is one whose binary interface is known. The first success holds for good.
 bool link_jpeg(const std::string& shared_object);
 
-struct JpegSize {
+struct JpegHeader {
   u32 height, width;
+  // How many pixels down and across share a sample of colour; zero unless there is one answer for two channels.
+  u32 shared_down = 0, shared_across = 0;
+  // The quantiser of brightness in a block as a whole: 3 at quality 90, and 1 from 96 up.
+  u32 step = 0;
 };
 
-// The size of a JPEG that `JpegPart` can take: grey or three-colour, 8-bit, Huffman-coded, and with its end marker.
-std::optional<JpegSize> probe_jpeg(Bytes data);
+// The header of a JPEG that can be decoded here: grey or three-colour, 8-bit, Huffman-coded, and with its end marker.
+std::optional<JpegHeader> probe_jpeg(Bytes data);
 
-// The pixels of a window of a JPEG, exactly as decoding all of it gives them. Rows below the window are not read, and
-// the rest of what lies outside it goes only through the entropy decoder.
-class JpegPart {
- public:
-  // `reduction` is 1, 2, 4 or 8, and the window is of the picture at that scale. Throws DataError.
-  JpegPart(Bytes data, const Window& window, unsigned reduction, size_t channels);
+// These write `channels` bytes a pixel (grey, RGB or RGBA), and throw DataError.
 
-  const u8* data() const { return corner_; }
-  size_t stride() const { return stride_; }
+// A window, resized. Its pixels are exactly those that decoding everything gives, but rows below it are not read,
+// and the rest of what lies outside it goes only through the entropy decoder.
+void render_jpeg_window(Bytes data, const Window& window, const Canvas& to, size_t channels, bool nearest);
 
- private:
-  Buffer pixels_;
-  const u8* corner_ = nullptr;
-  size_t stride_ = 0;
-};
+// The whole picture, resized. If it shrinks, as little is decoded as leaves a pixel for each of the canvas's.
+void render_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels);
 
 }  // namespace plait

@@ -28,6 +28,16 @@ struct Canvas {
 template <class T>
 void resize_bilinear(const Region& from, const Canvas& to, size_t channels);
 
+// A JPEG's channels as they are stored: Y, Cb and Cr. The last two have one size, which is often less than Y's.
+struct Planes {
+  Region luma, blue, red;
+};
+
+constexpr size_t kMostPlanarShrink = 20;
+
+// Resizes the planes bilinearly and only then makes RGB of them, which is half the work of doing it first.
+void resize_to_rgb(const Planes& from, const Canvas& to);
+
 // For pixels of any type. With equal sizes it is a copy.
 void resize_nearest(const Region& from, const Canvas& to, size_t pixel_bytes);
 

@@ -14,10 +14,6 @@ double uniform(u64 key, u64 number) { return (double(fold(key, number) >> 12) + 
 
 double rounded(double value) { return std::floor(value + 0.5); }
 
-}  // namespace
-
-bool draw_flip(u64 key) { return fold(key, 0) & 1; }
-
 Window place_window(u64 key, i64 picture_height, i64 picture_width, i64 height, i64 width) {
   return {i64(fold(key, 1) % u64(picture_height - height + 1)), i64(fold(key, 2) % u64(picture_width - width + 1)), height, width};
 }
@@ -36,6 +32,14 @@ Window draw_window(u64 key, i64 picture_height, i64 picture_width, Range scale, 
   double shape = std::clamp(wide / tall, ratio.low, ratio.high);
   i64 height = i64(std::clamp(rounded(wide / shape), 1.0, tall)), width = i64(std::clamp(rounded(tall * shape), 1.0, wide));
   return {(picture_height - height) / 2, (picture_width - width) / 2, height, width};
+}
+
+}  // namespace
+
+Window Cropper::draw(u64 key, i64 picture_height, i64 picture_width) const {
+  Window window = scale ? draw_window(key, picture_height, picture_width, *scale, ratio) : place_window(key, picture_height, picture_width, height, width);
+  window.mirrored = flip && fold(key, 0) & 1;
+  return window;
 }
 
 }  // namespace plait

@@ -1,24 +1,34 @@
 // The windows that random_crop draws. Like those of random.h, the formulas are in docs/order.md and frozen.
 #pragma once
 
+#include <optional>
+
 #include "base.h"
 
 namespace plait {
 
 struct Window {
   i64 top, left, height, width;
+  bool mirrored = false;
 };
 
 struct Range {
   double low, high;
 };
 
-// A window of this size, anywhere in a picture that holds it.
-Window place_window(u64 key, i64 picture_height, i64 picture_width, i64 height, i64 width);
+// With no `scale` the window has this height and width. With one it has such a share of the picture's area, and a
+// width over height in `ratio`.
+struct Cropper {
+  i64 height, width;
+  std::optional<Range> scale;
+  Range ratio;
+  bool flip;
 
-// A window with a share of the picture's area in `scale`, and a width over height in `ratio`.
-Window draw_window(u64 key, i64 picture_height, i64 picture_width, Range scale, Range ratio);
-
-bool draw_flip(u64 key);
+  bool fits(i64 picture_height, i64 picture_width) const {
+    return picture_height >= (scale ? 1 : height) && picture_width >= (scale ? 1 : width);
+  }
+  // The picture must fit.
+  Window draw(u64 key, i64 picture_height, i64 picture_width) const;
+};
 
 }  // namespace plait

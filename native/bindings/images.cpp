@@ -1,24 +1,21 @@
 // Decoding, cropping and resizing pictures into the rows of a batch.
 #include "jpeg.h"
+#include "picture_job.h"
 #include "python.h"
 
 namespace plait::py {
 namespace {
 
-// A row of the float64 array that says which part of a picture is wanted. For a JPEG, `reduction` is the scale to
-// decode it at, and the rest is in pixels of that scale.
+// A row of the float64 array that says which part of a picture is wanted.
 struct View {
-  double top, left, height, width, mirrored, reduction;
+  double top, left, height, width, mirrored;
 
-  Window window() const { return {i64(top), i64(left), i64(std::ceil(height)), i64(std::ceil(width))}; }
   bool within(double rows, double columns) const {
     return top >= 0 && left >= 0 && height > 0 && width > 0 && top + height <= rows && left + width <= columns;
   }
 };
 
 constexpr npy_intp kViewSize = sizeof(View) / sizeof(double);
-// Decoding a byte of a JPEG takes about as long as copying this many.
-constexpr u64 kJpegCost = 64;
 
 struct Task {
   Bytes jpeg;  // or else the region is of an array
@@ -29,13 +26,9 @@ struct Task {
   void (*resize)(const Region&, const Canvas&, size_t channels);  // null for nearest neighbour
 
   void run() const {
-    Region from = region;
-    std::optional<JpegPart> part;
-    if (jpeg.data) {
-      part.emplace(jpeg, view.window(), unsigned(view.reduction), channels);
-      from.data = part->data(), from.stride = part->stride();
-    }
-    resize ? resize(from, canvas, channels) : resize_nearest(from, canvas, channels * item_bytes);
+    if (jpeg.data) render_jpeg_window(jpeg, {i64(view.top), i64(view.left), i64(region.rows()), i64(region.columns())}, canvas, channels, !resize);
+    else if (resize) resize(region, canvas, channels);
+    else resize_nearest(region, canvas, channels * item_bytes);
   }
 };
 
@@ -52,7 +45,7 @@ Task plan(nb::handle source, const View& view, nb::handle target, bool nearest) 
   Task task{{}, view, {nullptr, 0, view.height, view.width}, canvas, channels, item, nearest ? nullptr : bilinear};
   if (nb::isinstance<nb::bytes>(source)) {
     task.jpeg = py::view(nb::borrow<nb::bytes>(source));
-    if (type != NPY_UINT8 || !view.within(0xffff, 0xffff) || !(view.reduction >= 1 && view.reduction <= 8)) throw nb::value_error("not a view of a JPEG");
+    if (type != NPY_UINT8 || !view.within(0xffff, 0xffff)) throw nb::value_error("not a view of a JPEG");
     return task;
   }
   PyArrayObject* in = as_array(source.ptr());
@@ -94,36 +87,74 @@ Array probe_jpegs(const nb::list& encoded) {
   Array sizes = new_array(NPY_INT64, {npy_intp(encoded.size()), 2});
   i64* out = sizes.ints();
   for (nb::handle data : encoded) {
-    JpegSize size = probe_jpeg(view(nb::cast<nb::bytes>(data))).value_or(JpegSize{0, 0});
-    *out++ = size.height;
-    *out++ = size.width;
+    JpegHeader header = probe_jpeg(view(nb::cast<nb::bytes>(data))).value_or(JpegHeader{0, 0});
+    *out++ = header.height;
+    *out++ = header.width;
   }
   return sizes;
 }
 
-using Pair = std::pair<double, double>;
+Started render_whole_jpeg(const nb::bytes& encoded, const Array& target) {
+  std::optional<JpegHeader> header = probe_jpeg(view(encoded));
+  Shape shape = target.shape();
+  if (!header || shape.size() != 3 || !target.size()) throw nb::value_error("not a JPEG and a picture");
+  Canvas canvas{target.values<u8>(NPY_UINT8), size_t(shape[0]), size_t(shape[1]), false};
+  // At no cost it would run on the spot, with the GIL held.
+  return start_rows(1, UINT32_MAX, nb::none(), nb::make_tuple(encoded, target),
+                    [=, data = view(encoded)](size_t) { render_jpeg(data, *header, canvas, size_t(shape[2])); });
+}
 
-Array crop_views(const Array& keys, const Array& sizes, std::pair<i64, i64> size, std::optional<Pair> scale, Pair ratio, bool flip) {
+// `recipe` is a plait._ops.cropping.Recipe.
+Cropper cropper_of(nb::handle recipe) {
+  auto range = [](nb::handle pair) { return Range{nb::cast<double>(pair[0]), nb::cast<double>(pair[1])}; };
+  nb::object size = recipe.attr("size"), scale = recipe.attr("scale");
+  return {nb::cast<i64>(size[0]), nb::cast<i64>(size[1]), scale.is_none() ? std::nullopt : std::optional(range(scale)),
+          range(recipe.attr("ratio")), nb::cast<bool>(recipe.attr("flip"))};
+}
+
+Array crop_views(const Any& recipe, const Array& keys, const Array& sizes) {
   if (sizes.size() != 2 * keys.size()) throw nb::value_error("keys and sizes differ in length");
+  Cropper cropper = cropper_of(recipe);
   Array out = new_array(NPY_FLOAT64, {npy_intp(keys.size()), kViewSize});
   View* views = out.values<View>(NPY_FLOAT64);
   for (size_t row = 0; row < keys.size(); row++) {
-    u64 key = keys.words()[row];
     i64 height = sizes.ints()[2 * row], width = sizes.ints()[2 * row + 1];
-    if (height < (scale ? 1 : size.first) || width < (scale ? 1 : size.second)) throw nb::value_error("a picture is too small");
-    Window window = scale ? draw_window(key, height, width, {scale->first, scale->second}, {ratio.first, ratio.second})
-                          : place_window(key, height, width, size.first, size.second);
-    views[row] = {double(window.top), double(window.left), double(window.height), double(window.width), double(flip && draw_flip(key)), 1};
+    if (!cropper.fits(height, width)) throw nb::value_error("a picture is too small");
+    Window window = cropper.draw(keys.words()[row], height, width);
+    views[row] = {double(window.top), double(window.left), double(window.height), double(window.width), double(window.mirrored)};
   }
   return out;
+}
+
+Started read_pictures(const Any& source, const nb::str& feature, const Array& out, u64 most_pixels, std::optional<std::pair<Any, Array>> crop) {
+  auto [records, keep] = records_of(source);
+  Shape shape = out.shape();
+  if (shape.size() != 4 || !out.size() || size_t(shape[0]) != records->size() || (crop && crop->second.size() != records->size())) {
+    throw nb::value_error("the batch or the keys do not fit the records");
+  }
+  PictureJob::Batch batch{out.values<u8>(NPY_UINT8), size_t(shape[1]), size_t(shape[2]), size_t(shape[3])};
+  auto job = std::make_unique<PictureJob>(*records, from_text(feature), batch, most_pixels,
+                                          crop ? std::optional(cropper_of(crop->first)) : std::nullopt, crop ? crop->second.words() : nullptr);
+  auto finish = [done = job.get()]() -> nb::object {
+    nb::dict left;
+    for (size_t row = 0; row < done->left.size(); row++) {
+      if (done->left[row]) left[nb::int_(row)] = to_bytes(bytes_of(*done->left[row]));
+    }
+    return left;
+  };
+  return std::make_unique<Pending>(std::move(job), nb::make_tuple(keep, out, crop ? nb::object(crop->second) : nb::none()), finish);
 }
 
 Binder binder([](nb::module_& m) {
   m.def("link_jpeg", [](const nb::str& path) { return link_jpeg(from_text(path)); }, "shared_object"_a);
   m.def("probe_jpegs", probe_jpegs, "encoded"_a, "The height and width of each JPEG that `render` can decode, and zeros for anything else.");
-  m.def("crop_views", crop_views, "keys"_a, "sizes"_a, "size"_a, "scale"_a.none(), "ratio"_a, "flip"_a);
+  m.def("crop_views", crop_views, "recipe"_a, "keys"_a, "sizes"_a);
+  m.def("render_jpeg", render_whole_jpeg, "encoded"_a, "target"_a, "Starts decoding a JPEG at its target's size.");
+  m.def("read_pictures", read_pictures, "records"_a, "feature"_a, "out"_a, "most_pixels"_a, "crop"_a.none(),
+        "Starts decoding a feature's JPEGs into a batch; `crop` is a recipe and each row's key. The result has the bytes "
+        "of each row that was left unwritten, by its number.");
   m.def("render", render, "sources"_a, "views"_a, "targets"_a, "nearest"_a,
-        "Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored, reduction.");
+        "Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored.");
 });
 
 }  // namespace

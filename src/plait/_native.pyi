@@ -67,11 +67,19 @@ def probe_jpegs(encoded: list[Any]) -> numpy.typing.NDArray[Any]:
     The height and width of each JPEG that `render` can decode, and zeros for anything else.
     """
 
-def crop_views(keys: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any], size: tuple[int, int], scale: tuple[float, float] | None, ratio: tuple[float, float], flip: bool) -> numpy.typing.NDArray[Any]: ...
+def crop_views(recipe: Any, keys: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]: ...
+
+def render_jpeg(encoded: bytes, target: numpy.typing.NDArray[Any]) -> Pending:
+    """Starts decoding a JPEG at its target's size."""
+
+def read_pictures(records: Any, feature: str, out: numpy.typing.NDArray[Any], most_pixels: int, crop: tuple[Any, numpy.typing.NDArray[Any]] | None) -> Pending:
+    """
+    Starts decoding a feature's JPEGs into a batch; `crop` is a recipe and each row's key. The result has the bytes of each row that was left unwritten, by its number.
+    """
 
 def render(sources: list[Any], views: numpy.typing.NDArray[Any], targets: list[Any], nearest: bool) -> Pending:
     """
-    Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored, reduction.
+    Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored.
     """
 
 def span(epoch: int, start: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:

@@ -82,7 +82,7 @@ def _hann(length: int) -> _npt.NDArray[_np.float64]:
     """TensorFlow's "periodic" Hann window, which for an odd length is the symmetric one."""
     if length == 1:
         return _np.ones(1)
-    return 0.5 - 0.5 * _np.cos(2 * _np.pi / (length - length % 2) * _np.arange(length))
+    return _np.hanning(length + 1 - length % 2)[:length]
 
 
 def stft(

@@ -32,7 +32,10 @@ def decode(
     """
     size, channels = None if size is None else _source.as_size(size), _source.as_channels(channels)
     with _source.opened(source) as file:
-        image: _npt.NDArray[_np.uint8] = _pictures.decode_images([file.read()], size, channels)[0]
+        if size is None:
+            image: _npt.NDArray[_np.uint8] = _pictures.decode_images([file.read()], channels)[0]
+        else:
+            _pictures.decode_into(file.read(), image := _np.empty((*size, channels), _np.uint8))
     return image
 
 

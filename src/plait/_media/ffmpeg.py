@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from plait._core.extras import require
+from plait._media.lengths import check_whole
 from plait._media.source import MAX_PIXELS, Broken
 
 # Formats that hold their own data. Playlists, concat scripts and image sequences name other files.
@@ -38,6 +39,7 @@ class _Nameless:
 def container_of(file: BinaryIO, kind: str) -> Iterator[Any]:
     """The file as a container of "audio" or "video". FFmpeg's errors in the block become `Broken`."""
     av = load_av(kind)
+    check_whole(file)
     file.seek(0)
     try:
         container = av.open(

@@ -24,10 +24,15 @@ def is_native() -> bool:
     pillow.fromarray(pixels).save(file, "JPEG")
     sample, window = file.getvalue(), np.empty((17, 18, 3), np.uint8)
     try:
-        _native.render([sample], np.array([[33.0, 25, 17, 18, 0, 1]]), [window], True).result()
+        _native.render([sample], np.array([[33.0, 25, 17, 18, 0]]), [window], True).result()
     except (ParseError, ValueError):
         return False
     return np.array_equal(window, decode_image(sample, 3, None)[0][33:50, 25:43])
+
+
+def most_native_pixels() -> int:
+    """The size of the largest JPEG that the native pool may decode, which is 0 if it has no library."""
+    return MAX_PIXELS if is_native() else 0
 
 
 def native_sizes(encoded: list[bytes]) -> NDArray[np.int64]:

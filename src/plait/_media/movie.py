@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from plait._media import pictures
 from plait._media.ffmpeg import DECODER_OPTIONS, container_of, load_av, pick, streams_of
-from plait._media.source import Broken, Size, check_pixels
+from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels
 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
 
@@ -66,6 +66,8 @@ def load(
     for seeks in (True, False):
         with container_of(file, "video") as container:
             stream = pick(streams_of(container, "video"), number)
+            if not stream.height or not stream.width:
+                raise Broken(f"has a damaged first frame, or one with more pixels than the limit of {MAX_PIXELS:,}.")
             check_pixels(stream.height, stream.width)
             stream.codec_context.options = dict(DECODER_OPTIONS)
             sides = size or (stream.height, stream.width)

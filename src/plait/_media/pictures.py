@@ -10,21 +10,19 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.errors import ParseError
+from plait._core.threads import thread_count
 from plait._media import jpeg
 from plait._media.pillow import decode_image, decode_mask
 from plait._media.source import Broken, Size
 from plait._media.threads import map_rows
 
-# A row for each picture: top, left, height, width, mirrored, reduction. See `View` in native/bindings/images.cpp.
+# A row for each picture: top, left, height, width, mirrored. See `View` in native/bindings/images.cpp.
 Views = NDArray[np.float64]
 # Stacked if they have one shape and dtype.
 Pictures = NDArray[Any] | list[NDArray[Any]]
 
 _UINT8 = np.dtype(np.uint8)
 _INTERPOLATED = (_UINT8, np.dtype(np.float32), np.dtype(np.float64))
-# The reduction for a picture that is at least so many times too large. libjpeg-turbo has other scales, but no
-# vector code for them.
-_REDUCTIONS = np.array([1, 1, 2, 2, 4, 4, 4, 4, 8])
 
 
 class Opened(NamedTuple):
@@ -36,12 +34,8 @@ class Opened(NamedTuple):
 
 
 def of_arrays(arrays: Sequence[NDArray[Any]]) -> Opened:
-    sources = [array if array.flags.carray else _plain(array) for array in arrays]
+    sources = [array if array.flags.carray else np.require(array, requirements=("C", "A")) for array in arrays]
     return Opened(sources, np.array([array.shape[:2] for array in arrays], np.int64))
-
-
-def _plain(array: NDArray[Any]) -> NDArray[Any]:
-    return np.require(array, requirements="CA")
 
 
 def open_images(encoded: list[bytes], channels: int) -> Opened:
@@ -59,8 +53,8 @@ def open_masks(encoded: list[bytes]) -> Opened:
 
 
 def whole(sizes: Any) -> Views:
-    views = np.zeros((len(sizes), 6))
-    views[:, 2:4], views[:, 5] = sizes, 1
+    views = np.zeros((len(sizes), 5))
+    views[:, 2:4] = sizes
     return views
 
 
@@ -70,11 +64,13 @@ def _allocate(forms: list[tuple[tuple[int, ...], np.dtype[Any]]]) -> Pictures:
     return [_native.empty(*form) for form in forms]
 
 
-def _wait(job: _native.Pending, rows: Sequence[int]) -> None:
+def _wait(job: _native.Pending) -> None:
+    # Outside a pipeline nothing has sized the pool yet, and callers on several threads would take turns.
+    thread_count()
     try:
         job.result()
     except ParseError as error:
-        raise Broken(error.reason, rows[error.record or 0]) from None
+        raise Broken(error.reason, error.record) from None
 
 
 def render(pictures: Opened, views: Views, size: Size | None, nearest: bool) -> Pictures:
@@ -90,7 +86,7 @@ def render(pictures: Opened, views: Views, size: Size | None, nearest: bool) -> 
         return render(swapped, views, size, nearest)
     sizes = [size] * len(sources) if size else pictures.sizes.tolist()
     out = _allocate([((*sides, *rest), dtype) for sides, (rest, dtype) in zip(sizes, forms, strict=True)])
-    _wait(_native.render(sources, views, list(out), nearest), range(len(sources)))
+    _wait(_native.render(sources, views, list(out), nearest))
     return out
 
 
@@ -104,26 +100,17 @@ def resize(array: NDArray[Any], size: Size, nearest: bool) -> NDArray[Any]:
     return resized
 
 
-def decode_images(encoded: list[bytes], size: Size | None, channels: int) -> Pictures:
-    """With a size, only as many pictures as there are threads exist at their full size at one time."""
-    if size is None:
-        pictures = open_images(encoded, channels)
-        return render(pictures, whole(pictures.sizes), None, True)
-    out = _native.empty((len(encoded), *size, channels), _UINT8)
-    sizes = jpeg.native_sizes(encoded)
-    rows = np.flatnonzero(sizes[:, 0]).tolist()
-    reductions = _REDUCTIONS[np.minimum((sizes[rows] // size).min(axis=1), 8)]
-    views = whole(sizes[rows] / reductions[:, None])
-    views[:, 5] = reductions
-    job = _native.render([encoded[row] for row in rows], views, [out[row] for row in rows], False)
+def decode_images(encoded: list[bytes], channels: int) -> Pictures:
+    pictures = open_images(encoded, channels)
+    return render(pictures, whole(pictures.sizes), None, True)
 
-    def decode(row: int) -> None:
-        pixels, extent = decode_image(encoded[row], channels, size)
-        _native.render([pixels], whole([extent]), [out[row]], False).result()
 
-    map_rows(decode, np.flatnonzero(sizes[:, 0] == 0).tolist())
-    _wait(job, rows)
-    return out
+def decode_into(encoded: bytes, out: NDArray[np.uint8]) -> None:
+    """Decodes a picture at the size, and with the channels, of `out`."""
+    if jpeg.native_sizes([encoded]).any():
+        return _wait(_native.render_jpeg(encoded, out))
+    pixels, extent = decode_image(encoded, out.shape[2], (out.shape[0], out.shape[1]))
+    _wait(_native.render([pixels], whole([extent]), [out], False))
 
 
 def decode_masks(encoded: list[bytes], size: Size | None) -> Pictures:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import struct
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, BinaryIO
@@ -22,12 +20,11 @@ Samples = NDArray[np.float32]
 MAX_RATE = 768_000
 # A lossy frame leans on those before it (overlapped windows, MP3's bit reservoir), so a seek lands this early.
 _RUN_UP_SECONDS = 0.5
-# Formats whose timestamps count samples exactly after a seek.
-_SEEKS_EXACTLY = {"aiff", "au", "caf", "flac", "mov", "mp3", "nistsphere", "w64", "wav", "wv"}
-# Formats whose header states the length, where others have it estimated or leave it out.
-_STATES_LENGTH = {"aiff", "flac", "mov", "wv"}
-# Programs that write WAV to a pipe cannot know its size, and put 0 or a number from here up.
-_UNKNOWN_WAV_SIZE = 0x7FFF0000
+# Formats whose timestamps count samples exactly after a seek, and those where that holds for plain samples only.
+_SEEKS_EXACTLY = {"flac", "mov", "mp3", "wv"}
+_SEEKS_PCM = {"aiff", "au", "caf", "nistsphere", "w64", "wav"}
+# Formats whose header gives the exact number of samples, but not of bytes.
+_COUNTS_SAMPLES = {"aiff", "flac", "wv"}
 
 
 def as_rate(sample_rate: Any) -> int | None:
@@ -46,8 +43,8 @@ def _rate(stream: Any) -> int:
 
 def _stated_length(container: Any, stream: Any) -> int | None:
     if stream.duration is not None:
-        return int(round(stream.duration * stream.time_base * _rate(stream)))
-    return None if container.duration is None else int(round(Fraction(container.duration, 10**6) * _rate(stream)))
+        return round(Fraction(stream.duration * stream.time_base * _rate(stream)))
+    return None if container.duration is None else round(Fraction(container.duration, 10**6) * _rate(stream))
 
 
 def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int]:
@@ -59,21 +56,6 @@ def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int]:
         if length is None:
             length = sum(frame.samples for frame in container.decode(stream))
         return _rate(stream), stream.channels, length, len(streams)
-
-
-def _check_wav(file: BinaryIO) -> None:
-    """FFmpeg plays what there is of a WAV file that is cut short, and says nothing."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    head, at = file.read(12), 12
-    while head[:4] == b"RIFF" and head[8:] == b"WAVE" and at + 8 <= size:
-        file.seek(at)
-        name, length = struct.unpack("<4sI", file.read(8))
-        if name == b"data":
-            if size - at - 8 < length < _UNKNOWN_WAV_SIZE:
-                raise Broken(f"is cut short: it has {size - at - 8} of its {length} bytes of samples.")
-            return
-        at += 8 + length + length % 2
 
 
 def _samples(frame: Any) -> Samples:
@@ -95,7 +77,8 @@ def _frames_from(container: Any, stream: Any, start: int) -> tuple[int, Iterator
     """Frames that begin no later than a sample, and the number of their first. None if a seek went astray."""
     rate, frames = _rate(stream), container.decode(stream)
     run_up, ticks = round(_RUN_UP_SECONDS * rate), 1 / (stream.time_base * rate)
-    if start < 2 * run_up or _format(container) not in _SEEKS_EXACTLY or ticks.denominator != 1:
+    plain = _format(container) in _SEEKS_PCM and stream.codec_context.name.startswith("pcm_")
+    if start < 2 * run_up or not (plain or _format(container) in _SEEKS_EXACTLY) or ticks.denominator != 1:
         return 0, frames
     # Encoders pad the beginning, so sample 0 is wherever the first frame says that it is.
     first = next(frames, None)
@@ -125,9 +108,7 @@ def _read(container: Any, stream: Any, position: int, frames: Iterator[Any], sta
         if position >= stop:
             break
     else:
-        # A lossy codec's stated length may count the encoder's padding.
-        slack = 4096 if _format(container) == "mov" else 0
-        if _format(container) in _STATES_LENGTH and stream.duration and position + slack < (stated or 0):
+        if _format(container) in _COUNTS_SAMPLES and position < (stated or 0):
             raise Broken(f"is cut short: it has {position} of its {stated} samples.")
     return np.concatenate(parts)
 
@@ -186,7 +167,6 @@ def load(
     file: BinaryIO, number: int | None, sample_rate: int | None, mono: bool, offset: float, duration: float | None
 ) -> tuple[Samples, int]:
     """One stream, or with no `number` all of them."""
-    _check_wav(file)
     samples, rate, count = _load_stream(file, number or 0, sample_rate, mono, offset, duration)
     if number is not None:
         return samples, rate

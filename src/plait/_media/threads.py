@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from plait import _native
+from plait._core.threads import thread_count
 from plait._media.source import Broken
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def map_rows(decode: Callable[[int], T], rows: Sequence[int]) -> list[T]:
                 errors[row] = error
                 waiting.clear()
 
-    count = min(_native.thread_count(), len(rows)) - 1
+    count = min(thread_count(), len(rows)) - 1
     helpers = [threading.Thread(target=work, name="plait-decode") for _ in range(count)]
     try:
         for helper in helpers:

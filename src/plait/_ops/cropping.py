@@ -21,9 +21,9 @@ from plait._core.errors import ParseError, place_name
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, spec_of_leaf
 from plait._core.structure import Layout, Path
 from plait._core.values import as_array
-from plait._media import pictures
+from plait._media import jpeg, pictures
 from plait._media.source import Broken, Size
-from plait.io._chunks import Parsed
+from plait.io._chunks import Parsed, payloads
 from plait.io._features import FixedLenFeature
 from plait.io._media import ImageFeature, MaskFeature, chunk_of
 from plait.io._parser import Parser
@@ -169,8 +169,10 @@ def _spec(column: Any) -> TensorSpec:
         return column.parsed.parser.fields[column.name].spec
     if isinstance(column, Array):
         return TensorSpec(column.values.shape[1:], column.values.dtype)
-    first = column.values[0]
-    return TensorSpec((), bytes) if isinstance(first, bytes | str | None) else spec_of_leaf(first)
+    try:
+        return spec_of_leaf(column.values[0])
+    except (TypeError, ValueError):
+        return TensorSpec((), object)
 
 
 def _open(column: Any, path: Path) -> pictures.Opened:
@@ -187,6 +189,49 @@ def _render(column: Any, opened: pictures.Opened, views: pictures.Views, size: S
         return chunk_of(pictures.render(opened, views, size, nearest))
 
 
+class _Shortcut:
+    """The usual case, in which one image feature is all that is cropped, as one native job with no Python in it.
+
+    Attributes:
+        works: Whether the last records held only JPEGs that the job could take.
+    """
+
+    def __init__(self, parser: Parser, name: str, recipe: Recipe) -> None:
+        self.name, self.recipe, self.works = name, recipe, True
+        self.layout, self.channels = Layout(dict, tuple(parser.fields)), parser.features[name].channels
+        self.rest = Parser({key: feature for key, feature in parser.features.items() if key != name})
+        self.rest.warned = parser.warned
+
+    def start(self, parsed: Parsed, draws: NDArray[np.uint64], otherwise: Finish) -> Finish:
+        rest = Parsed(parsed.records, self.rest).start()
+        out = _native.empty((len(draws), *self.recipe.size, self.channels), np.dtype(np.uint8))
+        most_pixels, crop = jpeg.most_native_pixels(), (self.recipe, draws)
+        job = _native.read_pictures(payloads(parsed.records), self.name, out, most_pixels, crop)
+
+        def finish() -> Chunk:
+            try:
+                columns = _columns(rest())
+                self.works = not job.result()
+            except ParseError:
+                return otherwise()
+            if not self.works:
+                return otherwise()
+            columns[self.name] = Array(out)
+            return Struct(self.layout, self.layout.values(columns), len(draws))
+
+        return finish
+
+
+@functools.lru_cache(maxsize=32)
+def _shortcut(parser: Parser, recipe: Recipe) -> _Shortcut | None:
+    try:
+        (((name,), is_mask),) = choose(parser.spec, recipe).items()
+    except ValueError:
+        return None
+    feature = None if is_mask or parser.lists is not None else parser.features[name]
+    return _Shortcut(parser, name, recipe) if isinstance(feature, ImageFeature) and feature.size is None else None
+
+
 class Cropped(Lazy):
     """A chunk, and the key of each row's draws."""
 
@@ -199,8 +244,13 @@ class Cropped(Lazy):
         return len(self.draws)
 
     @property
+    def _shortcut(self) -> _Shortcut | None:
+        return _shortcut(self.source.parser, self.recipe) if isinstance(self.source, Parsed) else None
+
+    @property
     def light(self) -> bool:
-        return False
+        shortcut = self._shortcut
+        return shortcut is not None and shortcut.works and shortcut.rest.light
 
     def take(self, rows: Positions) -> Chunk:
         return Cropped(self.source.take(rows), self.draws[rows], self.recipe)
@@ -216,6 +266,9 @@ class Cropped(Lazy):
         return self.source.trace()
 
     def start(self) -> Finish:
+        shortcut = self._shortcut
+        if shortcut is not None and shortcut.works and isinstance(self.source, Parsed):
+            return shortcut.start(self.source, self.draws, lambda: self._crop(_start_columns(self.source)()))
         columns = _start_columns(self.source)
         return lambda: self._crop(columns())
 
@@ -223,8 +276,10 @@ class Cropped(Lazy):
         recipe, leaves = self.recipe, dict(structure.leaves(columns))
         chosen = choose(structure.map_leaves(_spec, columns), recipe)
         opened = {path: _open(leaves[path], path) for path in chosen}
+        if shortcut := self._shortcut:
+            shortcut.works = all(type(source) is bytes for source in opened[shortcut.name,].sources)
         sizes = self._shared_sizes(opened)
-        views = _native.crop_views(self.draws, sizes, recipe.size, recipe.scale, recipe.ratio, recipe.flip)
+        views = _native.crop_views(recipe, self.draws, sizes)
 
         def finish(path: Path, column: Any) -> Any:
             if path in chosen:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from plait._core.chunk import Array, Chunk, Items
+from plait import _native
+from plait._core.chunk import Array, Chunk, Finish, Items
 from plait._core.errors import ParseError
 from plait._core.specs import TensorSpec
+from plait._core.threads import thread_count
 from plait._core.values import OBJECT
-from plait._media import ffmpeg, pictures, pillow, sound
+from plait._media import ffmpeg, jpeg, pictures, pillow, sound
 from plait._media.source import Broken, as_channels, as_size
 from plait._media.threads import map_rows
 from plait.io._column import Column, Field, Form, Kind
@@ -31,6 +33,31 @@ def _decoding(name: str, spec: TensorSpec, decode: Callable[[list[bytes]], pictu
             raise ParseError(fault.reason, None, fault.row, name) from None
 
     return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), spec, finish, heavy=True)
+
+
+class _Resizing:
+    """Reads pictures at one size: JPEGs on the native pool, and what that leaves on Python's threads."""
+
+    def __init__(self, name: str, shape: tuple[int, int, int]) -> None:
+        self.name, self.shape = name, shape
+        self.light = True
+        # `parse_example` runs outside any pipeline, where nothing else sizes the pool.
+        thread_count()
+
+    def start(self, payloads: Any) -> Finish:
+        out = _native.empty((len(payloads), *self.shape), np.dtype(np.uint8))
+        job = _native.read_pictures(payloads, self.name, out, jpeg.most_native_pixels(), None)
+
+        def finish() -> Chunk:
+            left = job.result()
+            self.light = not left
+            try:
+                map_rows(lambda row: pictures.decode_into(left[row], out[row]), list(left))
+            except Broken as fault:
+                raise ParseError(fault.reason, None, fault.row, self.name) from None
+            return Array(out)
+
+        return finish
 
 
 class ImageFeature(NamedTuple):
@@ -53,8 +80,10 @@ class ImageFeature(NamedTuple):
     def _field(self, name: str) -> Field:
         size, channels = None if self.size is None else as_size(self.size), as_channels(self.channels)
         pillow.load_pillow()
-        spec = TensorSpec((*(size or (None, None)), channels), np.uint8)
-        return _decoding(name, spec, lambda encoded: pictures.decode_images(encoded, size, channels))
+        if size is not None:
+            return Field((), TensorSpec((*size, channels), np.uint8), reader=_Resizing(name, (*size, channels)))
+        spec = TensorSpec((None, None, channels), np.uint8)
+        return _decoding(name, spec, lambda encoded: pictures.decode_images(encoded, channels))
 
 
 class MaskFeature(NamedTuple):
