@@ -266,6 +266,7 @@ assert [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children
 
 
 @posix
+@pytest.mark.heavy
 def test_thousands_of_shards_under_a_low_descriptor_limit(tmp_path, mapping):
     import resource
 

@@ -1,4 +1,4 @@
-"""Record files behind URLs. The web server's tests are light; the same ones run against a real S3 server."""
+"""Record files behind URLs: on a faulty web server, and on a real S3 server behind a faulty proxy."""
 
 import gc
 import gzip
@@ -25,8 +25,7 @@ from plait.io import _cache, _remote, _storage, _stores, _urls, serialize_exampl
 from plait.io._file import find_files
 from plait.io._verify import Damage, verify
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-heavy = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
 
 
 def rows(count, size=200, start=0):
@@ -105,7 +104,7 @@ def s3(s3_port, _proxy):
     )
 
 
-@pytest.fixture(params=["web", pytest.param("s3", marks=heavy)])
+@pytest.fixture(params=["web", "s3"])
 def store(request):
     return request.getfixturevalue(request.param)
 
@@ -150,7 +149,6 @@ def test_list_files_gives_urls_that_can_be_read(store, monkeypatch):
     assert list(TFRecordDataset(names)) == [b"a", b"b"]
 
 
-@heavy
 def test_keys_with_spaces_accents_and_brackets(s3):
     s3.put("v[1]/é x.rec", framed([b"one"]))
     s3.put("v[1]/deeper/y.rec", framed([b"two"]))
@@ -159,7 +157,6 @@ def test_keys_with_spaces_accents_and_brackets(s3):
 
 
 @pytest.mark.parametrize("failing", range(3))
-@heavy
 def test_a_listing_that_fails_loses_no_folder(s3, failing):
     for name in "ab":
         s3.put(f"{name}/part", framed([name.encode()]))
@@ -182,7 +179,6 @@ def test_patterns_match_as_they_do_on_a_disk(tmp_path, pattern):
     assert list(TFRecordDataset(f"{root}/{pattern}")) == list(TFRecordDataset(tmp_path / pattern))
 
 
-@heavy
 def test_worker_processes_read_remote_records(s3):
     s3.put("a", framed(rows(200)))
     assert list(s3.read("a").shuffle(50).map(len, 2, processes=True)) == [200] * 200
@@ -490,7 +486,6 @@ def test_credentials_in_a_url_or_options_stay_out_of_sight(web, cache_dir, fault
     assert "alice" not in "".join(said)
 
 
-@heavy
 def test_wrong_s3_credentials_are_denied_and_not_shown(s3):
     url = s3.put("a", framed([b"one"]))
     for name in (url, url + "*"):
@@ -542,7 +537,6 @@ def test_closing_stops_requests_that_hang(web):
             assert not thread.is_alive()
 
 
-@heavy
 def test_exiting_with_requests_under_way_is_quiet(store):
     url = store.put("a", framed(rows(3000, 2000)))
     script = f"""
@@ -583,7 +577,7 @@ def test_threads_share_one_dataset(web, monkeypatch):
     assert found == [records] * 3
 
 
-@pytest.fixture(params=["local", "memory", pytest.param("s3", marks=heavy)])
+@pytest.fixture(params=["local", "memory", "s3"])
 def writable(request, tmp_path):
     if request.param == "s3":
         s3 = request.getfixturevalue("s3")
@@ -610,7 +604,6 @@ def test_a_file_appears_only_when_it_is_committed(writable):
         _storage.read_bytes(name, options)
 
 
-@heavy
 def test_an_upload_is_retried(s3):
     s3.server.faults.extend([503, "reset"])
     with _storage.create(f"{s3.root}/a", s3.options) as target:
