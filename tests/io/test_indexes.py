@@ -229,6 +229,7 @@ def test_a_full_disk(path, cache_dir):
 
 @posix
 @pytest.mark.parametrize("renames", [0, 1])
+@pytest.mark.heavy
 def test_being_killed_while_indexing_leaves_nothing_that_is_trusted(path, renames):
     path.write_bytes(gzip.compress(framed(RECORDS)))
     script = f"""
@@ -244,6 +245,7 @@ len(plait.TFRecordDataset({str(path)!r}))
 
 
 @posix
+@pytest.mark.heavy
 def test_processes_that_start_together_build_each_index_once(tmp_path):
     for shard in range(12):
         (tmp_path / f"{shard:02d}").write_bytes(gzip.compress(framed([b"%d" % shard] * 5)))

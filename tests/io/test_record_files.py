@@ -224,6 +224,7 @@ def test_a_file_of_another_kind_says_what_it_looks_like(save, data, guess, on_er
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.heavy
 def test_a_length_is_never_allocated_on_trust(save):
     claims = [header(2**31 - 1), header(2**31), header(2**64 - 1), struct.pack("<QI", 2**30, 0)]
     paths = [str(save(pack(claim + bytes(100)))) for claim in claims for pack in (bytes, gzip.compress)]
