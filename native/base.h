@@ -10,10 +10,12 @@
 
 #if defined(__GNUC__)
 #define PLAIT_INLINE inline __attribute__((always_inline))
-#define PLAIT_PREFETCH(p) __builtin_prefetch(p)
+#define PLAIT_INLINE_LAMBDA __attribute__((always_inline))
+#define PLAIT_PREFETCH(p) __builtin_prefetch(p, 0, 2)
 #define PLAIT_LIKELY(x) __builtin_expect(!!(x), 1)
 #else
 #define PLAIT_INLINE inline
+#define PLAIT_INLINE_LAMBDA
 #define PLAIT_PREFETCH(p) ((void)(p))
 #define PLAIT_LIKELY(x) (x)
 #endif

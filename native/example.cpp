@@ -111,24 +111,24 @@ void FeatureReader::read_list(Kind kind, Bytes list) {
 size_t decode_ints(Bytes packed, const u8* readable, i64* out, size_t room) {
   const u8 *at = packed.data, *end = packed.end();
   size_t count = 0;
-  while (at < end) {
-    u64 value, stops;
-    // Eight bytes at once, with no branch on the number's length, which real data makes unpredictable.
-    if (readable - at >= 8 && (stops = ~(value = load<u64>(at)) & 0x8080808080808080)) {
-      at += lowest_bit(stops) / 8 + 1;
-      value &= stops ^ (stops - 1);
-      value = (value & 0x007f007f007f007f) | (value & 0x7f007f007f007f00) >> 1;
-      value = (value & 0x00003fff00003fff) | (value & 0x3fff00003fff0000) >> 2;
-      value = (value & 0x000000000fffffff) | (value & 0x0fffffff00000000) >> 4;
-    } else {
-      wire::Reader reader({at, size_t(end - at)});
-      value = reader.varint();
-      at = reader.position();
-    }
-    if (count < room) out[count] = i64(value);
+  auto keep = [&](i64 value) {
+    if (count < room) out[count] = value;
     count++;
+  };
+  // Where numbers end is found for up to 64 bytes at once, so that no number waits for the length of the one before.
+  while (at < end && readable - at >= 16) {
+    size_t span = std::min<size_t>({64, size_t(end - at), size_t(readable - at - 8) / 8 * 8}), start = 0;
+    u64 stops = 0;
+    for (size_t word = 0; word < span; word += 8) stops |= ((~load<u64>(at + word) & kHighBits) * 0x0002040810204081 >> 56) << word;
+    for (stops &= ~u64(0) >> (64 - span); stops; stops &= stops - 1) {
+      size_t stop = size_t(lowest_bit(stops)) + 1, size = stop - start;
+      keep(PLAIT_LIKELY(size <= 8) ? varint_in_word(load<u64>(at + start), size) : i64(wire::Reader({at + start, size}).varint()));
+      start = stop;
+    }
+    if (!start) break;
+    at += start;
   }
-  if (at != end) wire::malformed("a list of numbers is cut short");
+  for (wire::Reader reader({at, size_t(end - at)}); reader.more();) keep(i64(reader.varint()));
   return count;
 }
 

@@ -38,19 +38,18 @@ bool read_unusual_entry(Bytes message, Entry& entry);
 template <class Action>
 PLAIT_INLINE void each_entry(Bytes record, u32 field, Action&& action) {
   wire::each(record, field, [&](Bytes map) {
-    wire::each(map, 1, [&](Bytes message) {
-      Entry entry;
+    wire::each(map, 1, [&](Bytes message) PLAIT_INLINE_LAMBDA {
       wire::Reader reader(message);
       if (PLAIT_LIKELY(message.size && message.data[0] == wire::tag(1, wire::kDelimited))) {
         reader.take(1);
-        entry.key = reader.delimited();
+        Bytes key = reader.delimited();
         if (PLAIT_LIKELY(reader.more() && *reader.position() == wire::tag(2, wire::kDelimited))) {
           reader.take(1);
-          entry.value = reader.delimited();
-          if (PLAIT_LIKELY(!reader.more())) return action(entry);
+          Bytes value = reader.delimited();
+          if (PLAIT_LIKELY(!reader.more())) return action(Entry{key, value});
         }
       }
-      if (read_unusual_entry(message, entry)) action(entry);
+      if (Entry entry; read_unusual_entry(message, entry)) action(entry);
     });
   });
 }
@@ -77,17 +76,19 @@ class FeatureReader {
       if (PLAIT_LIKELY(first == 0x0a || first == 0x12 || first == 0x1a)) {
         u64 size = reader.varint();
         if (PLAIT_LIKELY(size && size == reader.left() && *reader.take(1).data == 0x0a)) {
-          single_ = reader.delimited();
+          Bytes run = reader.delimited();
           if (PLAIT_LIKELY(!reader.more())) {
             Kind kind = Kind(first >> 3);
-            if (kind == Kind::Bytes) return {kind, {}, &single_, 1};
-            if (kind == Kind::Float && single_.size % 4) wire::malformed("a list of floats is cut short");
-            return {kind, single_};
+            if (kind == Kind::Bytes) return single_ = run, Values{kind, {}, &single_, 1};
+            if (kind == Kind::Float && run.size % 4) wire::malformed("a list of floats is cut short");
+            return {kind, run};
           }
         }
       }
     }
-    return read_unusual(entry);
+    // Copied field by field, so that the usual result can stay in registers.
+    Values found = read_unusual(entry);
+    return {found.kind, {found.packed.data, found.packed.size}, found.strings, found.string_count};
   }
 
  private:
@@ -98,6 +99,16 @@ class FeatureReader {
   std::vector<u8> numbers_;
   std::vector<Bytes> strings_;
 };
+
+constexpr u64 kHighBits = 0x8080808080808080;
+
+// The number in the first `size` bytes, from 1 to 8, of a varint that was loaded as one word.
+PLAIT_INLINE i64 varint_in_word(u64 word, size_t size) {
+  word &= ~u64(0) >> (64 - 8 * size);
+  word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+  word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+  return i64((word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4);
+}
 
 // Decodes packed varints into `out`, which has room for `room` of them, and returns how many there were in
 // all. Bytes up to `readable`, which is at or past their end, may be loaded.

@@ -7,6 +7,8 @@
 namespace plait {
 namespace {
 
+constexpr size_t kSampledRows = 8;
+
 u64 cost_of(const Plan& plan, const Records& records) { return records.bytes() + records.size() * (64 + 16 * plan.columns.size()); }
 
 // Runs one step on a reader's current record, adding the record's place to an error.
@@ -70,6 +72,10 @@ void ParseJob::run(size_t task, size_t begin, size_t end) {
       parser.write_dense(unblended_.data(), row);
       for (size_t i = 0; i < collected_.size(); i++) parser.collect(collected_[i], part.columns[i]);
     });
+    if (row - begin + 1 == kSampledRows) {
+      // Room for the rest, at this rate, saves copying each column as it grows.
+      for (Collected& column : part.columns) column.numbers.room(column.numbers.size() * (end - row) / kSampledRows * 5 / 4);
+    }
     if (partner_) {
       Bytes second = other_reader->next();
       on_record(*other_reader, [&] { other->open(second); });

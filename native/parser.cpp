@@ -38,7 +38,7 @@ std::string counted(size_t count, Kind kind) {
                          ". Use VarLenFeature if lengths differ.");
 }
 
-Bytes raw_string(const Column& column, const Values& values) {
+PLAIT_INLINE Bytes raw_string(const Column& column, const Values& values) {
   if (values.string_count != 1) refuse(column.key, "has " + counted(values.string_count, Kind::Bytes) + ", but RawFeature needs one.");
   Bytes raw = values.strings[0];
   if (column.form == Form::Raw ? raw.size != column.count : raw.size % column.count) {
@@ -68,10 +68,10 @@ void RecordParser::open(Bytes record) {
   record_ = record;
   const u64 stamp = ++stamp_;
   unlabelled.clear();
-  each_entry(record, kContextField, [&](const Entry& entry) {
+  each_entry(record, kContextField, [&](const Entry& entry) PLAIT_INLINE_LAMBDA {
     u32 slot = keys_.find(entry.key);
-    if (PLAIT_LIKELY(slot != KeyTable::kMissing)) found_[slot] = {entry, stamp};
-    else if (plan_.closed) refuse_unknown(entry, false);
+    if (PLAIT_LIKELY(slot != KeyTable::kMissing)) found_[slot] = {{{}, entry.value, entry.pieces}, stamp};
+    else if (plan_.closed) refuse_unknown({entry.key, entry.value, entry.pieces}, false);
   });
   if (found_lists_.empty() && !plan_.closed) return;
   each_entry(record, kListsField, [&](const Entry& entry) {
@@ -98,13 +98,19 @@ PLAIT_INLINE Values RecordParser::values(size_t index) {
 
 PLAIT_INLINE size_t RecordParser::ints(const Values& values, i64* out, size_t room) const {
   bool in_record = uintptr_t(values.packed.data) - uintptr_t(record_.data) < record_.size;
-  return decode_ints(values.packed, in_record ? record_.end() : values.packed.end(), out, room);
+  const u8* readable = in_record ? record_.end() : values.packed.end();
+  // Most lists hold one number.
+  if (size_t size = values.packed.size; size - 1 < 8 && room && readable - values.packed.data >= 8) {
+    u64 word = load<u64>(values.packed.data);
+    if ((~word & kHighBits) << (64 - 8 * size) == u64(1) << 63) return *out = varint_in_word(word, size), 1;
+  }
+  return decode_ints(values.packed, readable, out, room);
 }
 
 PLAIT_INLINE const u8* RecordParser::dense_values(size_t index, u8* spare) {
   const Column& column = plan_.columns[index];
-  Values found = values(index);
-  if (column.form == Form::Labels) return multi_hot(index, found, reinterpret_cast<float*>(spare)), spare;
+  if (column.form == Form::Labels) return multi_hot(index, values(index), reinterpret_cast<float*>(spare)), spare;
+  const Values found = values(index);
   if (!PLAIT_LIKELY(found.kind == column.kind)) {
     if (found.kind != Kind::None) refuse_kind(column, found.kind);
     if (column.required) refuse_missing(column);
@@ -133,7 +139,7 @@ void RecordParser::write_dense(u8* const* bases, size_t row) {
   try {
     for (const size_t count = plan_.columns.size(); index < count; index++) {
       if (!bases[index]) continue;
-      size_t size = plan_.columns[index].row_bytes();
+      size_t size = plan_.row_bytes[index];
       u8* to = bases[index] + row * size;
       const u8* from = dense_values(index, to);
       if (from == to) continue;
@@ -182,7 +188,7 @@ void RecordParser::multi_hot(size_t index, const Values& found, float* row) {
   unlabelled.push_back(index);
 }
 
-size_t RecordParser::append(const Values& found, Collected& out) {
+PLAIT_INLINE size_t RecordParser::append(const Values& found, Collected& out) {
   if (found.kind == Kind::Int) {
     size_t count = ints(found, reinterpret_cast<i64*>(out.numbers.room(8 * found.packed.size)), found.packed.size);
     out.numbers.resize(out.numbers.size() + 8 * count);

@@ -38,7 +38,7 @@ class RecordParser {
   PLAIT_INLINE Values values(size_t column);
   PLAIT_INLINE const u8* dense_values(size_t column, u8* spare);
   PLAIT_INLINE size_t ints(const Values& values, i64* out, size_t room) const;
-  size_t append(const Values& values, Collected& out);
+  PLAIT_INLINE size_t append(const Values& values, Collected& out);
   void collect_values(size_t column, Collected& out);
   void collect_steps(size_t column, Collected& out);
   void multi_hot(size_t column, const Values& values, float* row);

@@ -43,12 +43,14 @@ class Plan {
   Plan(std::vector<Column> columns, bool closed) : columns(std::move(columns)), closed(closed) {
     for (const Column& column : this->columns) {
       slots.push_back((column.form == Form::Steps ? list_keys : keys).add(column.key));
+      row_bytes.push_back(column.row_bytes());
       keeps_payloads |= column.strings();
     }
   }
 
   std::vector<Column> columns;
   std::vector<u32> slots;  // each column's key number
+  std::vector<size_t> row_bytes;
   KeyTable keys, list_keys;
   bool closed, keeps_payloads = false;
 };

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Chunk, Items, Struct
+from plait._core.chunk import Chunk, Finish, Items, Struct
 from plait._core.specs import RaggedSpec, Shape, TensorSpec, VarLenSpec, fits
 from plait._core.structure import Path
 from plait._core.values import OBJECT
@@ -162,8 +162,8 @@ class Decoder(Parser):
     def blendable(self, other: Parser, keys: tuple[Any, ...] | None) -> None:
         return None
 
-    def assemble(self, columns: Sequence[Any], count: int) -> Chunk:
-        flat = super().assemble(columns, count)
+    def assemble(self, columns: Sequence[Any], count: int, reading: Sequence[Finish] = ()) -> Chunk:
+        flat = super().assemble(columns, count, reading)
         assert isinstance(flat, Struct)
         return _nest(self._leaves, iter(flat.columns), count)
 
