@@ -14,7 +14,7 @@ enum class Kind : u8 { None = 0, Bytes = 1, Float = 2, Int = 3 };
 const char* kind_name(Kind kind);
 
 constexpr u32 kContextField = 1, kListsField = 2;
-constexpr size_t kMaxKeys = 1 << 20;  // in a spec, or found by a survey
+constexpr size_t kMaxKeys = 1 << 17;  // that a survey may find
 
 // One entry of a map from names to Features or FeatureLists.
 struct Entry {

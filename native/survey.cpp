@@ -3,6 +3,10 @@
 namespace plait {
 namespace {
 
+[[noreturn]] void too_many_keys() {
+  throw std::length_error("The records have more than the limit of 131,072 different keys, so no spec is inferred. Name the features to parse.");
+}
+
 bool only_fields(Bytes message, u32 last_field) {
   for (wire::Reader reader(message); reader.more();) {
     u32 tag = reader.tag();
@@ -23,7 +27,7 @@ class Tally {
     stamp_++;
     each_entry(record, field_, [&](const Entry& entry) {
       u32 number = keys_.add(entry.key.text());
-      if (number >= kMaxKeys) throw std::length_error("the records have more than the limit of 1,048,576 different keys");
+      if (number >= kMaxKeys) too_many_keys();
       if (number == seen_.size()) seen_.emplace_back();
       Seen& seen = seen_[number];
       if (seen.stamp != stamp_) present_.push_back(number);
@@ -85,7 +89,7 @@ void merge_keys(std::map<std::string, KeyStats>& into, const std::map<std::strin
     total.lengths.merge(stats.lengths);
     total.steps.merge(stats.steps);
   }
-  if (into.size() > kMaxKeys) throw std::length_error("the records have more than the limit of 1,048,576 different keys");
+  if (into.size() > kMaxKeys) too_many_keys();
 }
 
 }  // namespace

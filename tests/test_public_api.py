@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,9 @@ MODULES = ["plait", "plait.io", "plait.image", "plait.audio", "plait.video", "pl
 def parameters(function):
     signature = inspect.signature(function)
     bare = [one.replace(annotation=one.empty) for one in signature.parameters.values() if one.name != "self"]
-    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+    return re.sub(
+        r"<function .*?>", "<function>", str(signature.replace(parameters=bare, return_annotation=signature.empty))
+    )
 
 
 def public():
@@ -22,7 +25,11 @@ def public():
     for module in map(importlib.import_module, MODULES):
         for name in sorted(module.__all__):
             value = getattr(module, name)
-            yield f"{module.__name__}.{name}", value, callable(value) and name not in ("Dataset", "Iterator")
+            yield (
+                f"{module.__name__}.{name}",
+                value,
+                callable(value) and name not in ("Dataset", "Iterator", "StateError"),
+            )
             for member in sorted(vars(value)) if isinstance(value, type) else ():
                 found = getattr(value, member)
                 if not member.startswith("_") and (inspect.isfunction(found) or isinstance(found, property)):

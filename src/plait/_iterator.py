@@ -11,7 +11,7 @@ from plait._core import seeds
 from plait._core import state as states
 from plait._core.chunk import Chunk, Failure, pieces
 from plait._core.cursor import START, Cursor
-from plait._core.errors import StateError, Stopped
+from plait._core.errors import Stopped
 from plait._core.node import Node, Run, counting_cells, walk
 from plait._core.pace import MOST_ROWS, Pace
 from plait._ops.epoch import outer_epochs
@@ -106,7 +106,7 @@ class Iterator(Generic[T_co]):
 
     def _read(self) -> Chunk:
         if self._cursor is None:
-            self._cursor, self._pace = self._open(), Pace(self._node)
+            self._cursor, self._pace = self._run.open(self._node, self._epoch, self._mark), Pace(self._node)
         cursor, pace = self._cursor, self._pace
         self._mark, self._taken = cursor.mark(), 0
         began = time.perf_counter()
@@ -120,14 +120,6 @@ class Iterator(Generic[T_co]):
         if not (cursor.ahead or pace.fixed):
             pace.update(len(piece), piece.nbytes, time.perf_counter() - began)
         return piece
-
-    def _open(self) -> Cursor:
-        try:
-            return self._run.open(self._node, self._epoch, self._mark)
-        except (TypeError, ValueError, LookupError) as error:
-            if self._mark.saved is None or isinstance(error, StateError):
-                raise
-            raise StateError(f"The state is damaged: its place does not fit the pipeline ({error}).") from error
 
     def state_dict(self) -> dict[str, Any]:
         """A small, JSON-safe description of what has been received so far.

@@ -214,7 +214,7 @@ def test_anything_after_the_end_is_damage(save, pack, tail):
         (b"<!DOCTYPE html><html><body>404</body></html>", "HTML page"),
         (b"Not Found", "text that begins 'Not Found'"),
         (b"PAR1" + bytes(100), "Parquet"),
-        (gzip.compress(b"a,b\n1,2\n3,4\n5,6\n"), "text that begins 'a,b"),
+        (gzip.compress(b"a,b\n1,2\n3,4\n5,6\n", mtime=0), "text that begins 'a,b"),
     ],
 )
 def test_a_file_of_another_kind_says_what_it_looks_like(save, data, guess, on_error):

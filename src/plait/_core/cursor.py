@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections import deque
 from typing import Any, NamedTuple
 
 from plait._core.chunk import Chunk, concat
+from plait._core.errors import StateError
 
 
 class Mark(NamedTuple):
@@ -35,10 +37,10 @@ def as_mark(saved: Any) -> Mark:
     """A mark that may have been through JSON; None is the start."""
     if saved is None:
         return START
-    mark = Mark(*saved)
-    if not (type(mark.position) is type(mark.skip) is int and mark.position >= 0 and mark.skip >= 0):
-        raise ValueError(f"{saved!r} is not a place in an epoch.")
-    return mark
+    shaped = isinstance(saved, list | tuple) and len(saved) == 3
+    if not (shaped and all(type(count) is int and 0 <= count < 2**63 for count in saved[:2])):
+        raise StateError(f"The state is damaged: {reprlib.repr(saved)} is not a place in an epoch.")
+    return Mark(*saved)
 
 
 class Cursor:

@@ -153,7 +153,12 @@ class Node:
             cursor = GatherCursor(self, run, epoch) if saved is NO_SEEK else self.cursor(run, epoch, saved)
             cursor.position, cursor.by_position = mark.count, True
             return cursor
-        cursor = self.cursor(run, epoch, mark.saved)
+        try:
+            cursor = self.cursor(run, epoch, mark.saved)
+        except (TypeError, ValueError, LookupError, OverflowError) as error:
+            if mark.saved is None or isinstance(error, StateError):
+                raise
+            raise StateError(f"The state is damaged: its place does not fit {self.name} ({error}).") from error
         cursor.position = mark.position
         return _Replay(cursor, mark, run) if mark.skip else cursor
 

@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from plait import _native
 from plait._core import arguments, structure
 from plait._core.bases import Elementwise
@@ -103,16 +101,6 @@ class Map(Elementwise, Calling):
         return concat(parts)
 
 
-class _Words(np.random.bit_generator.ISeedSequence):
-    """Seeds a bit generator from a key that is already well mixed, at a fifth of `SeedSequence`'s cost."""
-
-    def __init__(self, key: int) -> None:
-        self.key = key
-
-    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        return np.array([_native.fold(self.key, word) for word in range(n_words)], np.uint64).astype(dtype, copy=False)
-
-
 @stage
 class RandomMap(Map):
     name = "random_map"
@@ -124,10 +112,12 @@ class RandomMap(Map):
 
     @property
     def _function(self) -> Callable[..., Any]:
+        from plait._core.generators import generator
+
         function = self.function
 
         def draw(row: Any, key: int) -> Any:
-            rng = np.random.Generator(np.random.PCG64(_Words(key)))  # type: ignore[arg-type]
+            rng = generator(key)
             return function(*row, rng=rng) if type(row) is tuple else function(row, rng=rng)
 
         return draw
