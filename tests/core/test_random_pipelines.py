@@ -309,10 +309,7 @@ def check(seed, folder, all_knobs):
             assert [plain(element) for element in itertools.islice(following, 4)] == epochs[epoch + 1][:4], where
 
 
-KNOWN = pytest.mark.xfail(strict=True, reason="whether unbatch is indexed depends on from_sequence's workers")
-
-
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=KNOWN) if seed == 24 else seed for seed in SEEDS])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_pipeline_resumes_from_every_position(seed, folder):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -236,13 +235,13 @@ class InterleaveCursor(Buffered):
 
     def _restore(self, epoch: int, oldest: Any, position: int, used: int, slots: list[Any]) -> None:
         """Makes the open datasets again from their outer elements, which a stream reads on from the oldest."""
-        outer = self._node.outer
+        outer, position = self._node.outer, arguments.integer("position", position, 0)
         self._outer = Feed(self._run.open(outer, epoch, Mark(0, position) if outer.indexed else as_mark(oldest)))
         self._used = arguments.integer("used", used, 0, self._block - 1)
         self._slots = deque([None] * len(slots))
         for place, fingerprint, mark, at in sorted((*slot, at) for at, slot in enumerate(slots) if slot):
+            arguments.integer("position", place, 0, position - 1)
             if outer.indexed:
-                arguments.integer("position", place, 0, position - 1)
                 before, element = Mark(0, place), self._run.gather(outer, *_native.span(epoch, place, 1))
             else:
                 self._pass_to(place, place + 1)
@@ -267,9 +266,12 @@ class InterleaveCursor(Buffered):
             elif outer.ended:
                 raise StateError(f"The state is of other data: the input of {self._node.label} ended too soon.")
             else:
-                # This error was delivered before the state was taken.
-                with contextlib.suppress(Exception):
+                try:
                     outer.check()
+                except StateError:
+                    raise
+                except Exception:
+                    continue  # this error was delivered before the state was taken
 
     def close(self) -> None:
         for slot in self._slots:

@@ -43,7 +43,7 @@ class Unbatch(Unary):
     def _batch(self) -> Batch | None:
         """The stage that made the batches, if nothing has changed them since."""
         node = self.input
-        while node.transparent:
+        while node.transparent and node.name != "distribute":
             node = node.inputs[0]
         return node if isinstance(node, Batch) else None
 
@@ -60,7 +60,7 @@ class Unbatch(Unary):
     @lazy
     def indexed(self) -> bool:
         # Random access to the rows of a user's function would call it again for each row.
-        return self.input.indexed and self.input.instant and self._size is not None
+        return self.input.indexed and self._size is not None and not _maps(self.input)
 
     @lazy
     def batched(self) -> bool:
@@ -88,6 +88,11 @@ class Unbatch(Unary):
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _UnbatchCursor(run.open(self.input, epoch, as_mark(saved)), run, self.input.width)
+
+
+def _maps(node: Node) -> bool:
+    """Whether a user's function makes its elements. Workers and storage must not count: they change no order."""
+    return node.name in ("map", "random_map") or (node.name != "cache" and any(map(_maps, node.inputs)))
 
 
 def _row_spec(path: structure.Path, spec: TensorSpec) -> TensorSpec:
