@@ -55,7 +55,7 @@ def main(quick=False):
         print(f"{len(train):,} pairs to train on, and {len(test):,} of other pictures to score")
 
         batches = train.shuffle(seed=0).batch(500).take(300 if quick else -1)
-        for epoch in range(1 if quick else 8):
+        for epoch in range(1 if quick else 6):
             losses = []
             for a, b in plait.to_jax(batches):
                 weights, velocity, loss = step(weights, velocity, a, b)

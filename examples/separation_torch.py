@@ -69,7 +69,7 @@ def main(quick=False, stems=None, device="cpu"):
 
     model = Separator().to(device)
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    for epoch in range(2 if quick else 25):
+    for epoch in range(2 if quick else 20):
         losses = []
         for batch in train:
             loss = loss_of(model(batch["mixture"]), batch)
