@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -43,8 +42,8 @@ def _rate(stream: Any) -> int:
 
 def _stated_length(container: Any, stream: Any) -> int | None:
     if stream.duration is not None:
-        return round(Fraction(stream.duration * stream.time_base * _rate(stream)))
-    return None if container.duration is None else round(Fraction(container.duration, 10**6) * _rate(stream))
+        return round(float(stream.duration * stream.time_base * _rate(stream)))
+    return None if container.duration is None else round(int(container.duration) * _rate(stream) / 10**6)
 
 
 def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int]:

@@ -193,7 +193,8 @@ class _Shortcut:
     """The usual case, in which one image feature is all that is cropped, as one native job with no Python in it.
 
     Attributes:
-        works: Whether the last records held only JPEGs that the job could take.
+        works: Whether the last records held only JPEGs that the job could take. Iterators share it, so it
+            may choose the way that a chunk is made, but never what is in it.
     """
 
     def __init__(self, parser: Parser, name: str, recipe: Recipe) -> None:
@@ -210,11 +211,11 @@ class _Shortcut:
 
         def finish() -> Chunk:
             try:
-                columns = _columns(rest())
-                self.works = not job.result()
+                columns, left = _columns(rest()), job.result()
             except ParseError:
                 return otherwise()
-            if not self.works:
+            if left:
+                self.works = False
                 return otherwise()
             columns[self.name] = Array(out)
             return Struct(self.layout, self.layout.values(columns), len(draws))
