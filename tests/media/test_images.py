@@ -14,6 +14,7 @@ from plait import Dataset, ParseError, TensorSpec, TFRecordDataset
 from plait._media import jpeg, pillow
 from plait.image import decode
 from plait.io import (
+    AudioFeature,
     FixedLenFeature,
     FixedLenSequenceFeature,
     ImageFeature,
@@ -259,3 +260,10 @@ def test_real_frames_match_pillow(real):
     assert len(lists["rgb_screen"]) == context["n_steps"] > 1
     for data in lists["rgb_screen"]:
         assert np.array_equal(decode(data), by_pillow(data))
+
+
+def test_options_are_keyword_only_and_survive_pickling():
+    for feature in (ImageFeature((4, 5), channels=1), AudioFeature(sample_rate=8000, mono=True)):
+        assert pickle.loads(pickle.dumps(feature)) == feature
+        with pytest.raises(TypeError, match="positional"):
+            type(feature)(*feature)

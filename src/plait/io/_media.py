@@ -60,7 +60,12 @@ class _Resizing:
         return finish
 
 
-class ImageFeature(NamedTuple):
+class _Image(NamedTuple):
+    size: tuple[int, int] | None
+    channels: int
+
+
+class ImageFeature(_Image):
     """One encoded picture (JPEG, PNG, WebP and others, told by content), as uint8 (height, width, channels).
 
     Args:
@@ -74,8 +79,13 @@ class ImageFeature(NamedTuple):
     (4, 6, 3)
     """
 
-    size: tuple[int, int] | None = None
-    channels: int = 3
+    __slots__ = ()
+
+    def __new__(cls, size: tuple[int, int] | None = None, *, channels: int = 3) -> ImageFeature:
+        return super().__new__(cls, size, channels)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), self._asdict()
 
     def _field(self, name: str) -> Field:
         size, channels = None if self.size is None else as_size(self.size), as_channels(self.channels)
@@ -109,7 +119,12 @@ class MaskFeature(NamedTuple):
         return _decoding(name, spec, lambda encoded: pictures.decode_masks(encoded, size))
 
 
-class AudioFeature(NamedTuple):
+class _Audio(NamedTuple):
+    sample_rate: int | None
+    mono: bool
+
+
+class AudioFeature(_Audio):
     """One encoded sound (WAV, FLAC, MP3 and others, told by content), as float32 (samples, channels).
 
     Args:
@@ -126,8 +141,13 @@ class AudioFeature(NamedTuple):
     (1600, 1)
     """
 
-    sample_rate: int | None = None
-    mono: bool = False
+    __slots__ = ()
+
+    def __new__(cls, *, sample_rate: int | None = None, mono: bool = False) -> AudioFeature:
+        return super().__new__(cls, sample_rate, mono)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), self._asdict()
 
     def _field(self, name: str) -> Field:
         rate, mono = sound.as_rate(self.sample_rate), bool(self.mono)
