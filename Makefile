@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. It takes Python 3.11 or later and a C++17 compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS ?= -max_total_time=$(FUZZ_SECONDS)
@@ -51,7 +51,12 @@ $(BIN)/python:
 
 .venv/.plait: .venv/.build pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.*)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q src
 	@touch $@
+
+# Only a few of the frameworks' many modules are ever imported, so they are compiled then.
+.venv/.frameworks: PIP += --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .venv/.%: requirements/%.txt | $(BIN)/python
 	$(PIP) --requirement $<

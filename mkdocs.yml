@@ -22,6 +22,9 @@ plugins:
             docstring_section_style: list
             docstring_options:
               warn_missing_types: false
+              warn_unknown_params: false
+            extensions:
+              - scripts/docstring_examples.py
 validation:
   omitted_files: warn
   anchors: warn

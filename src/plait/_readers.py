@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from plait import _ops
 from plait._dataset import Dataset, node_of
-from plait._ops import files, lines
 
 
 def _names(filenames: Any) -> Any:
@@ -41,7 +41,7 @@ def TFRecordDataset(
     {'square': array([0, 1, 4, 9])}
     """
     return Dataset(
-        files.record_files(
+        _ops.files.record_files(
             _names(filenames), compression_type, buffer_size, num_parallel_reads, on_error, storage_options
         )
     )
@@ -61,7 +61,7 @@ def TextLineDataset(
     >>> list(TextLineDataset(folder / "lines.txt"))
     [b'one', b'two']
     """
-    return Dataset(lines.text_lines(_names(filenames), compression_type, buffer_size, num_parallel_reads))
+    return Dataset(_ops.lines.text_lines(_names(filenames), compression_type, buffer_size, num_parallel_reads))
 
 
 def FixedLengthRecordDataset(
@@ -82,4 +82,6 @@ def FixedLengthRecordDataset(
     [b'aa', b'bb']
     """
     sizes = record_bytes, header_bytes, footer_bytes
-    return Dataset(lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads))
+    return Dataset(
+        _ops.lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads)
+    )

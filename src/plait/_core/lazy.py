@@ -1,7 +1,10 @@
-"""A cached property with no lock. Python 3.11's has one for the whole class, so one slow index would stall all."""
+"""Work put off until it is needed: properties and imports."""
 
 from __future__ import annotations
 
+import importlib
+from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,6 +12,8 @@ if TYPE_CHECKING:
 else:
 
     class lazy:
+        """A cached property with no lock. Python 3.11's has one for the whole class, so one slow index stalls all."""
+
         def __init__(self, compute):
             self.compute, self.__doc__ = compute, compute.__doc__
 
@@ -22,4 +27,18 @@ else:
             return instance.__dict__.setdefault(self.name, self.compute(instance))
 
 
-__all__ = ["lazy"]
+def lazy_submodules(package: str) -> Callable[[str], ModuleType]:
+    """A package's ``__getattr__``, which imports its modules. Most programs use few, and start sooner for it."""
+
+    def get(name: str) -> ModuleType:
+        try:
+            return importlib.import_module(f"{package}.{name}")
+        except ModuleNotFoundError as error:
+            if error.name != f"{package}.{name}":
+                raise
+            raise AttributeError(f"module {package!r} has no attribute {name!r}") from None
+
+    return get
+
+
+__all__ = ["lazy", "lazy_submodules"]

@@ -9,31 +9,15 @@ from typing import BinaryIO, Self
 PARTIAL = ".partial"
 
 
-class AtomicFile:
-    """A hidden file beside the path, which `commit` renames. Leaving a ``with`` by an error discards it."""
+class Unfinished:
+    """A temporary `file` that is put in place by `commit`. Leaving a ``with`` by an error discards it."""
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.realpath(path)
-        folder, name = os.path.split(self.path)
-        if os.path.isdir(self.path):
-            raise IsADirectoryError(f"{path} is a folder.")
-        if not os.path.isdir(folder):
-            raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
-        self._temporary = os.path.join(folder, f".{name[:60]}.{os.urandom(6).hex()}{PARTIAL}")
-        self._process = os.getpid()
-        self.file: BinaryIO = open(self._temporary, "xb", buffering=1 << 18)  # noqa: SIM115
+    file: BinaryIO
+    _temporary: str
+    _process: int
 
     def commit(self, durable: bool = True) -> None:
-        """Puts the file in place. One that can be rebuilt, and carries a checksum, need not be `durable`."""
-        try:
-            self.file.flush()
-            if durable:
-                os.fsync(self.file.fileno())
-            self.file.close()
-            os.replace(self._temporary, self.path)
-        except BaseException:
-            self.discard()
-            raise
+        raise NotImplementedError
 
     def discard(self) -> None:
         if os.getpid() != self._process:
@@ -51,6 +35,33 @@ class AtomicFile:
             self.discard()
         elif not self.file.closed:
             self.commit()
+
+
+class AtomicFile(Unfinished):
+    """A hidden file beside the path, which `commit` renames."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        folder, name = os.path.split(self.path)
+        if os.path.isdir(self.path):
+            raise IsADirectoryError(f"{path} is a folder.")
+        if not os.path.isdir(folder):
+            raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
+        self._temporary = os.path.join(folder, f".{name[:60]}.{os.urandom(6).hex()}{PARTIAL}")
+        self._process = os.getpid()
+        self.file = open(self._temporary, "xb", buffering=1 << 18)  # noqa: SIM115
+
+    def commit(self, durable: bool = True) -> None:
+        """Puts the file in place. One that can be rebuilt, and carries a checksum, need not be `durable`."""
+        try:
+            self.file.flush()
+            if durable:
+                os.fsync(self.file.fileno())
+            self.file.close()
+            os.replace(self._temporary, self.path)
+        except BaseException:
+            self.discard()
+            raise
 
 
 def sync_folder(path: str) -> None:

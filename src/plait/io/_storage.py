@@ -6,9 +6,9 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Mapping
-from typing import Any, BinaryIO, Self
+from typing import Any
 
-from plait.io._atomic import PARTIAL, AtomicFile
+from plait.io._atomic import PARTIAL, AtomicFile, Unfinished
 from plait.io._paths import as_path
 from plait.io._remote import Address, Download, as_options
 from plait.io._urls import is_http, is_url, shown
@@ -18,7 +18,7 @@ __all__ = ["Upload", "create", "exists", "is_url", "makedirs", "read_bytes", "re
 Options = Mapping[str, Any] | None
 
 
-class Upload:
+class Upload(Unfinished):
     """As `AtomicFile`, for a URL. It is gathered in a temporary file, so that a failed upload can be tried again."""
 
     def __init__(self, address: Address) -> None:
@@ -28,7 +28,7 @@ class Upload:
         address.call(lambda store, path: None)
         self._address, self.path, self._process = address, address.name, os.getpid()
         descriptor, self._temporary = tempfile.mkstemp(PARTIAL, "plait-")
-        self.file: BinaryIO = open(descriptor, "wb", buffering=1 << 18)  # noqa: SIM115
+        self.file = open(descriptor, "wb", buffering=1 << 18)  # noqa: SIM115
 
     def commit(self, durable: bool = True) -> None:
         """Uploads the file. An upload is always `durable`."""
@@ -37,23 +37,6 @@ class Upload:
             self._address.call(lambda store, path: store.put(self._temporary, path))
         finally:
             self.discard()
-
-    def discard(self) -> None:
-        if os.getpid() != self._process:
-            return
-        with contextlib.suppress(OSError):
-            self.file.close()
-        with contextlib.suppress(OSError):
-            os.unlink(self._temporary)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *details: object) -> None:
-        if kind is not None:
-            self.discard()
-        elif not self.file.closed:
-            self.commit()
 
 
 def _address(url: str, options: Options) -> Address:
