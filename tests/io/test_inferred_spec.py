@@ -9,6 +9,13 @@ from plait import ParseError, Ragged, TensorSpec, TFRecordDataset
 from plait._ops import infer
 from plait.io import serialize_example
 
+USES = {
+    "alone": lambda ds: ds,
+    "batched": lambda ds: ds.shuffle(seed=0).batch(7).prefetch(),
+    "padded": lambda ds: ds.padded_batch(7),
+    "blended": lambda ds: ds.mixup(keys=["x"], seed=0).batch(7),
+}
+
 
 def parsed(tmp_path, rows):
     return TFRecordDataset(write_records(tmp_path / "a", rows)).parse()
@@ -53,11 +60,13 @@ def test_a_changed_file_is_surveyed_again(tmp_path):
 
 
 @pytest.mark.parametrize(("odd", "key"), [({"x": [1, 2]}, "x"), ({}, "x"), ({"x": 1, "new": "a"}, "new")])
-def test_a_record_beyond_the_survey_prints_a_spec_that_works(tmp_path, monkeypatch, odd, key):
+@pytest.mark.parametrize("use", USES)
+def test_a_record_beyond_the_survey_prints_a_spec_that_works(tmp_path, monkeypatch, odd, key, use):
     monkeypatch.setattr(infer, "SURVEY_BYTES", 300)
     with pytest.raises(ParseError) as caught:
-        values(parsed(tmp_path, [{"x": 1}] * 3 + [odd] + [{"x": 1}] * 500))
+        values(USES[use](parsed(tmp_path, [{"x": 1}] * 3 + [odd] + [{"x": 1}] * 500)))
     error = caught.value
+    assert str(error).count("\nparse(") == 1
     assert (error.path, error.record, error.feature) == (str(tmp_path / "a"), 3, key)
     names = {**vars(plait.io), "np": np, "parse": TFRecordDataset(tmp_path / "a").parse}
     assert len(values(eval(str(error)[str(error).index("\nparse(") :], names))) == 504

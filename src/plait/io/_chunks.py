@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.chunk import Chunk, Finish, Items, Lazy, Origin, Positions, concat
-from plait._core.errors import ParseError, place_name, warn
+from plait._core.errors import DataLossError, ParseError, place_name, warn
 from plait.io._parser import Parser
 
 
@@ -131,8 +132,10 @@ class Parsed(Lazy):
         except ParseError as error:
             if error.path is None and error.record is not None:
                 error.path, error.record = self._origin(error.record) or (None, error.record)
-            if self.parser.advise and len(self) == 1:
-                error.reason += self.parser.advise(payloads(self.records))
+            if self.parser.advise:
+                # Damage to another record of the batch must not take this error's place.
+                with contextlib.suppress(DataLossError):
+                    error.reason += self.parser.advise(payloads(self.records))
             raise
         for of_partner, column, row in unlabelled:
             (partner if of_partner else self)._warn_unlabelled(column, row)
