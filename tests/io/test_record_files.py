@@ -105,6 +105,24 @@ def test_odd_names(save, tmp_path, monkeypatch, kind, name):
     path = save(gzip.compress(DATA), name + ".rec")
     for given in (path, f"~/{name}.rec", f"{name}.rec", tmp_path / f"{name}*"):
         assert list(TFRecordDataset(kind(given), compression_type="gzip")) == RECORDS
+    assert read(path.as_uri()) == read(f"file://{path}") == RECORDS
+
+
+def test_a_file_url_may_hold_a_percent_sign_as_it_is(save):
+    save(b"another file", "a b")
+    path = save(DATA, "a%20b")
+    assert read(f"file://{path}") == read(path.as_uri()) == RECORDS
+
+
+def test_an_open_file_is_not_a_list_of_names(save):
+    with save(DATA).open("rb") as file, pytest.raises(TypeError, match="not BufferedReader"):
+        TFRecordDataset(file)
+
+
+def test_a_pattern_that_matches_only_folders_says_so(save, tmp_path):
+    save(DATA, "part-0/data")
+    with pytest.raises(FileNotFoundError, match=r"only folders.*part-\*.\*"):
+        TFRecordDataset(tmp_path / "part-*")
 
 
 def test_changing_directory_does_not_lose_the_files(save, tmp_path, monkeypatch):
@@ -213,6 +231,7 @@ def test_anything_after_the_end_is_damage(save, pack, tail):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html><body>404</body></html>", "HTML page"),
         (b"Not Found", "text that begins 'Not Found'"),
+        (b"x^2 + y^2, which has zlib's magic", r"text that begins .x\^2"),
         (b"PAR1" + bytes(100), "Parquet"),
         (gzip.compress(b"a,b\n1,2\n3,4\n5,6\n", mtime=0), "text that begins 'a,b"),
     ],

@@ -9,9 +9,11 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
 from plait import _native
+from plait.io._sniff import opening_text
 
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
+_HEADER_BYTES = 12
 _INPUT_BYTES = 1 << 17
 _OUTPUT_BYTES = 1 << 20
 
@@ -42,8 +44,9 @@ def by_magic(head: bytes) -> str:
 
 
 def detect(head: bytes) -> str:
-    """A record file's compression. A plain file can begin with gzip's or zlib's magic, so its checksum comes first."""
-    return "" if _native.valid_header(head) else by_magic(head)
+    """A record file's compression. Plain records can begin with gzip's or zlib's magic, and text with zlib's."""
+    plain = _native.valid_header(head) or (len(head) >= _HEADER_BYTES and opening_text(head))
+    return "" if plain else by_magic(head)
 
 
 def _fastest() -> Any:

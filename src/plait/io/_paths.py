@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,19 +28,32 @@ class Remote(NamedTuple):
     info: Info
 
 
+def _from_file_url(url: str) -> str:
+    """`Path.as_uri` escapes spaces and accents, while fsspec and people write them, and percent signs, as they are."""
+    path = url.removeprefix("file://")
+    if "%" not in path or os.path.lexists(path):
+        return path
+    from urllib.parse import unquote_to_bytes
+
+    decoded = os.fsdecode(unquote_to_bytes(os.fsencode(path)))
+    return decoded if os.path.lexists(decoded) or _glob(decoded) else path
+
+
 def as_path(name: Any) -> str:
     """One name, given as text, bytes or a path object."""
     if isinstance(name, np.ndarray) and not name.ndim:
         name = name.item()
     if not isinstance(name, str | bytes | os.PathLike):
         raise TypeError(f"A file name must be text, bytes or a path, not {type(name).__name__}.")
-    path = str(os.fsdecode(name)).removeprefix("file://")
+    path = str(os.fsdecode(name))
+    if path.startswith("file://"):
+        path = _from_file_url(path)
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
 def as_paths(names: Any) -> list[str]:
     single = (
-        isinstance(names, str | bytes)
+        isinstance(names, str | bytes | io.IOBase)
         or not isinstance(names, Iterable)
         or (isinstance(names, np.ndarray) and not names.ndim)
     )
@@ -89,7 +103,10 @@ def _matches(name: str) -> list[str]:
                 f"{len(missing)} of the {len(shards)} shards of {name!r} are missing, such as {missing[0]!r}."
             )
         return shards
-    found = [path for path in _glob(name) if not os.path.isdir(path) and os.path.basename(path) != "_SUCCESS"]
+    matches = _glob(name)
+    found = [path for path in matches if not os.path.isdir(path) and os.path.basename(path) != "_SUCCESS"]
+    if not found and any(map(os.path.isdir, matches)):
+        raise FileNotFoundError(f"{name!r} matches only folders. For their files, use {os.path.join(name, '*')!r}.")
     if not found:
         raise FileNotFoundError(f"No file matches {name!r}" + ("." if os.path.isabs(name) else f" in {os.getcwd()}."))
     return sorted(found)

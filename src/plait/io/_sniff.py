@@ -19,6 +19,12 @@ _MAGIC = {
 }
 
 
+def opening_text(head: bytes) -> str | None:
+    """The start of a file's text, if it is text. Its last character may be cut."""
+    text = head.decode("utf-8-sig", "replace")[:200].strip()
+    return text if text and "\ufffd" not in text[:-1] and "".join(text.split()).isprintable() else None
+
+
 def looks_like(head: bytes) -> str | None:
     """A guess from a file's first few hundred bytes."""
     for magic, what in _MAGIC.items():
@@ -26,8 +32,7 @@ def looks_like(head: bytes) -> str | None:
             return what
     if head[257:262] == b"ustar":
         return "a tar archive"
-    text = head.decode("utf-8-sig", "replace")[:200].strip()
-    if not text or "\ufffd" in text[:-1] or not "".join(text.split()).isprintable():
+    if (text := opening_text(head)) is None:
         return None
     if text.lower().startswith(("<!doctype html", "<html")):
         return "an HTML page, perhaps an error page that was saved in place of a download"

@@ -200,11 +200,6 @@ class _Batch:
             return found
 
 
-def open_indexed(source: RecordFile, skip: bool = False, mapped: bool = True) -> Indexed:
-    """The file with its index, which is built unless the cache has it. `skip` leaves damaged records out."""
-    return _open_all([source], _Batch(skip, mapped))[0]
-
-
 def _open_all(sources: Sequence[RecordFile], batch: _Batch) -> list[Indexed]:
     opened = [batch.open(source, build=False) for source in sources]
     if None in opened:
