@@ -144,3 +144,8 @@ def test_shared_and_very_long_pipelines_stay_small():
     for _ in range(3000):
         long = long.take(3)
     assert repr(long).startswith("<Dataset … → take")
+
+
+def test_it_says_that_ignore_errors_replays_a_stream_that_broke():
+    assert Dataset.range(3).ignore_errors().explain().endswith("Resumes in constant time.")
+    assert Dataset.range(3).flat_map(Dataset.range).ignore_errors().explain().endswith("it resumes by replay.")

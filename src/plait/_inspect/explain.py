@@ -178,7 +178,10 @@ def _resume_note(stages: list[Row]) -> str:
     cause = replay_causes(stages[0].node)[stages[0].node]
     if cause is None:
         maker = next((row.node.name for row in stages if row.node.name in ("flat_map", "interleave")), None)
-        return "Resumes in constant time" + (f", if the datasets that {maker} makes do." if maker else ".")
+        note = "Resumes in constant time" + (f", if the datasets that {maker} makes do." if maker else ".")
+        if any(row.node.name == "ignore_errors" and not row.node.inputs[0].indexed for row in stages):
+            note += " Once the stream before ignore_errors has broken off with an error, it resumes by replay."
+        return note
     if cause.name in _FILE_STREAMS:
         return f"Resumes by replay: {label(cause)} reads its current file again, up to the place."
     exact = any(row.node.name == "from_generator" for row in stages) * " That is exact if the generator repeats itself."
