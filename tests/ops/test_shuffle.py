@@ -122,3 +122,8 @@ def test_skip_after_a_reshuffle_warns():
     with pytest.warns(UserWarning, match="split") as caught:
         Dataset.range(9).shuffle().skip(3)
     assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_skip_after_a_buffer_of_one_does_not_warn():
+    assert list(Dataset.range(4).shuffle(1).skip(1)) == [1, 2, 3]

@@ -94,7 +94,8 @@ def take(node: Node, count: Any) -> Node:
 
 def skip(node: Node, count: Any) -> Node:
     count = integer("count", count, -1)
-    if count > 0 and any(isinstance(part, Shuffle) and part.cell.counts for part in walk(node, through_holds=False)):
+    shuffles = (part for part in walk(node, through_holds=False) if isinstance(part, Shuffle))
+    if count > 0 and any(part.cell.counts and part.buffer_size != 1 for part in shuffles):
         warn(
             "skip after a shuffle that is new each epoch passes over different elements each time, so a training "
             "set made this way leaks into the validation set. Use split."
