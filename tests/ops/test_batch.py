@@ -219,3 +219,47 @@ def test_ragged_batch_follows_a_signature():
             Ragged,
         ]
         assert values([batch]) == [{key: values(row[key] for row in rows[2 * at : 2 * at + 2]) for key in shapes}]
+
+
+@pytest.mark.parametrize(
+    "batches",
+    [
+        Dataset.range(50).batch(4),
+        Dataset.range(50).window(4).flat_map(lambda window: window.batch(4)),
+        Dataset.range(2).interleave(lambda _: Dataset.range(50).batch(4)).prefetch(),
+        Dataset.range(50).group_by_window(lambda x: 0, lambda _, window: window.batch(4), 4),
+    ],
+)
+def test_an_unknown_batch_axis_stays_unknown_through_functions(batches):
+    assert batches.map(lambda x: x[:, None]).element_spec == TensorSpec((None, 1), np.int64)
+    assert batches.scan(0, lambda state, x: (state, x)).element_spec == TensorSpec((None,), np.int64)
+
+
+def test_a_fixed_axis_after_inner_batches_are_undone_stays_fixed():
+    rows = Dataset.from_sequence([np.zeros(3), np.zeros(4)])
+    unbatched = Dataset.range(2).flat_map(lambda _: rows.batch(1)).unbatch()
+    assert unbatched.map(lambda row: row[:3]).element_spec.shape == (3,)
+
+
+@pytest.mark.parametrize(
+    "through",
+    [
+        lambda ds, folder: ds,
+        lambda ds, folder: ds.filter(lambda x: True).cache().map(lambda x: x, 2).prefetch(),
+        lambda ds, folder: ds.filter(lambda x: True).cache(folder / "cache").map(lambda x: x),
+    ],
+)
+def test_every_ragged_batch_has_the_form_of_an_inferred_spec(through, tmp_path):
+    rows = [np.ones((2, width)) for width in (1, 2, 3, 3, 4)]
+    ds = through(Dataset.from_sequence(rows), tmp_path).ragged_batch(2).prefetch()
+    batches = list(ds)
+    assert [isinstance(batch.values, Ragged) for batch in batches] == [True] * 3
+    assert [batch.to_dense().sum() for batch in batches] == [6, 12, 8]
+    assert ds.element_spec.ragged_rank == 2
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_ragged_batch_reads_a_generator_once(cached):
+    rows = (np.ones((2, width)) for width in range(1, 13))
+    ds = Dataset.from_generator(lambda: rows)
+    assert sum(map(len, (ds.cache() if cached else ds).ragged_batch(2))) == 12

@@ -24,15 +24,15 @@ class Style(NamedTuple):
     """How rows of unequal shapes are batched: an error, unless they are padded or made `Ragged`.
 
     Attributes:
-        ragged: From a leaf's path to the fewest of its axes that are made ragged.
+        ragged: From a leaf's path and rank to the fewest of its axes that are made ragged.
     """
 
     padding: Padding | None = None
-    ragged: Callable[[Path], int] | None = None
+    ragged: Callable[[Path, int], int] | None = None
 
     def depth(self, rank: int, path: Path) -> int:
         """How many axes of a leaf of this rank are made ragged."""
-        return 0 if self.ragged is None else min(rank, self.ragged(path))
+        return 0 if self.ragged is None else min(rank, self.ragged(path, rank))
 
 
 class Batched(Lazy):

@@ -175,7 +175,10 @@ def infer_spec(elements: Sequence[Any], stage: str) -> Any:
             raise ValueError("It has no elements.")
         return merge_specs(*(structure.map_leaves(spec_of_leaf, element) for element in elements))
     except ValueError as error:
-        raise ValueError(f"The element_spec of {stage} cannot be inferred. {error} Pass output_signature.") from None
+        raise ValueError(
+            f"The element_spec of {stage} cannot be inferred. {error} Pass output_signature, to a map after it if the "
+            "stage takes none."
+        ) from None
 
 
 def fits(shape: Sequence[int | None], wanted: Shape | None) -> bool:

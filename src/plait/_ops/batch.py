@@ -15,7 +15,7 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, walk
 from plait._core.padding import Padding
 from plait._core.ragged import splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
@@ -118,13 +118,27 @@ class _RaggedDepths:
         self._node = node
 
     @lazy
-    def _depths(self) -> dict[structure.Path, int]:
-        if spec_is_inferred(self._node):
-            return {}
-        return {path: _varying_axes(leaf) for path, leaf in structure.leaves(self._node.spec)}
+    def _inferred(self) -> bool:
+        return spec_is_inferred(self._node)
 
-    def __call__(self, path: structure.Path) -> int:
-        return self._depths.get(path, 1)
+    @lazy
+    def _has_generator(self) -> bool:
+        return any(part.on_demand for part in walk(self._node))
+
+    @lazy
+    def _depths(self) -> dict[structure.Path, int]:
+        try:
+            spec = self._node.spec
+        except Exception:
+            # An element that cannot be made raises its error when its turn comes.
+            return {}
+        return {path: _varying_axes(leaf) for path, leaf in structure.leaves(spec)}
+
+    def __call__(self, path: structure.Path, rank: int) -> int:
+        if not self._inferred:
+            return self._depths.get(path, 1)
+        # Inferring reads elements again, which one axis has no need of, and a user's generator may not allow.
+        return 1 if rank < 2 or self._has_generator else max(1, self._depths.get(path, 1))
 
 
 class _BatchCursor(Cursor):

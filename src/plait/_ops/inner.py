@@ -69,7 +69,12 @@ class Nested(Unary):
         return UNKNOWN
 
     def _spec(self) -> Any:
-        specs: list[Any] = []
+        return merge_specs(*(spec for spec, _ in self.probes))
+
+    @lazy
+    def probes(self) -> list[tuple[Any, bool]]:
+        """The specs of the first few inner datasets, and whether each holds batches."""
+        specs: list[tuple[Any, bool]] = []
         reason, run = "Its input has no elements.", Run(self.outer)
         with contextlib.closing(run.open(self.outer, 0)) as cursor:
             while len(specs) < _SPECS and cursor.position < _MOST_TRIED and (chunk := cursor.read(1)) is not None:
@@ -77,13 +82,21 @@ class Nested(Unary):
                 try:
                     if isinstance(piece, Failure):
                         raise piece.error
-                    specs.append(self.inner(piece.rows()[0]).spec)
+                    inner = self.inner(piece.rows()[0])
+                    specs.append((inner.spec, holds_batches(inner)))
                 except Exception as error:
                     # An inner dataset may be empty, and the next one says as much as it would have.
                     reason = f"{type(error).__name__}: {error}"
         if not specs:
             raise ValueError(f"The element_spec of {self.label} cannot be inferred. {reason}")
-        return merge_specs(*specs)
+        return specs
+
+
+def holds_batches(node: Node) -> bool:
+    """As `Node.batched`, but it also looks into inner datasets, which runs the user's code."""
+    if isinstance(node, Nested) and not node.batched:
+        return any(batched for _, batched in node.probes)
+    return node.batched or (node.name != "unbatch" and any(map(holds_batches, node.inputs)))
 
 
 class _Guard(NamedTuple):

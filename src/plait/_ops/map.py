@@ -7,16 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from plait import _native
-from plait._core import arguments, structure
+from plait._core import arguments
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Items, Positions, arrays_in, concat, pieces
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run, head, walk
+from plait._core.node import Epochs, Node, Run, walk
 from plait._core.seeds import Cell
-from plait._core.specs import as_signature, conform, infer_spec, reshaped
+from plait._core.specs import as_signature, conform
 from plait._core.stage import stage
 from plait._ops.calls import check_result, stage_name, with_failures
 from plait._ops.parallel import Calling, as_workers
+from plait._ops.probe import result_spec
 
 
 @stage
@@ -47,18 +48,7 @@ class Map(Elementwise, Calling):
         return dataclasses.replace(self, input=Node())
 
     def _spec(self) -> Any:
-        if self.signature is not None:
-            return self.signature
-        spec = infer_spec(head(self), self.label)
-        if not self.input.batched:
-            return spec
-        # The first few batches are full, but the last may not be.
-        pairs = zip(structure.leaves(self.input.spec), structure.leaves(head(self.input, 1)[0]), strict=True)
-        sizes = {len(batch) for (_, leaf), (_, batch) in pairs if leaf.shape and leaf.shape[0] is None}
-        return structure.map_leaves(
-            lambda leaf: reshaped(leaf, (None, *leaf.shape[1:])) if leaf.shape and leaf.shape[0] in sizes else leaf,
-            spec,
-        )
+        return result_spec(self, self.label) if self.signature is None else self.signature
 
     def _arguments(self, run: Run, rows: list[Any], epochs: Epochs, positions: Positions) -> list[Any]:
         """What `call` takes for each element."""

@@ -14,10 +14,10 @@ from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Items, concat, copy_element, pieces
 from plait._core.cursor import Cursor
 from plait._core.lazy import lazy
-from plait._core.node import Node, Run, head
-from plait._core.specs import infer_spec
+from plait._core.node import Node, Run
 from plait._core.stage import stage
 from plait._ops.calls import call_each, check_result, stage_name, with_failures
+from plait._ops.probe import result_spec
 
 
 @stage
@@ -37,7 +37,7 @@ class Scan(Unary):
         return False
 
     def _spec(self) -> Any:
-        return infer_spec(head(self), stage_name(self.name, self.function))
+        return result_spec(self, stage_name(self.name, self.function))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _ScanCursor(self, run, run.open(self.input, epoch))
