@@ -91,3 +91,8 @@ def test_a_shuffle_stays_aligned_with_its_own_map(source):
         pairs = np.array(values(Dataset.zip(source, source.map(lambda x: -x))))
         assert len(pairs) == 50
         assert (pairs[:, 0] == -pairs[:, 1]).all()
+
+
+@pytest.mark.parametrize("combine", [Dataset.zip, Dataset.product])
+def test_an_empty_structure_among_the_inputs_keeps_its_key(combine):
+    assert list(combine({"none": (), "n": Dataset.range(2)})) == [{"none": (), "n": 0}, {"none": (), "n": 1}]

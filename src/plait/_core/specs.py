@@ -108,13 +108,6 @@ def reshaped(spec: TensorSpec, shape: Shape | None) -> TensorSpec:
     return spec._reshaped(shape)
 
 
-def undeclared(spec: Any) -> Any:
-    """The specs without their declarations of variable length."""
-    return structure.map_leaves(
-        lambda leaf: TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, VarLenSpec) else leaf, spec
-    )
-
-
 def as_signature(signature: Any) -> Any:
     """A user's structure of specs, plait's or TensorFlow's, as plait's."""
 

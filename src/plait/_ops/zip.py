@@ -31,8 +31,8 @@ class Combining(Node):
 
     @lazy
     def _flat_layout(self) -> structure.Layout | None:
-        flat = all(len(path) == 1 for path, _ in structure.leaves(self.tree))
-        return structure.layout_of(self.tree) if flat else None
+        layout = structure.layout_of(self.tree)
+        return layout if layout and all(isinstance(part, Node) for part in layout.values(self.tree)) else None
 
     def _spec(self) -> Any:
         return structure.map_leaves(lambda node: node.spec, self.tree)
