@@ -21,6 +21,14 @@ LOADERS = {
     "torch-0": ("with_elements", "torch_pipeline", 0),
     "torch-2": ("with_elements", "torch_pipeline", 2),
 }
+# glibc gives large blocks back to the system, so each batch of a peer's would be page-faulted in anew. Making it keep
+# them speeds tf.data up threefold on padded batches. plait runs without this.
+PEER_SETTINGS = {
+    "MALLOC_MMAP_THRESHOLD_": "1000000000",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "MALLOC_TOP_PAD_": "268435456",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
 
 
 def build(loader, workload):
@@ -72,7 +80,7 @@ class Loader:
     """The process that measures one loader. Each measurement gets a new pipeline."""
 
     def __init__(self, name, **environment):
-        environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", **environment}
+        environment = {**os.environ, **({} if name == "plait" else PEER_SETTINGS), **environment}
         self.name, pipe = name, subprocess.PIPE
         self.process = subprocess.Popen(
             [sys.executable, __file__, name], stdin=pipe, stdout=pipe, text=True, env=environment
