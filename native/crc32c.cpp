@@ -68,12 +68,19 @@ __attribute__((target("sse4.2,pclmul"))) u32 hardware(u32 crc, const u8* p, size
   while (n >= 96) {
     size_t words = std::min(n / 24, kMaxLaneWords), lane = 8 * words;
     u64 b = 0, c = 0;
-#pragma GCC unroll 4
-    for (const u8* stop = p + lane; p < stop; p += 8) {
-      a = _mm_crc32_u64(a, load<u64>(p));
-      b = _mm_crc32_u64(b, load<u64>(p + lane));
-      c = _mm_crc32_u64(c, load<u64>(p + 2 * lane));
+    const u8 *stop = p + lane, *end = p + n;
+    auto step = [&](const u8* at) __attribute__((target("sse4.2"), always_inline)) {
+      a = _mm_crc32_u64(a, load<u64>(at));
+      b = _mm_crc32_u64(b, load<u64>(at + lane));
+      c = _mm_crc32_u64(c, load<u64>(at + 2 * lane));
+    };
+    // The next block is fetched meanwhile: the hardware's own read-ahead stops at each page's end.
+    for (const u8* next = p + 3 * lane; stop - p >= 64; p += 64) {
+      if (end - next >= 192) PLAIT_PREFETCH(next), PLAIT_PREFETCH(next + 64), PLAIT_PREFETCH(next + 128), next += 192;
+#pragma GCC unroll 8
+      for (int word = 0; word < 8; word++) step(p + 8 * word);
     }
+    for (; p < stop; p += 8) step(p);
     __m128i crcs = _mm_set_epi64x(i64(b), i64(a));
     __m128i factors = _mm_set_epi64x(shifts.at[words], shifts.at[2 * words]);
     __m128i moved = _mm_xor_si128(_mm_clmulepi64_si128(crcs, factors, 0x00), _mm_clmulepi64_si128(crcs, factors, 0x11));

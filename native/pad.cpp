@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "copy.h"
+
 namespace plait {
 
 Padder::Padder(std::vector<i64> shape, std::string fill)
@@ -15,13 +17,13 @@ void Padder::pad(const u8* from, const i64* shape, u8* to) const {
   size_t agreeing = shape_.size();
   while (agreeing && shape[agreeing - 1] == shape_[agreeing - 1]) agreeing--;
   if (agreeing) pad_axis(from, shape, 0, agreeing - 1, to);
-  else std::copy_n(from, row_bytes(), to);
+  else copy_row(to, from, row_bytes());
 }
 
 const u8* Padder::pad_axis(const u8* from, const i64* shape, size_t axis, size_t last, u8* to) const {
   size_t step = strides_[axis + 1], used = size_t(shape[axis]) * step;
   if (axis == last) {
-    std::copy_n(from, used, to);
+    copy_row(to, from, used);
     from += used;
   } else {
     for (size_t at = 0; at < used; at += step) from = pad_axis(from, shape, axis + 1, last, to + at);

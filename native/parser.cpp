@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "copy.h"
+
 namespace plait {
 namespace {
 
@@ -144,7 +146,7 @@ void RecordParser::write_dense(u8* const* bases, size_t row) {
       const u8* from = dense_values(index, to);
       if (from == to) continue;
       if (size == 4) store(to, load<u32>(from));
-      else std::memcpy(to, from, size);
+      else copy_row(to, from, size);
     }
   } catch (const DataError& error) {
     rethrow_for(plan_.columns[index], error);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "blend.h"
+#include "copy.h"
 #include "pad.h"
 #include "python.h"
 
@@ -30,7 +31,7 @@ MaybeStarted gather(const Array& source, const Array& positions) {
     if (row + 8 < rows) PLAIT_PREFETCH(from + at[row + 8] * stride);
     if (size == 8) store(to + 8 * row, load<u64>(from + at[row] * stride));
     else if (size == 4) store(to + 4 * row, load<u32>(from + at[row] * stride));
-    else std::memcpy(to + row * size, from + at[row] * stride, size);
+    else copy_row(to + row * size, from + at[row] * stride, size);
   };
   return start_rows(rows, rows * (size + 16), out, nb::make_tuple(source, positions), copy);
 }

@@ -1,6 +1,7 @@
 // Walks over Python elements that run once for each element of a user's generator or function.
 #include <algorithm>
 
+#include "copy.h"
 #include "python.h"
 
 namespace plait::py {
@@ -57,7 +58,7 @@ bool put_array(PyArrayObject* to, size_t row, PyArrayObject* from, bool narrow) 
   if (PyArray_NDIM(from) != rank || !std::equal(PyArray_DIMS(from), PyArray_DIMS(from) + rank, PyArray_DIMS(to) + 1)) return false;
   bool same = PyArray_DESCR(from) == PyArray_DESCR(to);
   if (same && PyArray_IS_C_CONTIGUOUS(from)) {
-    std::memcpy(PyArray_GETPTR1(to, npy_intp(row)), PyArray_DATA(from), size_t(PyArray_NBYTES(from)));
+    copy_row(static_cast<u8*>(PyArray_GETPTR1(to, npy_intp(row))), static_cast<const u8*>(PyArray_DATA(from)), size_t(PyArray_NBYTES(from)));
     return true;
   }
   if (!rank || !(same || (narrow && PyArray_TYPE(from) == NPY_FLOAT64 && PyArray_TYPE(to) == NPY_FLOAT32))) return false;

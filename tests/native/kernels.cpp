@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "blend.h"
+#include "copy.h"
 #include "crc32c.h"
 #include "harness.h"
 #include "pad.h"
@@ -55,6 +56,14 @@ static void blends() {
   }
 }
 
+static void copies() {
+  for (size_t size : {0, 1, 4095, 4096, 4097, 10000}) {
+    std::vector<u8> from = noise(size), to(size);
+    twins_agree([&] { return to.assign(size, 0), copy_row(to.data(), from.data(), size), to; });
+    REQUIRE(to == from);
+  }
+}
+
 static void padding() {
   std::vector<u8> from{1, 2, 3, 4}, to(12);
   i64 shape[] = {2, 1};
@@ -66,6 +75,7 @@ int main() {
   checksums();
   permutations();
   blends();
+  copies();
   padding();
   std::puts("kernels: ok");
 }
