@@ -131,7 +131,9 @@ Scan scan(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {
     offset += length + kFrameOverhead;
     // Neighbouring records tend to be of a size, so this is near a header to come.
     u64 ahead = 8 * (length + kFrameOverhead);
-    if (ahead + 64 < segment.end - offset) PLAIT_PREFETCH(segment.at(offset + ahead));
+    if (ahead + 64 < segment.end - offset) {
+      for (u64 near : {ahead - 48, ahead, ahead + 48}) PLAIT_PREFETCH(segment.at(offset + near));
+    }
   }
   result.offsets.push_back(offset);
   return result;

@@ -6,7 +6,9 @@ from plait import _native
 from plait._core.node import Node
 
 MOST_ROWS = 4096
-CHUNK_BYTES = 2 << 20
+# Planning a read is serial, so a read grows with the threads that share its work.
+BYTES_PER_THREAD = 2 << 20
+MOST_BYTES = 32 << 20
 
 
 class Pace:
@@ -21,7 +23,7 @@ class Pace:
         self._most = self._least if node.on_demand else max(MOST_ROWS, self._least)
         # Workers wait for each other at the end of a read, so theirs are longer.
         self._seconds = max(seconds, 0.1) if node.parallel else seconds
-        self._bytes = CHUNK_BYTES * max(1, _native.thread_count() // 4)
+        self._bytes = min(BYTES_PER_THREAD * _native.thread_count(), MOST_BYTES)
 
     @property
     def fixed(self) -> bool:

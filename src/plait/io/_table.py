@@ -14,6 +14,7 @@ import numpy as np
 from plait import _native
 from plait._core.errors import printable, warn
 from plait._core.progress import progress
+from plait._core.threads import thread_count
 from plait.io import _cache, _index
 from plait.io._background import Check, carry_on, each
 from plait.io._blocks import RemoteTable
@@ -25,6 +26,7 @@ Table = _native.RecordTable | RemoteTable
 
 _LOT = 1 << 16
 _REMOTE_AT_ONCE = 4
+_MOST_AT_ONCE = 8
 
 
 def _segment(name: str, path: str, file: BinaryIO, mapped: bool) -> _native.Segment:
@@ -209,10 +211,10 @@ def _open_all(sources: Sequence[RecordFile], batch: _Batch) -> list[Indexed]:
             for wait in (False, True):
                 missing = [place for place, found in enumerate(opened) if not found]
                 work, files = functools.partial(batch.open, wait=wait), [sources[place] for place in missing]
-                if any(source.remote for source in files):
-                    built = each(work, files, _REMOTE_AT_ONCE)
-                else:
-                    built = [work(source) for source in files]
+                at_once = (
+                    _REMOTE_AT_ONCE if any(source.remote for source in files) else min(thread_count(), _MOST_AT_ONCE)
+                )
+                built = each(work, files, at_once)
                 for place, found in zip(missing, built, strict=True):
                     opened[place] = found
     return [found for found in opened if found]
