@@ -17,6 +17,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.heavy)
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Bytes make unreadable names, and gzip's hold the time, so that parallel workers would collect different tests.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path_factory, monkeypatch):
     """Each test has a cache folder of its own, apart from its data."""
