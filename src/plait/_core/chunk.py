@@ -405,6 +405,16 @@ def columns_of(tree: Any, count: int) -> Chunk:
     return tree if isinstance(tree, Chunk) else VarLen(tree) if isinstance(tree, Ragged) else Array(tree)
 
 
+def tree_of(chunk: Chunk, path: structure.Path = ()) -> Any:
+    """The structure of a ready chunk, with a chunk for each leaf: the reverse of `columns_of`."""
+    if isinstance(chunk, Items):
+        chunk = chunk.split(path) or chunk
+    if not isinstance(chunk, Struct):
+        return chunk
+    pairs = zip(chunk.layout.keys, chunk.columns, strict=True)
+    return chunk.layout.build([tree_of(column, (*path, key)) for key, column in pairs])
+
+
 def arrays_in(chunk: Chunk) -> tuple[Any, ...]:
     """The arrays that own the memory of a ready chunk's stacked columns."""
     if isinstance(chunk, Struct):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Positions, Struct, columns_of, concat
+from plait._core.chunk import Array, Chunk, Finish, Lazy, Positions, Struct, columns_of, concat, tree_of
 from plait._core.errors import ParseError, place_name
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, spec_of_leaf
 from plait._core.structure import Layout, Path
@@ -140,27 +140,18 @@ def _start_columns(chunk: Chunk) -> Callable[[], Any]:
         return lambda: chunk.layout.build(finish() for finish in finishes)
     if not isinstance(chunk, Parsed):
         finish = chunk.start()
-        return lambda: _columns(finish())
+        return lambda: tree_of(finish())
     parser, names = _leaving_encoded(chunk.parser)
     finish = Parsed(chunk.records, parser).start()
 
     def columns() -> Any:
-        tree = _columns(finish())
+        tree = tree_of(finish())
         context = tree if parser.lists is None else tree[0]
         for name in names:
             context[name] = _Encoded(context[name].rows(), name, chunk)
         return tree
 
     return columns
-
-
-def _columns(chunk: Chunk, path: Path = ()) -> Any:
-    if isinstance(chunk, Items):
-        chunk = chunk.split(path) or chunk
-    if not isinstance(chunk, Struct):
-        return chunk
-    pairs = zip(chunk.layout.keys, chunk.columns, strict=True)
-    return chunk.layout.build(_columns(column, (*path, key)) for key, column in pairs)
 
 
 def _spec(column: Any) -> TensorSpec:
@@ -211,7 +202,7 @@ class _Shortcut:
 
         def finish() -> Chunk:
             try:
-                columns, left = _columns(rest()), job.result()
+                columns, left = tree_of(rest()), job.result()
             except ParseError:
                 return otherwise()
             if left:

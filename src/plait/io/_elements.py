@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Chunk, Finish, Items, Struct
+from plait._core.chunk import Chunk, Finish, Items, Struct, tree_of
 from plait._core.specs import RaggedSpec, Shape, TensorSpec, VarLenSpec, fits
 from plait._core.structure import Path
 from plait._core.values import OBJECT
@@ -78,16 +78,6 @@ class _Keys:
         return key
 
 
-def _split(chunk: Chunk, path: Path = ()) -> Any:
-    """The structure of a ready chunk, with a chunk for each leaf."""
-    if isinstance(chunk, Items):
-        chunk = chunk.split(path) or chunk
-    if not isinstance(chunk, Struct):
-        return chunk
-    pairs = zip(chunk.layout.keys, chunk.columns, strict=True)
-    return chunk.layout.build([_split(column, (*path, key)) for key, column in pairs])
-
-
 class Encoder:
     """Turns chunks into records, and learns the structure of `Leaf`s that reads them back."""
 
@@ -96,7 +86,7 @@ class Encoder:
 
     def records(self, chunk: Chunk) -> list[bytes]:
         """Raises TypeError or ValueError, naming the leaf, for what cannot be stored."""
-        columns, features = _split(chunk), []
+        columns, features = tree_of(chunk), []
         if self._tallies is None:
             keys = _Keys()
             self._tallies = structure.map_paths(lambda path, _: _Tally(keys.new(path)), columns)
