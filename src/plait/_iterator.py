@@ -106,7 +106,7 @@ class Iterator(Generic[T_co]):
 
     def _read(self) -> Chunk:
         if self._cursor is None:
-            self._cursor, self._pace = self._run.open(self._node, self._epoch, self._mark), Pace(self._node)
+            self._cursor, self._pace = self._run.open(self._node, self._epoch, self._mark), Pace(self._node.pacing)
         cursor, pace = self._cursor, self._pace
         self._mark, self._taken = cursor.mark(), 0
         began = time.perf_counter()

@@ -47,10 +47,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _restore_threads():
-    count = _native.thread_count()
-    yield
-    _native.set_thread_count(count)
+def _restore_threads(monkeypatch):
+    monkeypatch.setenv("PLAIT_NUM_THREADS", "")
 
 
 def total(*parts):
@@ -274,7 +272,7 @@ STEPS_BY_NAME = {
 
 def check(seed, folder, all_knobs):
     def make(knobs):
-        _native.set_thread_count(knobs.threads)
+        os.environ["PLAIT_NUM_THREADS"] = str(knobs.threads)
         builder = Builder(seed, knobs, folder)
         return builder.last(builder.pipeline(builder.rng.randint(1, 4))), " ".join(builder.recipe)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._core.bases import Unary
+from plait._core.bases import PassThrough
 from plait._core.chunk import Chunk, Failure, Positions, concat
 from plait._core.cursor import Cursor, Mark
 from plait._core.errors import warn
@@ -20,6 +20,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, Epochs, Node, Run, require_indexed
 from plait._core.pace import Pace
 from plait._core.stage import stage
+from plait._core.traits import Pacing, Work
 from plait._dataset import Dataset, node_of
 from plait._runtime import pickling, remote
 from plait._runtime.errors import WorkerError
@@ -132,30 +133,18 @@ def _session() -> Any:
 
 
 @stage
-class OnRay(Unary):
-    name = "on_ray"
-    transparent = True
+class OnRay(PassThrough):
+    name, shown = "on_ray", "workers="
+    work, sequential = Work.WAITS, True
 
     workers: int
 
-    def parameters(self) -> dict[str, Any]:
-        return {"workers": self.workers}
-
     @lazy
-    def sequential(self) -> bool:
-        return True
+    def pacing(self) -> Pacing:
+        return self.input.pacing._replace(least=self.workers * _TASKS_PER_WORKER, parallel=True)
 
-    @lazy
-    def instant(self) -> bool:
-        return False
-
-    @lazy
-    def parallel(self) -> bool:
-        return True
-
-    @lazy
-    def width(self) -> int:
-        return self.workers * _TASKS_PER_WORKER
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        """It is the workers that read."""
 
     @lazy
     def _lock(self) -> threading.Lock:
@@ -193,7 +182,7 @@ class _RayCursor(Cursor):
         self._node, self._run, self._epoch = node, run, epoch
         self.position = self._asked = position
         self._settings = remote.Settings.of(node.input, run)
-        self._pace = Pace(node.input, _TASK_SECONDS)
+        self._pace = Pace(node.input.pacing, _TASK_SECONDS)
         self._tasks: deque[_Task] = deque()
         self._actors: _Actors | None = None
         self._held: Chunk | None = None
@@ -214,7 +203,7 @@ class _RayCursor(Cursor):
     def _next_chunk(self) -> Chunk | None:
         length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
         actors = self._actors = self._actors or self._node.actors()
-        while len(self._tasks) < self._node.width and self._asked < length:
+        while len(self._tasks) < self._node.pacing.least and self._asked < length:
             count = min(self._pace.rows, -(-(length - self._asked) // self._node.workers))
             span = _native.span(self._epoch, self._asked, count)
             self._tasks.append(actors.submit(self._run, self._settings, *span))

@@ -63,8 +63,8 @@ def tf_dataset(tf: Any, node: Node, spec: Any, start: Callable[[], Iterable[Any]
     dataset = dataset.map(tf.autograph.experimental.do_not_convert(assemble))
     if node.length != UNKNOWN:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(node.length))
-    if any(part.name == "distribute" for part in walk(node)):
-        # A multi-worker strategy would otherwise shard each rank's share again.
+    if any(part.divides and not part.recorded for part in walk(node)):
+        # That is `distribute`. A multi-worker strategy would otherwise shard each rank's share again.
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(options)

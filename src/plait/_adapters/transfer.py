@@ -11,6 +11,7 @@ from plait._core.cursor import Cursor, Mark
 from plait._core.lazy import lazy
 from plait._core.node import Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Order, Pacing
 from plait._iterator import Iterator
 from plait._ops.prefetch import prefetch
 
@@ -51,15 +52,14 @@ class _Parcel:
 class _Send(Unary):
     """Sending as a stage, so that `prefetch` runs it ahead and a state still says what the caller has received."""
 
-    name = "send"
-    transparent = python = True
+    name, recorded, order = "send", False, Order.SAME
 
     transfer: Transfer
 
     @lazy
-    def on_demand(self) -> bool:
+    def pacing(self) -> Pacing:
         # A read that grew with speed would put ever more elements on the device.
-        return self.transfer.ahead or self.input.on_demand
+        return self.input.pacing._replace(on_demand=True) if self.transfer.ahead else self.input.pacing
 
     def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
         return _SendCursor(self, run.open(self.input, epoch, mark))

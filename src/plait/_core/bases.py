@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
+from collections.abc import Callable
+from typing import Any, cast
 
 from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
-from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Order, Values, Work
+
+
+@stage
+class Source(Node):
+    """A source that knows its length and spec without reading data, and whose `gather` only plans."""
+
+    work, values, order = Work.PLANS, Values.COMPUTED, Order.SAME
+    free_length = True
 
 
 @stage
@@ -29,9 +39,19 @@ class Unary(Node):
         return self.input.spec
 
 
+def with_input(node: Any, other: Node) -> Node:
+    """A stage with one input, over another. It keeps its cell."""
+    return cast(Node, dataclasses.replace(node, input=other))
+
+
 @stage
 class Reindex(Unary):
     """A stage that only chooses positions."""
+
+    work, values, order, replay = Work.PLANS, Values.SOME, Order.POSITIONS, ""
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+        return with_input(self, cut(self.input))
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         """Where these elements are in the input."""
@@ -45,16 +65,30 @@ class Reindex(Unary):
 
 
 @stage
+class PassThrough(Reindex):
+    """A stage that leaves each element in its place, and has no part in states or salts."""
+
+    values, order, recorded = Values.SAME, Order.SAME, False
+
+    def whole_batches(self) -> tuple[int, Node] | None:
+        return self.input.whole_batches()
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        return epochs, positions
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        return run.open(self.input, epoch, mark)
+
+
+@stage
 class Elementwise(Unary):
     """A stage that makes one element of each element."""
+
+    order, replay = Order.SAME, ""
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         """The new elements. One that cannot be made is a `Failure` row, or fails when it is forced."""
         raise NotImplementedError
-
-    @lazy
-    def sequential(self) -> bool:
-        return self.input.sequential
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.transform(run, run.gather(self.input, epochs, positions), epochs, positions)

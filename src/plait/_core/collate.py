@@ -13,7 +13,7 @@ from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positions, Struct, VarLen, concat
 from plait._core.padding import Padding
-from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, splits_of, unchecked
+from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, splits_of, unchecked
 from plait._core.structure import Path
 from plait._core.values import as_array, cast, common_arrays
 
@@ -56,10 +56,8 @@ class Batched(Lazy):
 
     def take(self, rows: Positions) -> Chunk:
         bounds = np.asarray(self.bounds, np.int64)
-        sizes = bounds[rows + 1] - bounds[rows]
-        taken = splits_of(sizes)
-        source = self.source.take(np.repeat(bounds[rows] - taken[:-1], sizes) + np.arange(taken[-1]))
-        return Batched(source, taken.tolist(), self.style)
+        places, taken = runs_of(bounds[rows], bounds[rows + 1] - bounds[rows])
+        return Batched(self.source.take(places), taken.tolist(), self.style)
 
     def merge(self, others: Sequence[Batched]) -> Chunk | None:
         if any(other.style is not self.style for other in others):

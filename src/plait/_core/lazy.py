@@ -5,10 +5,13 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
+
+T = TypeVar("T")
 
 if TYPE_CHECKING:
-    from functools import cached_property as lazy
+
+    def lazy(compute: Callable[[Any], T]) -> T: ...
 else:
 
     class lazy:
@@ -39,6 +42,3 @@ def lazy_submodules(package: str) -> Callable[[str], ModuleType]:
             raise AttributeError(f"module {package!r} has no attribute {name!r}") from None
 
     return get
-
-
-__all__ = ["lazy", "lazy_submodules"]

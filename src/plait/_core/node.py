@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from plait._core.progress import progress
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.threads import thread_count
+from plait._core.traits import Epoch, Order, Pacing, Values, Work
 
 Epochs = NDArray[np.uint64]
 
@@ -34,21 +35,41 @@ NO_SEEK = object()
 class Node:
     """One stage. An indexed node answers `gather`; a stream, or a `sequential` node, makes a `cursor`.
 
-    Nodes reach their inputs only through the `Run`, which is where timing and stopping wrap them.
+    Nodes reach their inputs only through the `Run`, which is where timing and stopping wrap them. They learn about
+    each other from the traits and methods here, never from a name or a class. Each default is the safe answer.
     """
 
     # The method that builds it. States and salts hold this name, so it is frozen once released.
     name: ClassVar[str]
-    # True if it changes no element, so that states and salts leave it out.
-    transparent: ClassVar[bool] = False
-    # True if it holds its input at one epoch, hiding the counts below it.
-    holds_epoch: ClassVar[bool] = False
-    # True if it runs the user's code for each element.
-    python: ClassVar[bool] = False
+    # The attributes that its label shows, parted by spaces; those that end in "=" with their names.
+    shown: ClassVar[str] = ""
+    # False if states and salts leave it out, so that it may differ between a run and its resume.
+    recorded: ClassVar[bool] = True
+    # True if it gives each rank its own part, so that all ranks must agree on its input's order.
+    divides: ClassVar[bool] = False
+
+    work = Work.PYTHON
+    values = Values.UNKNOWN
+    order = Order.VALUES
+    epochs = Epoch.OWN
+    # On a stream: what it does again to resume, or nothing if its cursor saves its place.
+    replay = "runs again from the start of its epoch"
+    # What `explain` adds on how it resumes.
+    resume_note = ""
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         return ()
+
+    @property
+    def input_keys(self) -> Sequence[Any]:
+        """What the user calls each input."""
+        return range(len(self.inputs))
+
+    @property
+    def called(self) -> str:
+        """The method to which the user gave its arguments."""
+        return self.name
 
     @property
     def own_cell(self) -> Cell | None:
@@ -78,34 +99,25 @@ class Node:
         """The JSON-safe settings that a state must share with its pipeline. The seed is added for it."""
         return {}
 
+    # What follows from the traits, for the pipeline that ends here
+
     @lazy
     def indexed(self) -> bool:
-        return all(node.indexed for node in self.inputs)
+        return type(self).gather is not Node.gather and all(node.indexed for node in self.inputs)
 
     @lazy
     def sequential(self) -> bool:
         """Whether, though indexed, it is better read in order through its own cursor."""
-        return False
+        return self.order in (Order.FORWARD, Order.SAME) and any(node.sequential for node in self.inputs)
 
     @lazy
     def instant(self) -> bool:
-        """Whether `gather` only plans: it runs no user code and waits for nothing."""
-        return not self.python and all(node.instant for node in self.inputs)
+        """Whether `gather` runs no user code and waits for nothing."""
+        return self.work not in (Work.PYTHON, Work.WAITS) and all(node.instant for node in self.inputs)
 
     @lazy
-    def on_demand(self) -> bool:
-        """Whether reading ahead would show, as it does in a user's generator."""
-        return any(node.on_demand for node in self.inputs)
-
-    @lazy
-    def parallel(self) -> bool:
-        """Whether it, or a stage before it, spreads the user's function over workers."""
-        return any(node.parallel for node in self.inputs)
-
-    @lazy
-    def width(self) -> int:
-        """The fewest elements to a read that keep those workers busy."""
-        return max((node.width for node in self.inputs), default=1)
+    def pacing(self) -> Pacing:
+        return Pacing(*map(max, zip(Pacing(), *(node.pacing for node in self.inputs), strict=True)))
 
     @lazy
     def batched(self) -> bool:
@@ -115,18 +127,68 @@ class Node:
     @lazy
     def free_length(self) -> bool:
         """Whether `length` reads no data, and so may be checked while the pipeline is being built."""
-        return all(node.free_length for node in self.inputs)
+        return all(node.free_length for node in self.inputs) if self.inputs else not self.indexed
 
     @lazy
     def free_spec(self) -> bool:
         """The same for `spec`."""
-        return all(node.free_spec for node in self.inputs)
+        return self.values is not Values.UNKNOWN and all(node.free_spec for node in self.inputs)
+
+    @lazy
+    def guessed_spec(self) -> bool:
+        """Whether `spec` rests on the first few elements, so that an axis which looks fixed may not be."""
+        guesses = self.values is Values.UNKNOWN or not self.inputs
+        return not self.free_spec and (guesses or any(node.guessed_spec for node in self.inputs))
+
+    @lazy
+    def endless(self) -> bool | None:
+        """Whether it has no end, or None if only reading data would tell."""
+        if self.free_length:
+            return self.length == INFINITE
+        finite = self.inputs and all(node.endless is False for node in self.inputs)
+        return False if finite and self.epochs is not Epoch.SEVERAL else None
+
+    @property
+    def holds_epoch(self) -> bool:
+        return self.epochs in (Epoch.FIXED, Epoch.STORED)
 
     @lazy
     def salt(self) -> int:
         """Sets apart the draws of operators that share a seed."""
         salts = [node.salt for node in self.inputs]
-        return salts[0] if self.transparent else seeds.salt(self.name, salts)
+        return seeds.salt(self.name, salts) if self.recorded else salts[0]
+
+    # What other stages ask of it
+
+    def looks_at(self, index: int) -> bool:
+        """Whether the values of this input decide its order."""
+        return self.order is Order.VALUES
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        """How many of this input's first elements its own first `count` are made from. None is any number."""
+        return count if self.order is Order.SAME else None
+
+    def holds_batches(self) -> bool:
+        """As `batched`, but it may run the user's code to see into inner datasets."""
+        return self.batched or any(node.holds_batches() for node in self.inputs)
+
+    def whole_batches(self) -> tuple[int, Node] | None:
+        """If its elements are untouched batches of one size: that size, and the node of their rows."""
+        return None
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+        """A twin that makes only one rank's share of each batch, or None. `cut` makes such a twin of any input."""
+        return None
+
+    def record_set(self) -> Any:
+        """The files, if its elements are their records."""
+        return None
+
+    def advice(self, root: Node, account: Any) -> str | None:
+        """What to try first if a profile finds it the slowest stage."""
+        return None
+
+    # Reading
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         """The elements at one or more valid positions, each in its own epoch."""
@@ -185,10 +247,24 @@ def counting_cells(node: Node) -> list[Cell]:
     return [cell for part in walk(node, through_holds=False) if (cell := part.own_cell) and cell.counts]
 
 
+def checked(node: Node, *facts: str) -> Node:
+    """The node, once what its "length" or "spec" would raise later has been raised now, if that reads no data."""
+    for fact in facts:
+        if getattr(node, f"free_{fact}"):
+            getattr(node, fact)
+    return node
+
+
 def require_indexed(node: Node, what: str) -> None:
     """Raises ValueError, naming the stage that made the stream, unless the node is indexed."""
     if not node.indexed:
         raise ValueError(why_stream(node, what))
+
+
+def require_within(node: Node, position: int) -> None:
+    """Raises IndexError if the stage is about to ask an endless input for a position that int64 cannot hold."""
+    if position >= MAX_LENGTH:
+        raise IndexError(f"{node.name} would read position {position} of its input, past the limit of 2**63 - 1.")
 
 
 def why_stream(node: Node, what: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from plait import _native
-from plait._core.node import Node
+from plait._core.traits import Pacing
 
 MOST_ROWS = 4096
 # Planning a read is serial, so a read grows with the threads that share its work.
@@ -18,11 +18,11 @@ class Pace:
         seconds: About the longest that a read should take.
     """
 
-    def __init__(self, node: Node, seconds: float = 0.004) -> None:
-        self.rows = self._least = node.width
-        self._most = self._least if node.on_demand else max(MOST_ROWS, self._least)
+    def __init__(self, pacing: Pacing, seconds: float = 0.004) -> None:
+        self.rows = self._least = pacing.least
+        self._most = self._least if pacing.on_demand else max(MOST_ROWS, self._least)
         # Workers wait for each other at the end of a read, so theirs are longer.
-        self._seconds = max(seconds, 0.1) if node.parallel else seconds
+        self._seconds = max(seconds, 0.1) if pacing.parallel else seconds
         self._bytes = min(BYTES_PER_THREAD * _native.thread_count(), MOST_BYTES)
 
     @property

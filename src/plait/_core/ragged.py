@@ -85,6 +85,12 @@ def splits_of(lengths: ArrayLike) -> NDArray[np.int64]:
     return np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
 
 
+def runs_of(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The runs of consecutive numbers with these starts and lengths, joined, and their row splits."""
+    splits = splits_of(lengths)
+    return np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1]), splits
+
+
 def flat_values(rows: Any) -> NDArray[Any]:
     """The array at the bottom of a `Ragged`, or the array itself."""
     while isinstance(rows, Ragged):
@@ -96,11 +102,8 @@ def take_rows(rows: Any, positions: NDArray[np.int64]) -> Any:
     """A copy of these rows of an array or a `Ragged`."""
     if isinstance(rows, Ragged):
         starts = rows.row_splits[positions]
-        lengths = rows.row_splits[positions + 1] - starts
-        splits = splits_of(lengths)
-        return unchecked(
-            take_rows(rows.values, np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])), splits
-        )
+        places, splits = runs_of(starts, rows.row_splits[positions + 1] - starts)
+        return unchecked(take_rows(rows.values, places), splits)
     job = _native.gather(rows, positions)
     return np.ascontiguousarray(rows[positions]) if job is None else job.result()
 

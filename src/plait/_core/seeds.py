@@ -29,15 +29,18 @@ class Cell:
     """One operator's seed and its count of epochs.
 
     Args:
-        seed: The user's seed; None draws one.
+        seed: The user's seed; None draws one. Without any, the cell only counts.
         counts: Whether the operator's output depends on the epoch.
     """
 
-    def __init__(self, seed: Any = 0, counts: bool = True) -> None:
-        self.drawn = seed is None
+    # True if it does nothing but stand in for the seeds that inner datasets omit.
+    for_inner = False
+
+    def __init__(self, seed: Any = ..., counts: bool = True) -> None:
+        self.drawn, self.given = seed is None, seed is not None and seed is not ...
         # A drawn seed has 52 bits, so it survives JSON readers that hold numbers as doubles.
         drawn = int.from_bytes(os.urandom(7), "little") >> 4
-        self.seed = drawn if seed is None else integer("seed", seed, -(2**63), EPOCHS - 1) % EPOCHS
+        self.seed = integer("seed", seed, -(2**63), EPOCHS - 1) % EPOCHS if self.given else drawn * self.drawn
         self.counts = counts
         self.count = 0
 

@@ -33,11 +33,23 @@ class Place(NamedTuple):
 
 @stage
 class Scheduled(Node):
-    """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded."""
+    """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded.
+
+    It keeps in ``run.memory[self]`` how far it has been read.
+    """
 
     def reached(self, root: Node, run: Run, count: int) -> int:
         """A position before which lies all of this stage that went into the root's first `count` elements."""
-        raise NotImplementedError
+        furthest = 0
+        stack: list[tuple[Node, int | None]] = [(root, count)] if count else []
+        while stack:
+            node, used = stack.pop()
+            if node is not self:
+                stack += [(part, node.input_needed(index, used)) for index, part in enumerate(node.inputs)]
+            else:
+                # If only reading tells, the furthest that has been read is a bound, unless it was read elsewhere.
+                furthest = max(furthest, run.memory.get(self, MAX_LENGTH) if used is None else used)
+        return min(furthest, MAX_LENGTH)
 
     def history(self, position: int) -> str:
         """A digest of the settings before a position."""
@@ -54,7 +66,7 @@ def _describe(node: Node, run: Run) -> list[list[Any]]:
     stages = []
     for part in walk(node):
         # An inner `at_epoch` chooses elements as a seed does. An outer one gives way to the state's epoch.
-        if part.transparent and (not part.holds_epoch or part in run.released):
+        if not part.recorded and (not part.holds_epoch or part in run.released):
             continue
         settings = part.parameters()
         if (cell := part.own_cell) and "seed" not in settings:

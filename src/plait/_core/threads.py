@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 
@@ -31,8 +32,12 @@ def usable_cores() -> int:
 _CORES = usable_cores()
 
 
-def thread_count() -> int:
-    """Reads the settings, passes them to the native pool, and returns its size."""
-    count = _setting("PLAIT_NUM_THREADS") or max(1, _CORES // (_setting("LOCAL_WORLD_SIZE") or 1))
+@functools.lru_cache(maxsize=1)
+def _apply(count: int) -> None:
     _native.set_thread_count(count)
-    return count
+
+
+def thread_count() -> int:
+    """Passes any change in the settings to the native pool, and returns its size."""
+    _apply(_setting("PLAIT_NUM_THREADS") or max(1, _CORES // (_setting("LOCAL_WORLD_SIZE") or 1)))
+    return _native.thread_count()

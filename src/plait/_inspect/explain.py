@@ -12,18 +12,12 @@ from plait._core import structure
 from plait._core.errors import printable
 from plait._core.node import INFINITE, UNKNOWN, Node
 from plait._core.specs import RaggedSpec, dtype_name
+from plait._core.traits import Epoch, Work
 from plait._inspect.stages import Row, clip, key_text, label, rows, table
-from plait._ops.cache import MemoryCache
-from plait._ops.cache_base import Held
 
 _HEADINGS = ("stage", "length", "code", "access", "resume", "element")
 _NOT_YET = "?"
 _PADDING = "padding:2px 8px"
-# On a stream, these hold elements or a value that a small state cannot, so they start again and pass over what was
-# received.
-_REPLAYING = ("bucket_by_sequence_length", "from_generator", "group_by_window", "scan", "shuffle", "unique")
-# These do the same, but only within one file.
-_FILE_STREAMS = ("FixedLengthRecordDataset", "TextLineDataset")
 
 
 def summary(node: Node) -> str:
@@ -148,14 +142,10 @@ def replay_causes(root: Node) -> dict[Node, Node | None]:
     """For each stage, the one that makes it resume by replay, or None if it resumes in constant time."""
     causes: dict[Node, Node | None] = {}
     for node in _inputs_first(root):
-        if isinstance(node, MemoryCache) and not node.input.indexed:
-            causes[node] = node
-        elif isinstance(node, Held):
-            # Its input is not run again: a cache in files outlives the process, and an indexed input has positions.
-            causes[node] = None
-        else:
-            own = node if node.name in _REPLAYING + _FILE_STREAMS and not node.indexed else None
-            causes[node] = next(filter(None, map(causes.get, node.inputs)), own)
+        streamed = not all(part.indexed for part in (node, *node.inputs))
+        # What a store was filled from is not read again unless the store itself must be refilled.
+        before = () if node.epochs is Epoch.STORED else map(causes.get, node.inputs)
+        causes[node] = next(filter(None, before), node if streamed and node.replay else None)
     return causes
 
 
@@ -165,7 +155,7 @@ def _cells(stages: list[Row], width: int) -> list[tuple[str, ...]]:
         (
             row.title,
             _length(row.node),
-            "Python" if row.node.python else "native",
+            "Python" if row.node.work in (Work.PYTHON, Work.LOOKS_UP) else "native",
             "indexed" if row.node.indexed else "stream",
             "replay" if causes[row.node] else "constant",
             _spec(row.node, width),
@@ -176,13 +166,7 @@ def _cells(stages: list[Row], width: int) -> list[tuple[str, ...]]:
 
 def _resume_note(stages: list[Row]) -> str:
     cause = replay_causes(stages[0].node)[stages[0].node]
-    if cause is None:
-        maker = next((row.node.name for row in stages if row.node.name in ("flat_map", "interleave")), None)
-        note = "Resumes in constant time" + (f", if the datasets that {maker} makes do." if maker else ".")
-        if any(row.node.name == "ignore_errors" and not row.node.inputs[0].indexed for row in stages):
-            note += " Once the stream before ignore_errors has broken off with an error, it resumes by replay."
-        return note
-    if cause.name in _FILE_STREAMS:
-        return f"Resumes by replay: {label(cause)} reads its current file again, up to the place."
-    exact = any(row.node.name == "from_generator" for row in stages) * " That is exact if the generator repeats itself."
-    return f"Resumes by replay: {label(cause)} runs again from the start of its epoch.{exact}"
+    if cause is not None:
+        return f"Resumes by replay: {label(cause)} {cause.replay}. {cause.resume_note}".rstrip()
+    notes = (row.node.resume_note for row in reversed(stages) if not row.node.replay)
+    return " ".join(["Resumes in constant time.", *filter(None, dict.fromkeys(notes))])

@@ -12,9 +12,9 @@ from plait._core.chunk import Failure, pieces
 from plait._core.node import Node, head
 from plait._core.pace import Pace
 from plait._core.progress import progress
-from plait._inspect.advice import advise
+from plait._core.traits import Work
 from plait._inspect.stages import label, node_in, rows, table
-from plait._inspect.timing import TimedRun
+from plait._inspect.timing import Account, TimedRun
 
 if TYPE_CHECKING:
     from plait._dataset import Dataset
@@ -90,8 +90,8 @@ def profile(ds: Dataset[Any], steps: int = 100) -> Profile:
         for part, account in accounts.items()
     }
     slowest = max(times, key=lambda part: times[part].seconds)
-    advice = advise(node, slowest, accounts[slowest])
-    if not any(part.name == "prefetch" for part in accounts):
+    advice = _advise(node, slowest, accounts[slowest])
+    if not any(part.work is Work.AHEAD for part in accounts):
         advice += " Ending the pipeline with prefetch() lets it work while the training step runs."
     lines = [("stage", "per step", "share", "")]
     for row in rows(node):
@@ -101,9 +101,20 @@ def profile(ds: Dataset[Any], steps: int = 100) -> Profile:
     return Profile(done, total, startup, tuple(times.values()), times[slowest], advice, table(lines, right=[1, 2]))
 
 
+def _advise(root: Node, node: Node, account: Account) -> str:
+    """What to try first, given the stage that took longest."""
+    if advice := node.advice(root, account):
+        return advice
+    if node.work is Work.PYTHON:
+        return f"{node.name} runs Python on one thread. Move what work you can into a map with num_parallel_calls."
+    if not root.batched:
+        return "Elements are handed over one at a time. Add batch(), so that Python runs once for many of them."
+    return "It is native already. Larger batches, smaller dtypes or more cores (PLAIT_NUM_THREADS) are what is left."
+
+
 def _consume(run: TimedRun, node: Node, steps: int) -> int:
     """Reads as an iterator does, and returns how many elements there were."""
-    done, pace = 0, Pace(node)
+    done, pace = 0, Pace(node.pacing)
     with progress("Profiling", steps, "steps") as advance:
         cursor = run.open(node, 0)
         try:

@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import types
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from plait._core import structure
 from plait._core.errors import printable
 from plait._core.node import Node
-
-# A label shows only the fields named here, so that no path, credential or user's object can reach it.
-_UNNAMED_FIELDS = ("size", "count", "depth", "epoch")
-_NAMED_FIELDS = ("index", "buffer_size", "drop_remainder", "alpha", "order", "cycle")
-_FUNCTION_FIELDS = ("key_func", "function")
-# Their cell only counts epochs.
-_UNSEEDED = ("zip", "mix", "flat_map", "interleave", "group_by_window")
 
 
 class Row(NamedTuple):
@@ -44,17 +37,10 @@ def rows(root: Node) -> list[Row]:
         if len(inputs) == 1:
             stack.append((inputs[0], below, below))
             continue
-        for at, (part, key) in reversed(list(enumerate(zip(inputs, _input_keys(node), strict=False)))):
-            last = at == len(inputs) - 1
+        for at, (part, key) in reversed(list(enumerate(zip(inputs, node.input_keys, strict=False)))):
+            last, key = at == len(inputs) - 1, f"{key_text(key)}: " if type(key) is str else ""
             stack.append((part, below + ("└─ " if last else "├─ ") + key, below + ("   " if last else "│  ")))
     return found
-
-
-def _input_keys(node: Node) -> list[str]:
-    keys = node.__dict__.get("keys") if node.name == "mix" else None
-    if "tree" in node.__dict__:
-        keys = [path[-1] if path else None for path, _ in structure.leaves(node.__dict__["tree"])]
-    return [f"{key_text(key)}: " if type(key) is str else "" for key in keys or node.inputs]
 
 
 def key_text(key: Any) -> str:
@@ -70,25 +56,22 @@ def clip(text: str, width: int) -> str:
 
 def label(node: Node) -> str:
     """Such as ``batch(32)``, ``map(decode)`` or ``shuffle(seed=0)``."""
-    fields = node.__dict__
-    parts = [_function_name(fields[name]) for name in _FUNCTION_FIELDS if fields.get(name) is not None]
-    if files := fields.get("files"):
-        parts.append(_file_name(files[0].name) + (f" and {len(files) - 1:,} more" if len(files) > 1 else ""))
-    if node.inputs:
-        parts += [str(fields[name]) for name in _UNNAMED_FIELDS if type(fields.get(name)) in (int, tuple)]
-    for name in _NAMED_FIELDS:
-        if type(value := fields.get(name)) in (int, float, str) or value is True:
-            parts.append(f"{name}={value!r}")
-    if "lead" in fields:
-        lead = fields["lead"]
-        parts.append(f"lead={'longest' if lead is None else _input_keys(node)[lead][:-2] or lead}")
-    if (workers := fields.get("workers")) and getattr(workers, "parallel", False):
-        parts.append(f"{'processes' if workers.processes else 'threads'}={workers.number}")
-    if node.name == "distribute":
-        parts += [f"{name}={value}" for name, value in node.parameters().items()]
-    if (cell := node.own_cell) and not cell.drawn and node.name not in _UNSEEDED:
+    parts = []
+    for attribute in node.shown.split():
+        if text := _setting(operator.attrgetter(attribute.rstrip("="))(node)):
+            parts.append(attribute.rpartition(".")[2] + text if attribute.endswith("=") else text)
+    if (cell := node.own_cell) and cell.given:
         parts.append(f"seed={cell.seed}")
     return f"{node.name}({', '.join(parts)})" if parts else node.name
+
+
+def _setting(value: Any) -> str:
+    """A number, a key, a function or some files; nothing for one that is unset."""
+    if value is None or value is False:
+        return ""
+    if type(value) is tuple and value and hasattr(value[0], "name"):
+        return key_text(os.path.basename(value[0].name)) + (f" and {len(value) - 1:,} more" if len(value) > 1 else "")
+    return _function_name(value) if callable(value) else key_text(value)
 
 
 def _function_name(function: Any) -> str:
@@ -96,10 +79,6 @@ def _function_name(function: Any) -> str:
         function = function.func if type(function) is functools.partial else function.__func__
     named = type(function) in (types.FunctionType, types.BuiltinFunctionType, type)
     return clip(printable(function.__name__ if named else type(function).__name__), 40)
-
-
-def _file_name(name: str) -> str:
-    return clip(printable(os.path.basename(name)), 40)
 
 
 def table(lines: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:

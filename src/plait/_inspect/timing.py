@@ -17,8 +17,8 @@ from typing import Any
 from plait._core.chunk import Chunk, Failure, Finish, Lazy, Positions
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.node import Epochs, Node, Run
+from plait._core.traits import Work
 from plait._inspect.stages import rows
-from plait._ops.prefetch import Prefetch
 from plait.io._chunks import Parsed
 
 
@@ -37,8 +37,8 @@ class Ledger:
     def __init__(self, root: Node) -> None:
         self.accounts = {row.node: Account() for row in rows(root)}
         # Handing the elements over is the work of the last stage that runs.
-        while isinstance(root, Prefetch):
-            root = root.input
+        while root.work is Work.AHEAD:
+            root = root.inputs[0]
         self.last = root
         self._stack = [root]
         self._thread = threading.get_ident()
@@ -131,8 +131,8 @@ class TimedRun(Run):
         return chunk
 
     def open(self, node: Node, epoch: int, mark: Mark = START) -> Cursor:
-        if isinstance(node, Prefetch):
-            return self.open(node.input, epoch, mark)
+        if node.work is Work.AHEAD:
+            return self.open(node.inputs[0], epoch, mark)
         ledger = self.ledger
         with ledger.charging(node) if node in ledger.accounts else contextlib.nullcontext():
             cursor = super().open(node, epoch, mark)

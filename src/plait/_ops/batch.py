@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,29 @@ from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Positions
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
+from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, walk
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, checked, require_within, walk
 from plait._core.padding import Padding
-from plait._core.ragged import splits_of
+from plait._core.ragged import runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
 from plait._core.stage import stage
+from plait._core.traits import Order, Pacing, Values, Work
+from plait._ops.share import Share, cut_rows
 
 
 @stage
 class Batch(Unary):
-    name = "batch"
+    """With a `share`, it reads only one rank's rows of each batch."""
+
+    name, shown = "batch", "size drop_remainder="
+    work, values, order, replay = Work.PLANS, Values.ALL, Order.FORWARD, ""
+    batched = True
 
     size: int
     drop_remainder: bool
     style: Style
+    share: Share | None = dataclasses.field(default=None, kw_only=True)
 
     def _length(self) -> int:
         length = self.input.length
@@ -37,38 +46,68 @@ class Batch(Unary):
         return length // self.size if self.drop_remainder else -(-length // self.size)
 
     def _spec(self) -> Any:
-        return batch_spec(self.input.spec, self.size if self.drop_remainder else None, self.style)
+        size = self.size if self.share is None else self.share.size(self.size)
+        rows = self.input.spec if self.style.padding is None else open_ended(self.input)
+        return batch_spec(rows, size if self.drop_remainder else None, self.style)
 
     def parameters(self) -> dict[str, Any]:
         return {"batch size": self.size, "drop_remainder": self.drop_remainder}
 
     @lazy
     def sequential(self) -> bool:
-        return self.input.sequential
+        return self.share is None and self.input.sequential
 
     @lazy
-    def batched(self) -> bool:
-        return True
+    def pacing(self) -> Pacing:
+        rows = self.size if self.share is None else max(1, self.size // self.share.replicas)
+        return self.input.pacing._replace(least=-(-self.input.pacing.least // rows))
 
-    @lazy
-    def width(self) -> int:
-        return -(-self.input.width // self.size)
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count and count * self.size
+
+    def whole_batches(self) -> tuple[int, Node] | None:
+        return None if self.share else (self.size, self.input)
+
+    def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> Node | None:
+        if self.size < share.replicas and not share.allow_empty:
+            warn(
+                f"A batch of {self.size} has fewer rows than the {share.replicas} ranks, so every step repeats rows. "
+                "The batch size is that of the global batch."
+            )
+        # How deep a ragged batch is can depend on all of its rows.
+        return dataclasses.replace(self, share=share) if self.indexed and self.style.ragged is None else None
 
     @property
     def input_length(self) -> int:
         return MAX_LENGTH if self.input.length == INFINITE else self.input.length
 
-    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+    def _sizes(self, positions: Positions) -> Positions:
+        return np.minimum(self.size, self.input_length - positions * self.size)
+
+    def _rows(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
+        """Where the rows are in the input, and the bounds of the batches among them."""
+        if self.input.length == INFINITE:
+            require_within(self, int(positions.max()) * self.size + self.size - 1)
+        if self.share is not None:
+            starts, counts = self.share.span(self._sizes(positions))
+            rows, bounds = runs_of(positions * self.size + starts, counts)
+            even = counts.min() == counts.max()
+            return epochs.repeat(counts), rows, even_bounds(len(rows), int(counts[0])) if even else bounds.tolist()
         epochs, rows = _native.expand(epochs, positions, self.size, self.input_length)
-        bounds: Sequence[int]
         if len(rows) == len(positions) * self.size:
-            bounds = even_bounds(len(rows), self.size)
-        else:
-            bounds = splits_of(np.minimum(self.size, self.input_length - positions * self.size)).tolist()
-        return Batched(run.gather(self.input, epochs, rows), bounds, self.style)
+            return epochs, rows, even_bounds(len(rows), self.size)
+        return epochs, rows, splits_of(self._sizes(positions)).tolist()
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        epochs, rows, bounds = self._rows(epochs, positions)
+        chunk = Batched(run.gather(self.input, epochs, rows), bounds, self.style)
+        if self.share and self.share.allow_empty and (empty := self._sizes(positions) <= self.share.rank).any():
+            # An empty batch gets its dtypes and shapes from the row that would have been repeated.
+            return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))
+        return chunk
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, *_native.expand(epochs, positions, self.size, self.input_length))
+        self.input.expect(run, *self._rows(epochs, positions)[:2])
 
     def seek(self, position: int) -> Any:
         return Mark(0, min(position * self.size, self.input_length))
@@ -81,27 +120,15 @@ class Batch(Unary):
 class PaddedBatch(Batch):
     name = "padded_batch"
 
-    def _spec(self) -> Any:
-        return batch_spec(open_ended(self.input), self.size if self.drop_remainder else None, self.style)
-
 
 @stage
 class RaggedBatch(Batch):
     name = "ragged_batch"
 
 
-def spec_is_inferred(node: Node) -> bool:
-    """Whether its spec rests on the first few elements, so that an axis which looks fixed may not be."""
-    if node.free_spec:
-        return False
-    # `filter` and its like run the user's code, but pass their input's spec on.
-    makes_elements = node.python and type(node)._spec is not Unary._spec
-    return makes_elements or not node.inputs or any(map(spec_is_inferred, node.inputs))
-
-
 def open_ended(node: Node) -> Any:
     """The specs of elements that are to be padded. If they are inferred, each first axis is taken to vary."""
-    if not spec_is_inferred(node):
+    if not node.guessed_spec:
         return node.spec
     return structure.map_leaves(lambda leaf: reshaped(leaf, (None, *leaf.shape[1:])) if leaf.shape else leaf, node.spec)
 
@@ -118,12 +145,8 @@ class _RaggedDepths:
         self._node = node
 
     @lazy
-    def _inferred(self) -> bool:
-        return spec_is_inferred(self._node)
-
-    @lazy
     def _has_generator(self) -> bool:
-        return any(part.on_demand for part in walk(self._node))
+        return any(part.pacing.on_demand for part in walk(self._node))
 
     @lazy
     def _depths(self) -> dict[structure.Path, int]:
@@ -135,7 +158,7 @@ class _RaggedDepths:
         return {path: _varying_axes(leaf) for path, leaf in structure.leaves(spec)}
 
     def __call__(self, path: structure.Path, rank: int) -> int:
-        if not self._inferred:
+        if not self._node.guessed_spec:
             return self._depths.get(path, 1)
         # Inferring reads elements again, which one axis has no need of, and a user's generator may not allow.
         return 1 if rank < 2 or self._has_generator else max(1, self._depths.get(path, 1))
@@ -189,8 +212,7 @@ def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder
     padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(padding))
     if node.free_spec:
         padding.check_fits(node.spec)
-        padded.spec  # noqa: B018 - raises if the padding does not fit the elements
-    return padded
+    return checked(padded, "spec")
 
 
 def ragged_batch(node: Node, size: Any, drop_remainder: Any) -> Node:

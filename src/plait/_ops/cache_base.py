@@ -9,9 +9,10 @@ from typing import Any
 from plait._core.bases import Unary
 from plait._core.errors import StateError
 from plait._core.lazy import lazy
-from plait._core.node import UNKNOWN, Run, walk
+from plait._core.node import UNKNOWN, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.stage import stage
+from plait._core.traits import Epoch, Order, Pacing, Values, Work
 from plait._ops.drain import refuse_endless
 
 Seeds = tuple[tuple[Cell, int], ...]
@@ -33,7 +34,11 @@ class Held(Unary):
     """Epoch 0 of its input, as an indexed dataset."""
 
     name = "cache"
-    holds_epoch = True
+    work, values, order, epochs = Work.WAITS, Values.SOME, Order.SAME, Epoch.STORED
+    indexed = sequential = True
+
+    def input_needed(self, index: int, count: int | None) -> None:
+        return None
 
     @lazy
     def drawn_cells(self) -> list[Cell]:
@@ -61,20 +66,11 @@ class Held(Unary):
         return position
 
     @lazy
-    def indexed(self) -> bool:
-        return True
+    def pacing(self) -> Pacing:
+        return self.input.pacing._replace(on_demand=False)
 
-    @lazy
-    def sequential(self) -> bool:
-        return True
-
-    @lazy
-    def instant(self) -> bool:
-        return False
-
-    @lazy
-    def on_demand(self) -> bool:
-        return False
+    def advice(self, root: Node, account: Any) -> str:
+        return "Until it is full, this includes the stages before it. Profile those alone, or again after one epoch."
 
     @lazy
     def free_length(self) -> bool:

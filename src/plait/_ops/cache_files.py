@@ -22,6 +22,8 @@ from plait.io._folder import Folder
 
 @stage
 class FileCache(Held):
+    replay = ""
+
     folder: Folder
 
     @lazy
@@ -49,11 +51,11 @@ class FileCache(Held):
     def _open(self, run: Run, seeds: tuple[int, ...]) -> Load:
         before = fingerprint(self.input)
         # A cache that is whole needs no lock, and so no right to write.
-        if isinstance(found := self._look(before, seeds), Load):
+        if not isinstance(found := self._look(before, seeds), str):
             return found
         with self.folder.saving(None, run.check) as save:
             # Another process, such as another rank, may have filled it meanwhile.
-            if isinstance(found := self._look(before, seeds), Load):
+            if not isinstance(found := self._look(before, seeds), str):
                 return found
             if found:
                 warn(f"The cache in {self.folder} {found}, so it is being filled again.")

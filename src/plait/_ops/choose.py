@@ -13,11 +13,11 @@ from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.chunk import Array, Chunk, Failure, Positions, pieces
 from plait._core.cursor import Cursor, as_mark
-from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Node, Run
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.state import digest
+from plait._core.traits import Order, Values, Work
 from plait._ops.deal import Dealer, check_specs, common_spec
 from plait._ops.numbers import Counter, rerandomizing, uniforms
 from plait._ops.weights import as_weights
@@ -29,6 +29,7 @@ _PASS = -1  # the owner of a turn that gives no element
 @stage
 class Choose(Node):
     name = "choose_from_datasets"
+    work, values, order, replay = Work.PLANS, Values.SOME, Order.POSITIONS, ""
 
     sources: tuple[Node, ...]
     selector: Node
@@ -38,9 +39,8 @@ class Choose(Node):
     def inputs(self) -> tuple[Node, ...]:
         return (*self.sources, self.selector)
 
-    @lazy
-    def indexed(self) -> bool:
-        return False
+    def looks_at(self, index: int) -> bool:
+        return index == len(self.sources)
 
     def _length(self) -> int:
         if not all(node.free_length and node.length == INFINITE for node in self.inputs):
@@ -174,7 +174,7 @@ class _ChooseCursor(Cursor):
             rows = np.flatnonzero(owners != _PASS)[:count]
             if not len(rows):
                 self._use(len(owners))
-                ahead = ahead if node.selector.on_demand else min(4 * ahead, 1 << 16)
+                ahead = ahead if node.selector.pacing.on_demand else min(4 * ahead, 1 << 16)
                 continue
             chunk = self._dealer.deal(owners[rows])
             self._use(int(rows[0 if chunk is None else len(chunk) - 1]) + 1)

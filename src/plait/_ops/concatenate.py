@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from plait._core.arguments import integer
+from plait._core.bases import with_input
 from plait._core.chunk import Chunk, Positions, weave
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Order, Values, Work
 from plait._ops.deal import by_owner, check_specs, common_spec
-from plait._ops.prefetch import Prefetch
 
 
 @stage
@@ -23,6 +23,7 @@ class Concatenate(Node):
     """Any number of inputs, so that joining datasets in a loop does not make a pipeline deep."""
 
     name = "concatenate"
+    work, values, order, replay = Work.PLANS, Values.SOME, Order.FORWARD, ""
 
     parts: tuple[Node, ...]
 
@@ -37,9 +38,8 @@ class Concatenate(Node):
     def _spec(self) -> Any:
         return common_spec(self.name, self.parts)
 
-    @lazy
-    def sequential(self) -> bool:
-        return any(node.sequential for node in self.parts)
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
 
     @lazy
     def _starts(self) -> Positions:
@@ -95,8 +95,8 @@ class _ConcatenateCursor(Cursor):
 
 def _parts(node: Node) -> tuple[Node, ...]:
     # A prefetch moves to each part, so that whether it is there changes neither a state nor a salt.
-    if isinstance(node, Prefetch) and len(parts := _parts(node.input)) > 1:
-        return tuple(part if isinstance(part, Prefetch) else dataclasses.replace(node, input=part) for part in parts)
+    if node.work is Work.AHEAD and len(parts := _parts(node.inputs[0])) > 1:
+        return tuple(part if part.work is Work.AHEAD else with_input(node, part) for part in parts)
     return node.parts if isinstance(node, Concatenate) else (node,)
 
 

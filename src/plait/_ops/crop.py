@@ -11,11 +11,12 @@ from plait._core import structure
 from plait._core.arguments import real
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Positions
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, Node, Run, checked
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
 from plait._core.stage import stage
 from plait._core.structure import Path
+from plait._core.traits import Values, Work
 from plait._media.source import as_size
 from plait._ops.cropping import Cropped, Recipe, choose, too_small
 
@@ -23,6 +24,7 @@ from plait._ops.cropping import Cropped, Recipe, choose, too_small
 @stage
 class RandomCrop(Elementwise):
     name = "random_crop"
+    work, values = Work.PLANS, Values.COMPUTED
 
     recipe: Recipe
     cell: Cell
@@ -78,6 +80,4 @@ def random_crop(node: Node, size: Any, keys: Any, masks: Any, scale: Any, ratio:
         raise ValueError(
             "random_crop draws one window for each element, so it comes before batch: ds.random_crop(size).batch(n)."
         )
-    if cropped.free_spec:
-        cropped.spec  # noqa: B018 - raises for leaves that cannot be cropped
-    return cropped
+    return checked(cropped, "spec")

@@ -4,41 +4,26 @@ from __future__ import annotations
 
 import time
 
-from plait._core.bases import Unary
 from plait._core.chunk import Chunk, pieces
 from plait._core.cursor import Cursor
-from plait._core.lazy import lazy
-from plait._core.node import INFINITE, Node, walk
+from plait._core.node import INFINITE, Node
 from plait._core.pace import MOST_ROWS, Pace
-from plait._core.stage import stage
 
 
 def refuse_endless(node: Node, what: str) -> None:
     """Raises ValueError for an endless dataset. It indexes no files unless some stage could make it endless."""
-    suspect = any(
-        part.length == INFINITE if part.free_length else part.name in ("repeat", "mix", "sample_from_datasets")
-        for part in walk(node)
-    )
-    if suspect and node.length == INFINITE:
+    if node.endless is not False and node.length == INFINITE:
         raise ValueError(
             f"{what} needs a finite dataset, but this one is endless. Put it before repeat(), or after take(n)."
         )
-
-
-@stage
-class _Eager(Unary):
-    """For `Pace`: what is stored whole may be read ahead, even from a generator."""
-
-    @lazy
-    def on_demand(self) -> bool:
-        return False
 
 
 class Drain:
     """Reads a cursor in chunks of a good size, and forces them."""
 
     def __init__(self, node: Node, cursor: Cursor) -> None:
-        self.cursor, self._pace = cursor, Pace(_Eager(node), 0.02)
+        # What is stored whole may be read ahead, even from a generator.
+        self.cursor, self._pace = cursor, Pace(node.pacing._replace(on_demand=False), 0.02)
 
     def read(self, wanted: int = MOST_ROWS) -> list[Chunk]:
         """Ready chunks, with a `Failure` for each element that cannot be made; none at the end."""

@@ -7,29 +7,24 @@ from typing import Any
 import numpy as np
 
 from plait._core.arguments import integer
-from plait._core.bases import Reindex
+from plait._core.bases import PassThrough
 from plait._core.chunk import Positions
 from plait._core.cursor import Cursor, Mark
-from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.seeds import EPOCHS
 from plait._core.stage import stage
-from plait._ops.repeat import Repeat
+from plait._core.traits import Epoch, Values
 
 
 @stage
-class AtEpoch(Reindex):
-    name = "at_epoch"
-    transparent = holds_epoch = True
+class AtEpoch(PassThrough):
+    name, shown = "at_epoch", "epoch"
+    values, epochs = Values.SOME, Epoch.FIXED
 
     epoch: int
 
     def parameters(self) -> dict[str, Any]:
         return {"epoch": self.epoch}
-
-    @lazy
-    def sequential(self) -> bool:
-        return self.input.sequential
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         return epochs if self in run.released else np.full(len(epochs), self.epoch, np.uint64), positions
@@ -49,7 +44,7 @@ def outer_epochs(node: Node) -> list[AtEpoch]:
         cell = node.own_cell
         if isinstance(node, AtEpoch):
             found.append(node)
-        elif isinstance(node, Repeat) or node.holds_epoch or (cell and cell.counts):
+        elif node.epochs is not Epoch.OWN or (cell and cell.counts):
             break
         node = node.inputs[0]
     return found

@@ -16,11 +16,13 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run
+from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
+from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
 from plait._core.stage import stage
+from plait._core.traits import Order, Values, Work
 from plait._core.values import object_array
-from plait._ops.shuffle import shuffle
+from plait._ops.shuffle import Shuffle
 from plait._ops.sources import Slices
 from plait.io._blocks import RemoteTable, cost_of_scatter
 from plait.io._chunks import RecordChunk
@@ -33,7 +35,8 @@ from plait.io._table import Table, open_table
 
 @stage
 class RecordFiles(Node):
-    name = "TFRecordDataset"
+    name, shown = "TFRecordDataset", "files"
+    values, order, endless = Values.COMPUTED, Order.SAME, False
 
     files: tuple[RecordFile, ...]
     skip_damage: bool
@@ -66,16 +69,25 @@ class RecordFiles(Node):
         return {"data length in bytes": self._bytes, **({"on_error": "skip"} if self.skip_damage else {})}
 
     @lazy
-    def free_length(self) -> bool:
-        return False
-
-    @lazy
     def sequential(self) -> bool:
         return not self.skip_damage
 
     @lazy
-    def instant(self) -> bool:
-        return not any(file.remote for file in self.files)
+    def work(self) -> Work:
+        return Work.WAITS if any(file.remote for file in self.files) else Work.PLANS
+
+    def record_set(self) -> RecordFiles:
+        return self
+
+    def advice(self, root: Node, account: Any) -> str:
+        if any(part.order is Order.RANDOM for part in walk(root)):
+            return (
+                "A whole shuffle reads from all over the files. On a spinning disk or an object store, give shuffle a "
+                "buffer_size, which keeps reads close together."
+            )
+        return (
+            "Reading is the limit. Keep the files uncompressed on a local disk, or cache() them if they fit in memory."
+        )
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         table = self.table
@@ -148,14 +160,11 @@ class NamedRecordFiles(Unary):
     """The records of the files that another dataset names."""
 
     name = "TFRecordDataset"
+    work, values, replay = Work.WAITS, Values.COMPUTED, ""
 
     compression: str | None
     skip_damage: bool
     storage_options: Mapping[str, Any]
-
-    @lazy
-    def indexed(self) -> bool:
-        return False
 
     def _length(self) -> int:
         return self.input.length if self.input.length in (0, INFINITE) else UNKNOWN
@@ -214,7 +223,12 @@ class FileNames(Slices):
     name = "list_files"
 
 
+@stage
+class _ShuffledNames(Shuffle):
+    called = FileNames.name
+
+
 def list_files(patterns: Any, shuffled: Any, seed: Any) -> Node:
     names = object_array([os.fsencode(name) for name in expand(patterns)])
     node = FileNames(names, len(names))
-    return shuffle(node, None, seed, True) if shuffled is None or shuffled else node
+    return _ShuffledNames(node, None, Cell(seed)) if shuffled is None or shuffled else node

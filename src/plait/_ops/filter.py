@@ -18,6 +18,7 @@ from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run
 from plait._core.pace import MOST_ROWS, Pace
 from plait._core.stage import stage
+from plait._core.traits import Order, Values, Work
 from plait._ops.calls import annotate, apply, stage_name
 from plait._runtime.errors import WorkerError
 
@@ -29,12 +30,10 @@ _NO_ELEMENTS_FAULT = (StateError, WorkerError, MemoryError)
 
 @stage
 class _Dropping(Unary):
+    values = Values.SOME
+
     def _length(self) -> int:
         return UNKNOWN
-
-    @lazy
-    def indexed(self) -> bool:
-        return False
 
 
 class _Sieve(Cursor):
@@ -43,7 +42,7 @@ class _Sieve(Cursor):
     def __init__(self, node: _Dropping, run: Run, source: Cursor) -> None:
         self._run, self._source = run, source
         self.inputs = (source,)
-        self._pace = Pace(node)
+        self._pace = Pace(node.pacing)
         # The last chunk that was read: where it began, what is kept of it, and which rows those are.
         self._began = source.mark()
         self._kept: Chunk | None = None
@@ -116,8 +115,7 @@ def _kept(piece: Chunk, rows: list[int], errors: dict[int, Exception]) -> list[C
 
 @stage
 class Filter(_Dropping):
-    name = "filter"
-    python = True
+    name, shown, replay = "filter", "function", ""
 
     function: Callable[..., Any]
 
@@ -132,6 +130,9 @@ class Filter(_Dropping):
 @stage
 class TakeWhile(Filter):
     name = "take_while"
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
 
 
 class _FilterCursor(_Sieve):
@@ -163,6 +164,7 @@ class _FilterCursor(_Sieve):
 @stage
 class Unique(_Dropping):
     name = "unique"
+    work = Work.WAITS
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _UniqueCursor(self, run, run.open(self.input, epoch))
@@ -203,8 +205,14 @@ class _UniqueCursor(_Sieve):
 @stage
 class IgnoreErrors(_Dropping):
     name = "ignore_errors"
+    work, order, replay = Work.WAITS, Order.ERRORS, ""
 
     log_warning: bool
+
+    @lazy
+    def resume_note(self) -> str:
+        note = "Once the stream before ignore_errors has broken off with an error, it resumes by replay."
+        return "" if self.input.indexed else note
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         mark = as_mark(saved)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
+import importlib.util
 import os
 import re
 import stat
@@ -24,10 +26,10 @@ import numpy as np
 
 from plait._core.node import Node
 from plait._core.seeds import Cell
+from plait._core.traits import Values
+from plait._ops.released_names import released_module
 from plait.io._file import RecordFile
 
-# A node's settings that change how it runs, but not what it yields.
-_TUNING = frozenset({"workers", "processes"})
 _PLAIN = (type(None), bool, int, float, complex, range, slice, type(...), np.dtype, re.Pattern, enum.Enum)
 _BLOCK_BYTES = 16 << 20
 
@@ -42,15 +44,38 @@ def _is_users(module: Any) -> bool:
     """Whether the module of this name is the user's own, as a script or a notebook is, and not an installed one."""
     if module == "__main__" or module not in sys.modules:
         return True
-    file = getattr(sys.modules[module], "__file__", None)
-    return bool(file) and not str(file).startswith(_library_folders()) and "site-packages" not in str(file)
+    found = vars(sys.modules[module])
+    # A package with no __init__.py has only its folders.
+    return any(map(_is_users_file, [found["__file__"]] if found.get("__file__") else found.get("__path__", ())))
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _is_users_file(file: Any) -> bool:
+    return not str(file).startswith(_library_folders()) and "site-packages" not in str(file)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
+
+
+def _imported(function: types.FunctionType) -> Iterator[types.ModuleType]:
+    """The user's own modules that a function imports when it is called. They are imported now."""
+    for code in _codes(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            # An import that fails is the function's to report, or to catch.
+            with contextlib.suppress(Exception):
+                if step.opname == "IMPORT_NAME" and (level.argval or _is_users_package(step.argval.partition(".")[0])):
+                    yield __import__(step.argval, function.__globals__, None, members.argval or (), level.argval)
+
+
+def _is_users_package(name: str) -> bool:
+    """Tells without importing it."""
+    found = importlib.util.find_spec(name)
+    places = [found.origin] if found and found.has_location else found and found.submodule_search_locations
+    return any(map(_is_users_file, places or ()))
 
 
 def _file_version(name: Any) -> tuple[int, int] | None:
@@ -127,10 +152,10 @@ class _Digest:
         return list(items)
 
     def _node(self, node: Node) -> list[Any]:
-        while node.transparent and not node.holds_epoch:
+        while node.values is Values.SAME:
             node = node.inputs[0]
-        fields = [field.name for field in dataclasses.fields(node) if field.name not in _TUNING]
-        return [node.name, *(getattr(node, field) for field in fields)]
+        fields = [(field, getattr(node, field.name)) for field in dataclasses.fields(node) if field.compare]
+        return [node.name, *(value for field, value in fields if not (field.kw_only and value is field.default))]
 
     def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         self._put(array.dtype, array.shape)
@@ -167,9 +192,10 @@ class _Digest:
         if isinstance(value, property):
             return [value.fget]
         if isinstance(value, type):
+            home = released_module(value.__module__, value.__qualname__)
             members = vars(value) if _is_users(value.__module__) else {}
             own = {k: v for k, v in members.items() if callable(v) or not k.startswith(("__", "_abc_"))}
-            return [f"class {value.__qualname__}", own, value.__bases__ if members else value.__module__]
+            return [f"class {value.__qualname__}", own, value.__bases__ if members else home]
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if callable(value) and hasattr(value, "__wrapped__"):
@@ -183,13 +209,17 @@ class _Digest:
                 captured.append(cell.cell_contents)
         home = function.__globals__.get("__name__")
         if not _is_users(home):
-            return [f"function {home}.{function.__qualname__}", *captured]
-        names = list(dict.fromkeys(_names(function.__code__)))
+            return [f"function {released_module(str(home), function.__qualname__)}.{function.__qualname__}", *captured]
+        names = list(dict.fromkeys(name for code in _codes(function.__code__) for name in code.co_names))
         captured += [function.__globals__[name] for name in names if name in function.__globals__]
-        for module in list(captured):
-            # As in `config.SIZE` or `helpers.decode(x)`.
+        captured += _imported(function)
+        modules: list[Any] = list(captured)
+        for module in modules:
+            # As in `config.SIZE`, `helpers.decode(x)` or `project.augment.flip(x)`.
             if isinstance(module, types.ModuleType) and _is_users(module.__name__):
-                captured += [vars(module)[name] for name in names if name in vars(module)]
+                captured += (members := [vars(module)[name] for name in names if name in vars(module)])
+                known = set(map(id, modules))
+                modules += [member for member in members if id(member) not in known]
         return [function.__code__, function.__defaults__, function.__kwdefaults__, *captured]
 
     def _state(self, value: Any) -> list[Any]:

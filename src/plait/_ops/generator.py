@@ -17,6 +17,7 @@ from plait._core.node import Node, Run, head
 from plait._core.ragged import splits_of, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec, array_dtype, as_signature, conform, infer_spec
 from plait._core.stage import stage
+from plait._core.traits import Pacing
 from plait._ops.calls import annotate, stage_name
 
 _BLOCK_BYTES = 256 << 20
@@ -25,20 +26,18 @@ _END = object()
 
 @stage
 class FromGenerator(Node):
-    name = "from_generator"
-    python = True
+    name, shown = "from_generator", "function"
+    pacing, resume_note = Pacing(on_demand=True), "That is exact if the generator repeats itself."
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     signature: Any
 
-    @lazy
-    def indexed(self) -> bool:
-        return False
-
-    @lazy
-    def on_demand(self) -> bool:
-        return True
+    def advice(self, root: Node, account: Any) -> str:
+        return (
+            "A generator runs on one thread. Have it yield only keys or paths and do the work in a map with "
+            "num_parallel_calls, or use from_sequence if its elements can be made in any order."
+        )
 
     @lazy
     def free_spec(self) -> bool:

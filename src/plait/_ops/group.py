@@ -18,10 +18,11 @@ from plait._core.chunk import Chunk, Failure, Items, concat, pieces
 from plait._core.collate import Batched, Style
 from plait._core.cursor import Cursor
 from plait._core.lazy import lazy
-from plait._core.node import UNKNOWN, Node, Run, head
+from plait._core.node import UNKNOWN, Node, Run, checked, head
 from plait._core.padding import Padding
 from plait._core.stage import stage
-from plait._ops.batch import batch_spec, open_ended, spec_is_inferred
+from plait._core.traits import Values
+from plait._ops.batch import batch_spec, open_ended
 from plait._ops.calls import annotate, apply, stage_name
 from plait._ops.inner import InnerCell, NodeOf
 from plait._ops.interleave import FlatMap
@@ -34,13 +35,7 @@ _MOST_READ = 1024
 class _Grouping(Unary):
     """A stream with an element for each group: when it is full, and at the end for the rest, by ascending key."""
 
-    python = True
-
     key_func: Callable[..., Any]
-
-    @lazy
-    def indexed(self) -> bool:
-        return False
 
     def _length(self) -> int:
         return UNKNOWN
@@ -77,7 +72,7 @@ class _GroupingCursor(Buffered):
         made: list[Chunk | None] = []
         while not any(made):
             self._run.check()
-            chunk = self._source.read(max(min(count * self._size, _MOST_READ), self._node.input.width))
+            chunk = self._source.read(max(min(count * self._size, _MOST_READ), self._node.input.pacing.least))
             if chunk is None:
                 made = [self._emit(key) for key in sorted(self._groups)]
                 break
@@ -138,7 +133,7 @@ class _Windows(_Grouping):
 
 @stage
 class GroupByWindow(FlatMap):
-    name = "group_by_window"
+    name, shown, replay, resume_note = "group_by_window", "key_func function", Node.replay, ""
 
     key_func: Callable[..., Any]
     window_size: int | Callable[[Any], Any]
@@ -158,17 +153,14 @@ class GroupByWindow(FlatMap):
 
 @stage
 class Buckets(_Grouping):
-    name = "bucket_by_sequence_length"
+    name, shown = "bucket_by_sequence_length", "key_func drop_remainder="
+    values, batched = Values.COMPUTED, True
 
     boundaries: tuple[int, ...]
     sizes: tuple[int, ...]
     style: Style
     to_boundary: bool
     drop_remainder: bool
-
-    @lazy
-    def batched(self) -> bool:
-        return True
 
     def _spec(self) -> Any:
         return batch_spec(self.input.spec if self.style.padding is None else open_ended(self.input), None, self.style)
@@ -200,7 +192,7 @@ class Buckets(_Grouping):
     def _varying_shapes(self) -> Any:
         """Each leaf's shape, with None for the axes that are padded to the boundary."""
         spec, length = self.input.spec, None
-        if spec_is_inferred(self.input) and not any(None in (leaf.shape or ()) for _, leaf in structure.leaves(spec)):
+        if self.input.guessed_spec and not any(None in (leaf.shape or ()) for _, leaf in structure.leaves(spec)):
             # The first few elements were all of one length, as they are in data that is sorted by length.
             length = apply(self.key_func, head(self.input, 1)[0])
         return structure.map_leaves(
@@ -256,5 +248,5 @@ def bucket_by_length(
     )
     if node.free_spec and style.padding is not None:
         style.padding.check_fits(node.spec)
-        buckets.spec  # noqa: B018 - raises if the padding does not fit the elements
+        checked(buckets, "spec")
     return buckets

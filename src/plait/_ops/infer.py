@@ -14,6 +14,7 @@ from plait import _native
 from plait._core.chunk import Chunk, Failure, Items, Origin, pieces
 from plait._core.errors import DataLossError
 from plait._core.node import Node, Run
+from plait._core.traits import Values
 from plait._ops.files import RecordFiles
 from plait.io import _cache
 from plait.io._chunks import RecordChunk, payloads
@@ -27,20 +28,12 @@ SURVEY_BYTES = 256 << 20
 # Of a stream that is not of files, which may be slow and endless.
 MOST_STREAMED = 100_000
 _SPREAD_RUNS = 256
-# Stages after which the records are still those of the files, whichever are left of them.
-_KEEP_RECORDS = frozenset({
-    "at_epoch", "batch", "cache", "choose_from_datasets", "concatenate", "distribute", "filter", "ignore_errors",
-    "mix", "prefetch", "rebatch", "repeat", "sample", "sample_from_datasets", "select", "shard", "shuffle", "skip",
-    "split", "take", "take_while", "unbatch", "unique",
-})  # fmt: skip
 
 
 def _sources(node: Node) -> list[RecordFiles] | None:
     """The record files that a pipeline draws on, if it only chooses among their records."""
-    if isinstance(node, RecordFiles):
-        return [node]
-    if node.name not in _KEEP_RECORDS:
-        return None
+    if node.values < Values.SOME:
+        return None if (files := node.record_set()) is None else [files]
     found = [_sources(part) for part in node.inputs]
     return None if None in found else [source for sources in found for source in sources or ()]
 
@@ -161,7 +154,7 @@ def _survey(node: Node) -> Survey:
         files = tuple(dict.fromkeys(file for source in sources for file in source.files))
         return survey_files(sources[0] if len(set(sources)) == 1 else RecordFiles(files, sources[0].skip_damage))
     # Neither a shuffle nor a repeat changes which records there are.
-    while node.name in ("repeat", "shuffle", "prefetch", "batch"):
+    while node.values >= Values.ALL:
         node = node.inputs[0]
     return _survey_stream(node)
 

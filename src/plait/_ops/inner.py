@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from plait import _native
-from plait._core.bases import Elementwise, Unary
+from plait._core.bases import Unary
 from plait._core.chunk import Failure, pieces
 from plait._core.cursor import Cursor, Mark
 from plait._core.lazy import lazy
@@ -26,7 +26,7 @@ _SPECS, _MOST_TRIED = 8, 256
 class InnerCell(Cell):
     """A drawn seed that does nothing but stand in for the seeds that inner datasets omit."""
 
-    inner_only = True
+    for_inner = True
 
     def __init__(self) -> None:
         super().__init__(None)
@@ -35,6 +35,8 @@ class InnerCell(Cell):
 @stage
 class Nested(Unary):
     """A stream of the elements of inner datasets."""
+
+    batched, free_length, replay = False, True, ""
 
     @property
     def outer(self) -> Node:
@@ -49,27 +51,14 @@ class Nested(Unary):
     def inner(self, element: Any) -> Node:
         raise NotImplementedError
 
-    @lazy
-    def indexed(self) -> bool:
-        return False
-
-    @lazy
-    def batched(self) -> bool:
-        return False
-
-    @lazy
-    def free_spec(self) -> bool:
-        return False
-
-    @lazy
-    def free_length(self) -> bool:
-        return True
-
     def _length(self) -> int:
         return UNKNOWN
 
     def _spec(self) -> Any:
         return merge_specs(*(spec for spec, _ in self.probes))
+
+    def holds_batches(self) -> bool:
+        return any(batched for _, batched in self.probes)
 
     @lazy
     def probes(self) -> list[tuple[Any, bool]]:
@@ -83,20 +72,13 @@ class Nested(Unary):
                     if isinstance(piece, Failure):
                         raise piece.error
                     inner = self.inner(piece.rows()[0])
-                    specs.append((inner.spec, holds_batches(inner)))
+                    specs.append((inner.spec, inner.holds_batches()))
                 except Exception as error:
                     # An inner dataset may be empty, and the next one says as much as it would have.
                     reason = f"{type(error).__name__}: {error}"
         if not specs:
             raise ValueError(f"The element_spec of {self.label} cannot be inferred. {reason}")
         return specs
-
-
-def holds_batches(node: Node) -> bool:
-    """As `Node.batched`, but it also looks into inner datasets, which runs the user's code."""
-    if isinstance(node, Nested) and not node.batched:
-        return any(batched for _, batched in node.probes)
-    return node.batched or (node.name != "unbatch" and any(map(holds_batches, node.inputs)))
 
 
 class _Guard(NamedTuple):
@@ -115,11 +97,9 @@ def _guards(root: Node, guard: _Guard | None = None) -> dict[Node, _Guard]:
         node, guard = stack.pop()
         if guard and isinstance(node, Nested):
             found[node] = max(guard, found.get(node, guard), key=lambda each: each.values)
-        if guard is None and node.name in ("shard", "distribute"):
-            guard = _Guard(node.name)
-        elif guard and node.python and not isinstance(node, Elementwise):
-            guard = guard._replace(values=True)
-        stack += [(part, guard) for part in node.inputs]
+        guard = guard or (_Guard(node.name) if node.divides else None)
+        for index, part in enumerate(node.inputs):
+            stack.append((part, guard and guard._replace(values=guard.values or node.looks_at(index))))
     return found
 
 
@@ -136,15 +116,9 @@ class InnerRuns:
         if self._guard is None:
             return None
         try:
-            shard.require_seeded(inner, self._guard.name)
+            shard.require_seeded(inner, self._guard.name, self._guard.values)
         except ValueError as error:
             return error
-        for part in walk(inner) if self._guard.values else ():
-            if part.own_cell and part.own_cell.drawn and not isinstance(part.own_cell, InnerCell):
-                return ValueError(
-                    f"{self._guard.name} needs the same order in every process, but a later stage looks at what "
-                    f"{part.name} draws with no explicit seed. Pass seed= to {part.name}, the same everywhere."
-                )
         return None
 
     def open(self, inner: Node, position: int, mark: Mark) -> Cursor:

@@ -30,8 +30,8 @@ _MOST_OPENED = 256
 
 @stage
 class FlatMap(Nested):
-    name = "flat_map"
-    python = True
+    name, shown = "flat_map", "function"
+    resume_note = "That holds if it does for the datasets that the function makes."
 
     function: Callable[..., Any]
     node_of: NodeOf
@@ -44,13 +44,19 @@ class FlatMap(Nested):
     def inner(self, element: Any) -> Node:
         return self.node_of(apply(self.function, element), f"The result of {self.label}")
 
+    def advice(self, root: Node, account: Any) -> str:
+        return (
+            "This includes the datasets that its function makes; profile one of those alone. If they only read "
+            "files, give all the names to one reader instead."
+        )
+
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return InterleaveCursor(self, run, epoch, saved)
 
 
 @stage
 class Interleave(FlatMap):
-    name = "interleave"
+    name, shown = "interleave", "function cycle="
 
     cycle: int
     block: int
@@ -84,7 +90,7 @@ class _Lot:
         feed = slot.feed
         planned = self._counts[self._numbers[feed]] if feed in self._numbers else 0
         if feed.count - planned < needed:
-            feed.fill(planned + max(needed, wanted, slot.node.width))
+            feed.fill(planned + max(needed, wanted, slot.node.pacing.least))
         return feed.count - planned
 
     def add(self, owners: Sequence[Feed | Failure], block: int, rounds: int = 1) -> None:
@@ -168,7 +174,7 @@ class InterleaveCursor(Buffered):
         if slot is None:
             if lot.size and self._opened >= _MOST_OPENED:
                 return False
-            if not self._outer.fill(self._node.outer.width if not self._outer.count else 1):
+            if not self._outer.fill(self._node.outer.pacing.least if not self._outer.count else 1):
                 if not self._outer.ended:
                     return self._stop_for_error(lot, self._outer)
                 self._drained = True

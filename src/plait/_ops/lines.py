@@ -18,6 +18,7 @@ from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
 from plait._core.stage import stage
+from plait._core.traits import Values
 from plait._ops.inner import Nested
 from plait._ops.interleave import InterleaveCursor
 from plait._ops.rebatch import distinct
@@ -28,18 +29,13 @@ from plait.io._inflate import as_compression
 
 @stage
 class _PlainFiles(Node):
+    shown, replay = "files", "reads its current file again, up to the place"
+    values, endless = Values.COMPUTED, False
+
     files: tuple[RecordFile, ...]
 
     def lots(self, file: RecordFile, run: Run) -> _plain.Lots:
         raise NotImplementedError
-
-    @lazy
-    def indexed(self) -> bool:
-        return False
-
-    @lazy
-    def instant(self) -> bool:
-        return False
 
     @lazy
     def _bytes(self) -> int:
@@ -120,10 +116,6 @@ class FixedRecords(_PlainFiles):
         return not any(file.remote or _plain.is_compressed(file) for file in self.files)
 
     @lazy
-    def free_length(self) -> bool:
-        return not self.indexed
-
-    @lazy
     def _splits(self) -> Positions:
         return splits_of([self.frame.records_in(file, file.size) for file in self.files])
 
@@ -167,14 +159,12 @@ class FixedRecords(_PlainFiles):
 class _Named(Nested):
     """The records of the files that another dataset names."""
 
+    free_spec, replay = True, _PlainFiles.replay
+
     reader: Callable[[Any], Node]
 
     def inner(self, element: Any) -> Node:
         return self.reader(element)
-
-    @lazy
-    def free_spec(self) -> bool:
-        return True
 
     def _spec(self) -> Any:
         return TensorSpec((), bytes)

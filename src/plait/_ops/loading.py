@@ -14,23 +14,22 @@ from plait._core.errors import DataLossError
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Values, Work
 from plait._ops import files
 from plait._ops.saving import ORDER_DTYPE
 from plait.io._chunks import Parsed, RecordChunk
 from plait.io._description import Description, Shard, dump_description, read_description
 from plait.io._elements import Decoder
+from plait.io._file import find_files
 from plait.io._folder import Folder
 
 
 def _records(folder: Folder, shards: tuple[Shard, ...]) -> Node:
     """The records of these files, each of which must have the size that it was saved with."""
     try:
-        node = files.record_files(
-            [folder.join(shard.name) for shard in shards], None, None, None, "raise", folder.options
-        )
+        node = files.RecordFiles(find_files([folder.join(shard.name) for shard in shards], None, folder.options), False)
     except FileNotFoundError as error:
         raise DataLossError(f"a file of the saved dataset is missing. {error}", str(folder)) from None
-    assert isinstance(node, files.RecordFiles)
     if len(node.files) != len(shards):
         raise DataLossError("a file of the saved dataset is a folder.", str(folder))
     for file, shard in zip(node.files, shards, strict=True):
@@ -49,6 +48,7 @@ class Load(Elementwise):
     """
 
     name = "load"
+    work, values, free_length = Work.PLANS, Values.COMPUTED, True
 
     folder: Folder
     stored: bytes
@@ -95,10 +95,6 @@ class Load(Elementwise):
 
     def _length(self) -> int:
         return self.description.length
-
-    @lazy
-    def free_length(self) -> bool:
-        return True
 
     @lazy
     def free_spec(self) -> bool:

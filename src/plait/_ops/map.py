@@ -15,6 +15,7 @@ from plait._core.node import Epochs, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import as_signature, conform
 from plait._core.stage import stage
+from plait._core.traits import Epoch
 from plait._ops.calls import check_result, stage_name, with_failures
 from plait._ops.parallel import Calling, as_workers
 from plait._ops.probe import result_spec
@@ -22,7 +23,7 @@ from plait._ops.probe import result_spec
 
 @stage
 class Map(Elementwise, Calling):
-    name = "map"
+    name, shown = "map", "function workers.label"
 
     function: Callable[..., Any]
     signature: Any
@@ -38,11 +39,8 @@ class Map(Elementwise, Calling):
     @property
     def travels_whole(self) -> bool:
         # Each worker would fill a cache of its own, and run an earlier stage's function in place of its processes.
-        return self.indexed and not any(
-            part.name == "cache"
-            or (isinstance(part, Calling) and part.workers.processes and part.workers.number > self.workers.number)
-            for part in walk(self.input)
-        )
+        stored = any(part.epochs is Epoch.STORED for part in walk(self.input))
+        return self.indexed and not stored and self.input.pacing.processes <= self.workers.number
 
     def alone(self) -> Node:
         return dataclasses.replace(self, input=Node())
@@ -60,7 +58,7 @@ class Map(Elementwise, Calling):
         return self.function
 
     @lazy
-    def call(self) -> Callable[[Any], Any]:
+    def call(self) -> Any:
         function, signature = self._function, self.signature
 
         def call(argument: Any) -> Any:

@@ -20,9 +20,9 @@ from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, w
 from plait._core.seeds import EPOCHS, Cell
 from plait._core.stage import stage
 from plait._core.state import Scheduled
+from plait._core.traits import Epoch, Order, Values, Work
 from plait._ops.deal import Dealer, by_owner, common_spec
 from plait._ops.pattern import Stretch, Table, stretches
-from plait._ops.reach import reach
 from plait._ops.repeat import Repeat, cycle
 from plait._ops.weights import exact_shares, nearest
 
@@ -37,6 +37,7 @@ def _if_empty(key: Any) -> str:
 @stage
 class _Mixture(Node):
     name = "mix"
+    work, values, order, epochs, replay = Work.PLANS, Values.SOME, Order.PERIODIC, Epoch.SEVERAL, ""
 
     sources: tuple[Node, ...]
     keys: tuple[Any, ...]
@@ -45,6 +46,10 @@ class _Mixture(Node):
     @property
     def inputs(self) -> tuple[Node, ...]:
         return self.sources
+
+    @property
+    def input_keys(self) -> tuple[Any, ...]:
+        return self.keys
 
     def _spec(self) -> Any:
         return common_spec(self.name, self.sources)
@@ -128,10 +133,8 @@ class Mix(_Mixture, Scheduled):
         counts = self.stretches[which].after(position - self.schedule[which][0]).counts
         return [Mark(0, count) for count in counts[: len(self.sources)]]
 
-    def reached(self, root: Node, run: Run, count: int) -> int:
-        known = reach(root, count, self)
-        # Otherwise the furthest that has been read is a bound, and if it was read elsewhere there is none.
-        return min(run.memory.get(self, MAX_LENGTH) if known is None else known, MAX_LENGTH)
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
 
     @lazy
     def _histories(self) -> list[int]:
@@ -148,8 +151,14 @@ class Mix(_Mixture, Scheduled):
 class LedMix(_Mixture):
     """Epoch `e` is the `e`-th stretch, of one length, of the endless mixture's epoch 0."""
 
+    shown = "leader="
+
     lead: int
     cell: Cell
+
+    @property
+    def leader(self) -> Any:
+        return self.keys[self.lead]
 
     def _length(self) -> int:
         lead = self.sources[self.lead]

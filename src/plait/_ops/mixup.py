@@ -13,12 +13,12 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, Epochs, Node, Run, require_indexed
+from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.seeds import Cell
 from plait._core.stage import stage
+from plait._core.traits import Epoch, Order, Values, Work
 from plait._ops.blend import Blended, blended_spec
-from plait._ops.prefetch import Prefetch
-from plait._ops.repeat import Repeat, check_follower, follow
+from plait._ops.repeat import check_follower, follow
 from plait._ops.zip import SideBySide
 
 _ROLE = "mixup's other"
@@ -27,7 +27,8 @@ _ENDLESS = "mixup with no other needs a finite dataset. Apply it before repeat()
 
 @stage
 class Mixup(Node):
-    name = "mixup"
+    name, shown = "mixup", "alpha="
+    work, values, order, replay, sequential = Work.PLANS, Values.COMPUTED, Order.SAME, "", False
 
     first: Node
     other: Node | None
@@ -51,6 +52,9 @@ class Mixup(Node):
     def parameters(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "probability": self.probability}
 
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count if index == 0 and self.other is not None else None
+
     @lazy
     def _partner(self) -> Node:
         return self.first if self.other is None else follow(self.other, self.first, _ROLE)
@@ -73,12 +77,20 @@ class Mixup(Node):
         return SideBySide(run, (self.first, self._partner), epoch, saved, combine)
 
 
+def _first_pass(value: Any) -> Any:
+    """A node without the outer stages that only prefetch or repeat it. Any other value stays as it is."""
+    while (
+        isinstance(value, Node)
+        and len(value.inputs) == 1
+        and (value.work is Work.AHEAD or value.epochs is Epoch.SEVERAL)
+    ):
+        value = value.inputs[0]
+    return value
+
+
 def _twins(a: Any, b: Any) -> bool:
     """Whether two nodes, or two of their fields, are sure to give the same elements in the same order."""
-    while isinstance(a, Prefetch | Repeat):
-        a = a.input
-    while isinstance(b, Prefetch | Repeat):
-        b = b.input
+    a, b = _first_pass(a), _first_pass(b)
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Node):
@@ -110,8 +122,4 @@ def mixup(node: Node, other: Node | None, alpha: Any, keys: Any, probability: An
                 "mixup's other gives the same elements in the same order, so each is blended with itself. Omit "
                 "it, or shuffle it with another seed."
             )
-    if mixed.free_length:
-        mixed.length  # noqa: B018 - raises for an endless dataset with no other
-    if mixed.free_spec:
-        mixed.spec  # noqa: B018 - raises for leaves that cannot be blended
-    return mixed
+    return checked(mixed, "length", "spec")

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._core.bases import Elementwise
+from plait._core.bases import Elementwise, Source
 from plait._core.chunk import Array, Chunk, Failure, Positions, Struct, weave
 from plait._core.node import INFINITE, Epochs, Node, Run
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec, array_dtype, as_dtype
 from plait._core.stage import stage
 from plait._core.structure import Layout
+from plait._core.traits import Values, Work
 
 _INT64 = np.dtype(np.int64)
 _PAIR = Layout(tuple, (0, 1))
@@ -42,7 +43,7 @@ def _count(name: str, start: int, step: int, dtype: np.dtype[Any], positions: Po
 
 
 @stage
-class Counter(Node):
+class Counter(Source):
     name = "counter"
 
     start: int = 0
@@ -86,7 +87,7 @@ def rerandomizing(cell: Cell) -> dict[str, Any]:
 
 
 @stage
-class Random(Node):
+class Random(Source):
     name = "random"
 
     cell: Cell
@@ -111,6 +112,7 @@ def random(seed: Any, rerandomize: Any) -> Node:
 @stage
 class Enumerate(Elementwise):
     name = "enumerate"
+    work, values = Work.PLANS, Values.COMPUTED
 
     start: int
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plait._core import arguments
@@ -15,12 +16,16 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.stage import stage
 from plait._core.threads import thread_count
+from plait._core.traits import Pacing
 from plait._ops.calls import call_each
 from plait._runtime.errors import WorkerError
 
 if TYPE_CHECKING:
     from plait._runtime.processes import ProcessPool
     from plait._runtime.threads import ThreadPool
+
+# Below this for each call, Python's own overhead is most of a function's time, and workers would add to it.
+_TINY_CALL_SECONDS = 20e-6
 
 
 class Workers(NamedTuple):
@@ -32,6 +37,10 @@ class Workers(NamedTuple):
     @property
     def parallel(self) -> bool:
         return self.processes or self.number > 1
+
+    @property
+    def label(self) -> str:
+        return f"{'processes' if self.processes else 'threads'}={self.number}" * self.parallel
 
     def width(self, on_demand: bool = False) -> int:
         """Enough elements to a read that little of it is spent waiting for the last one.
@@ -65,13 +74,11 @@ def _in_worker() -> bool:
 class Calling(Node):
     """A stage that calls the user's code for each element."""
 
-    python = True
-
-    workers: Workers
+    workers: Workers = dataclasses.field(compare=False)
 
     @lazy
-    def call(self) -> Callable[[Any], Any]:
-        """The work for one element."""
+    def call(self) -> Any:
+        """The function that does the work for one element."""
         raise NotImplementedError
 
     @property
@@ -93,12 +100,31 @@ class Calling(Node):
         return Caller(self.workers, self.label)
 
     @lazy
-    def parallel(self) -> bool:
-        return self.workers.parallel or any(node.parallel for node in self.inputs)
+    def pacing(self) -> Pacing:
+        workers, before = self.workers, self.inputs[0].pacing if self.inputs else Pacing()
+        own = Pacing(workers.width(before.on_demand), False, workers.parallel, workers.number * workers.processes)
+        return Pacing._make(map(max, own, before))
 
-    @lazy
-    def width(self) -> int:
-        return max([self.workers.width(self.on_demand), *(node.width for node in self.inputs)])
+    def advice(self, root: Node, account: Any) -> str:
+        keep = " Its results can also be kept with cache()." * (self.own_cell is None)
+        if self.workers.processes:
+            return "It runs in worker processes already. Give it more of them, or make each call cheaper." + keep
+        if self.workers.parallel:
+            return (
+                "It runs on threads already. Raise num_parallel_calls if it waits for a disk or a network; pass "
+                "processes=True if it computes in Python, which holds the GIL." + keep
+            )
+        if account.seconds < _TINY_CALL_SECONDS * account.elements:
+            if not self.inputs:
+                return "Each row is cheap, but is a call of its own. If the rows are arrays, use from_tensor_slices."
+            if not self.batched:
+                return f"Each call is tiny. Move {self.name} after batch and work on whole arrays."
+        if account.busy < account.seconds / 2:
+            return f"It mostly waits, so threads should help: pass num_parallel_calls=8 to {self.name}." + keep
+        return (
+            f"Pass num_parallel_calls=plait.AUTOTUNE to {self.name}, and processes=True unless it spends its time in "
+            "code that releases the GIL." + keep
+        )
 
 
 class Caller:

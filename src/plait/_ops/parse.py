@@ -14,6 +14,7 @@ from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
 from plait._core.stage import stage
+from plait._core.traits import Values, Work
 from plait._ops.batch import batch_spec
 from plait._ops.calls import annotate
 from plait._ops.infer import infer_parser
@@ -25,6 +26,7 @@ from plait.io._parsing import as_record
 @stage
 class Parse(Elementwise):
     name = "parse"
+    work, values = Work.PLANS, Values.COMPUTED
 
     features: Spec | None
     sequence_features: Spec | None
@@ -45,6 +47,17 @@ class Parse(Elementwise):
         if not self.batched:
             return self.parser.spec
         return batch_spec(self.parser.spec, (self.input.spec.shape or (None,))[0], Style())
+
+    def advice(self, root: Node, account: Any) -> str:
+        if self.parser.light:
+            return (
+                "Name only the features that you use, and store large arrays as raw bytes (RawFeature), which are "
+                "copied rather than decoded."
+            )
+        return (
+            "Decoding is most of the work. Give it more cores, store the media at the size that you train on, or "
+            "cache() after parse if the decoded data fits in memory."
+        )
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         return self._parse(chunk, positions)

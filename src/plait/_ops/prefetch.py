@@ -5,30 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from plait._core.arguments import tunable
-from plait._core.bases import Reindex
-from plait._core.chunk import Positions
+from plait._core.bases import PassThrough
 from plait._core.cursor import Cursor, Mark
-from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Work
 from plait._runtime.prefetch import PrefetchCursor
 
 
 @stage
-class Prefetch(Reindex):
+class Prefetch(PassThrough):
     """Works ahead when it is read in order; a stage that jumps about in it reads its input directly."""
 
-    name = "prefetch"
-    transparent = True
+    name, shown = "prefetch", "depth"
+    work, sequential = Work.AHEAD, True
 
     depth: int | None
-
-    @lazy
-    def sequential(self) -> bool:
-        return True
-
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        return epochs, positions
 
     def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
         return PrefetchCursor(self.input, run, epoch, mark, self.depth)

@@ -8,13 +8,12 @@ from plait._core import structure
 from plait._core.bases import Unary
 from plait._core.node import Node, head
 from plait._core.specs import infer_spec, reshaped
-from plait._ops.inner import holds_batches
 
 
 def _open_batch_sizes(node: Node) -> set[int]:
     """The sizes, in the first element, of the batch axes that the spec leaves unknown."""
     try:
-        leaves = list(structure.leaves(node.spec)) if holds_batches(node) else []
+        leaves = list(structure.leaves(node.spec)) if node.holds_batches() else []
     except ValueError:
         # The function may be what gives one form to elements that no spec covers.
         return set()

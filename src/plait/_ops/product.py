@@ -11,22 +11,23 @@ from plait import _native
 from plait._core.arguments import choice
 from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
 from plait._core.cursor import Cursor, Mark, as_mark
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_indexed
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, require_indexed
 from plait._core.stage import stage
+from plait._core.traits import Order
 from plait._ops.zip import Combining
 
 
 @stage
 class Product(Combining):
-    name = "product"
+    name, shown, order = "product", "walk", Order.POSITIONS
 
-    order: str
+    walk: str
 
     def _length(self) -> int:
         lengths = [node.length for node in self.inputs]
-        if INFINITE in lengths[self.order == "rows" :]:
+        if INFINITE in lengths[self.walk == "rows" :]:
             raise ValueError(
-                f"Input {lengths.index(INFINITE, self.order == 'rows')} of the product is endless, so it would "
+                f"Input {lengths.index(INFINITE, self.walk == 'rows')} of the product is endless, so it would "
                 "never get through it."
             )
         return (
@@ -40,14 +41,14 @@ class Product(Combining):
         )
 
     def parameters(self) -> dict[str, Any]:
-        return {"order": self.order}
+        return {"order": self.walk}
 
     def _locate(self, positions: Positions) -> list[Positions]:
         """Each input's positions, peeled off from the last input to the first."""
         places = []
         for count in range(len(self.inputs) - 1, 0, -1):
             n = self.inputs[count].length
-            if self.order == "rows":
+            if self.walk == "rows":
                 positions, last = _native.divide(positions, n)
             else:
                 m = math.prod(node.length for node in self.inputs[:count])
@@ -142,6 +143,4 @@ def product(tree: Any, order: Any) -> Node:
     node = Product(tree, choice("order", order, "rows", "balanced"))
     if order == "balanced":
         require_indexed(node, 'product(order="balanced")')
-    if node.free_length:
-        node.length  # noqa: B018 - raises for an endless input or too many combinations
-    return node
+    return checked(node, "length")

@@ -16,10 +16,11 @@ from plait._core.chunk import Array, Chunk, Failure, Items, Joined, Positions, S
 from plait._core.collate import Batched, Style
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
-from plait._core.ragged import Ragged, splits_of
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, checked, require_within
+from plait._core.ragged import Ragged, runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec
 from plait._core.stage import stage
+from plait._core.traits import Epoch, Order, Values, Work
 from plait._core.values import as_array
 from plait._ops.batch import Batch, batch_spec
 from plait._ops.calls import annotate
@@ -38,20 +39,21 @@ def distinct(epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, P
 @stage
 class Unbatch(Unary):
     name = "unbatch"
+    work, values, replay = Work.PLANS, Values.SOME, ""
 
     @lazy
-    def _batch(self) -> Batch | None:
-        """The stage that made the batches, if nothing has changed them since."""
-        node = self.input
-        while node.transparent and node.name != "distribute":
-            node = node.inputs[0]
-        return node if isinstance(node, Batch) else None
+    def _batches(self) -> tuple[int, Node] | None:
+        return self.input.whole_batches()
+
+    @lazy
+    def order(self) -> Order:
+        return Order.VALUES if self._size is None else Order.POSITIONS
 
     @lazy
     def _size(self) -> int | None:
         """The rows of every element but perhaps the last, if that is known without looking."""
-        if self._batch is not None:
-            return self._batch.size
+        if self._batches is not None:
+            return self._batches[0]
         if not self.input.free_spec:
             return None
         sizes = {leaf.shape[0] if leaf.shape else None for _, leaf in structure.leaves(self.input.spec)}
@@ -64,7 +66,10 @@ class Unbatch(Unary):
 
     @lazy
     def batched(self) -> bool:
-        return self._batch is not None and self._batch.input.batched
+        return self._batches is not None and self._batches[1].batched
+
+    def holds_batches(self) -> bool:
+        return self.batched
 
     def _length(self) -> int:
         if self._size is None:
@@ -72,7 +77,7 @@ class Unbatch(Unary):
         length = self.input.length
         if length in (INFINITE, UNKNOWN):
             return length
-        return length * self._size if self._batch is None else min(length * self._size, self._batch.input.length)
+        return length * self._size if self._batches is None else min(length * self._size, self._batches[1].length)
 
     def _spec(self) -> Any:
         return structure.map_paths(_row_spec, self.input.spec)
@@ -87,12 +92,14 @@ class Unbatch(Unary):
         return parts[0].take(rows) if len(parts) == 1 else Joined(parts).take(rows)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
-        return _UnbatchCursor(run.open(self.input, epoch, as_mark(saved)), run, self.input.width)
+        return _UnbatchCursor(run.open(self.input, epoch, as_mark(saved)), run, self.input.pacing.least)
 
 
 def _maps(node: Node) -> bool:
     """Whether a user's function makes its elements. Workers and storage must not count: they change no order."""
-    return node.name in ("map", "random_map") or (node.name != "cache" and any(map(_maps, node.inputs)))
+    if node.epochs is Epoch.STORED or not node.inputs:
+        return False
+    return node.values is Values.UNKNOWN or any(map(_maps, node.inputs))
 
 
 def _row_spec(path: structure.Path, spec: TensorSpec) -> TensorSpec:
@@ -195,7 +202,8 @@ class Rebatch(Batch):
 class UnevenRebatch(Unary):
     """Batches of each of several sizes in turn."""
 
-    name = "rebatch"
+    name, shown = "rebatch", "drop_remainder="
+    work, values, order, replay, batched = Work.PLANS, Values.SOME, Order.POSITIONS, "", True
 
     sizes: tuple[int, ...]
     drop_remainder: bool
@@ -225,16 +233,12 @@ class UnevenRebatch(Unary):
     def parameters(self) -> dict[str, Any]:
         return {"batch size": self.sizes, "drop_remainder": self.drop_remainder}
 
-    @lazy
-    def batched(self) -> bool:
-        return True
-
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        require_within(self, (int(positions.max()) // len(self.sizes) + 1) * sum(self.sizes))
         starts = self.starts(positions)
         last = MAX_LENGTH if self.length == INFINITE else self.input.length
         sizes = np.minimum(self.starts(positions + 1), last) - starts
-        bounds = splits_of(sizes)
-        rows = np.repeat(starts - bounds[:-1], sizes) + np.arange(bounds[-1])
+        rows, bounds = runs_of(starts, sizes)
         return Batched(run.gather(self.input, np.repeat(epochs, sizes), rows), bounds.tolist(), Style())
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
@@ -262,10 +266,7 @@ class _UnevenCursor(Cursor):
 
 
 def unbatch(node: Node) -> Node:
-    rows = Unbatch(node)
-    if node.free_spec:
-        rows.spec  # noqa: B018 - raises if a leaf is a scalar
-    return rows
+    return checked(Unbatch(node), "spec")
 
 
 def rebatch(node: Node, size: Any, drop_remainder: Any) -> Node:

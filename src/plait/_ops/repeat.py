@@ -9,7 +9,7 @@ import numpy as np
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._core.bases import Reindex
+from plait._core.bases import Reindex, with_input
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import warn
@@ -17,7 +17,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.seeds import EPOCHS, first_pass
 from plait._core.stage import stage
-from plait._ops.prefetch import Prefetch
+from plait._core.traits import Epoch, Order, Values, Work
 
 
 def cycle(
@@ -41,7 +41,8 @@ class Repeat(Reindex):
         if_empty: The error for an empty input, where that must not just end the dataset.
     """
 
-    name = "repeat"
+    name, shown = "repeat", "count"
+    values, order, epochs = Values.ALL, Order.FORWARD, Epoch.SEVERAL
 
     count: int | None
     if_empty: str | None = None
@@ -58,8 +59,11 @@ class Repeat(Reindex):
         return {"count": self.count}
 
     @lazy
-    def sequential(self) -> bool:
-        return self.input.sequential
+    def endless(self) -> bool | None:
+        return self.length == INFINITE if self.free_length else self.count is None or self.input.endless
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
 
     def first_epoch(self, epoch: int) -> int:
         return first_pass(epoch) if self.count is None else epoch * self.count % EPOCHS
@@ -155,8 +159,8 @@ def _one_pass(node: Node) -> Node:
     """Without its outer endless repeats, whether or not a prefetch follows them."""
     if isinstance(node, Repeat) and node.count is None:
         return _one_pass(node.input)
-    if isinstance(node, Prefetch) and (inner := _one_pass(node.input)) is not node.input:
-        return Prefetch(inner, node.depth)
+    if node.work is Work.AHEAD and (inner := _one_pass(node.inputs[0])) is not node.inputs[0]:
+        return with_input(node, inner)
     return node
 
 

@@ -13,28 +13,19 @@ from plait._core import arguments, structure
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Items, concat, copy_element, pieces
 from plait._core.cursor import Cursor
-from plait._core.lazy import lazy
 from plait._core.node import Node, Run
 from plait._core.stage import stage
+from plait._core.traits import Order
 from plait._ops.calls import call_each, check_result, stage_name, with_failures
 from plait._ops.probe import result_spec
 
 
 @stage
 class Scan(Unary):
-    name = "scan"
-    python = True
+    name, shown, order = "scan", "function", Order.SAME
 
     initial: Any
     function: Callable[[Any, Any], Any]
-
-    @lazy
-    def indexed(self) -> bool:
-        return False
-
-    @lazy
-    def free_spec(self) -> bool:
-        return False
 
     def _spec(self) -> Any:
         return result_spec(self, stage_name(self.name, self.function))

@@ -18,20 +18,14 @@ from plait._core.bases import Reindex
 from plait._core.chunk import Positions
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, Epochs, Node, Run, require_indexed, walk
+from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed, walk
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.state import digest
+from plait._core.traits import Order
 from plait._ops.numbers import uniforms
 from plait._ops.shard import ordering_cells, require_seeded
 from plait._ops.weights import as_weights, exact_shares, nearest
-
-
-def _checked(node: Node) -> Node:
-    """Raises now what `length` would raise later, if that reads no data."""
-    if node.free_length:
-        node.length  # noqa: B018
-    return node
 
 
 def _finite_length(node: Node, what: str) -> int:
@@ -77,14 +71,14 @@ def select(node: Node, indices: Any) -> Node:
         raise TypeError("The indices of select must be a flat list or array of integers.")
     if array.size:
         integer("An index of select", array.max())
-    return _checked(Select(node, array.astype(np.int64)))
+    return checked(Select(node, array.astype(np.int64)), "length")
 
 
 @stage
 class Sample(Reindex):
     """Draws with replacement: a uniform number picks the element in whose stretch of the running total it falls."""
 
-    name = "sample"
+    name, shown, order = "sample", "count", Order.RANDOM
 
     totals: NDArray[np.float64]
     count: int
@@ -111,8 +105,8 @@ def sample(node: Node, weights: Any, count: Any, seed: Any) -> Node:
     require_indexed(node, "sample")
     totals = np.cumsum(as_weights("The weights of sample", weights))
     count = len(totals) if count is None else integer("count", count, 0)
-    sampled = _checked(Sample(node, totals, count, Cell(seed)))
-    if any(part.name == "shuffle" and cell.counts for part, cell in ordering_cells(node, through_holds=False)):
+    sampled = checked(Sample(node, totals, count, Cell(seed)), "length")
+    if any(part.order is Order.RANDOM and cell.counts for part, cell in ordering_cells(node, through_holds=False)):
         warn(
             "sample's weights go with positions, but the shuffle before it moves the elements in each epoch. Remove "
             "the shuffle: sample's order is random already."
@@ -124,7 +118,7 @@ def sample(node: Node, weights: Any, count: Any, seed: Any) -> Node:
 class Part(Reindex):
     """One stretch of the input, or with a seed of one fixed permutation of it."""
 
-    name = "split"
+    name, shown = "split", "index="
 
     index: int
     begin: Fraction
@@ -134,6 +128,10 @@ class Part(Reindex):
     @lazy
     def _start(self) -> int:
         return nearest(self.begin * self.input.length)
+
+    @lazy
+    def order(self) -> Order:
+        return Order.POSITIONS if self.seed is None else Order.RANDOM
 
     def _length(self) -> int:
         return nearest(self.end * _finite_length(self.input, "split")) - self._start
@@ -163,8 +161,9 @@ def split(node: Node, fractions: Any, shuffle: Any, seed: Any) -> list[Node]:
         raise ValueError(f"fractions must sum to 1, not {total:g}.")
     key = Cell(integer("seed", seed, None, None)).seed
     moving = [part for part, cell in ordering_cells(node, through_holds=False) if cell.counts]
-    # A blend's partners move too, which would put each part's elements into the others.
-    moving += [part for part in walk(node, through_holds=False) if part.name == "mixup"]
+    # Drawing on elements from elsewhere, as a blend does, would put each part's elements into the others too.
+    counting = (part for part in walk(node, through_holds=False) if part.own_cell and part.own_cell.counts)
+    moving += [part for part in counting if any(part.input_needed(at, 1) is None for at in range(len(part.inputs)))]
     if moving:
         raise ValueError(
             f"split needs the same order in every epoch, but {moving[0].name} before it changes, so the parts would "
@@ -172,4 +171,4 @@ def split(node: Node, fractions: Any, shuffle: Any, seed: Any) -> list[Node]:
         )
     require_seeded(node, "split")
     bounds = itertools.pairwise([Fraction(0), *itertools.accumulate(shares)])
-    return [_checked(Part(node, index, *span, key if shuffle else None)) for index, span in enumerate(bounds)]
+    return [checked(Part(node, index, *span, key if shuffle else None), "length") for index, span in enumerate(bounds)]

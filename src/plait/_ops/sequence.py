@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from plait._core.chunk import Chunk, Items, Positions
@@ -10,13 +10,15 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
 from plait._core.specs import infer_spec
 from plait._core.stage import stage
+from plait._core.traits import Order, Work
 from plait._ops.calls import with_failures
 from plait._ops.parallel import Calling, as_workers
 
 
 @stage
 class FromSequence(Calling):
-    name = "from_sequence"
+    name, shown = "from_sequence", "workers.label"
+    order, free_length = Order.SAME, True
 
     rows: Any
     count: int
@@ -31,16 +33,12 @@ class FromSequence(Calling):
         return {"data length": self.count}
 
     @lazy
-    def free_spec(self) -> bool:
-        return False
+    def work(self) -> Work:
+        return Work.LOOKS_UP if type(self.rows) in (list, tuple) and not self.workers.parallel else Work.PYTHON
 
     @lazy
-    def instant(self) -> bool:
-        return type(self.rows) in (list, tuple) and not self.parallel
-
-    @lazy
-    def call(self) -> Callable[[Any], Any]:
-        return self.rows.__getitem__  # type: ignore[no-any-return]
+    def call(self) -> Any:
+        return self.rows.__getitem__
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         values, failed = self.caller.call_each(self, run, positions.tolist())

@@ -12,43 +12,48 @@ from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Through, as_mark
+from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.pace import MOST_ROWS
 from plait._core.seeds import Cell
 from plait._core.stage import stage
-
-# These draw what elements hold, and leave their order alone...
-_DRAWS_VALUES = frozenset({"random", "random_map", "random_crop", "mixup"})
-# ...unless one of these comes later, and decides the order by looking at them.
-_LOOKS_AT_VALUES = frozenset(
-    {"filter", "take_while", "unique", "flat_map", "interleave", "group_by_window", "bucket_by_sequence_length"}
-)
-_CHOOSES = frozenset({"choose_from_datasets", "sample_from_datasets"})
+from plait._core.traits import Order
 
 
-def ordering_cells(node: Node, *, through_holds: bool = True) -> Iterator[tuple[Node, Cell]]:
-    """The stages, with their cells, that have a say in which element comes where."""
-    stack = [(node, False)]
+def ordering_cells(node: Node, *, through_holds: bool = True, looked_at: bool = False) -> Iterator[tuple[Node, Cell]]:
+    """The stages, with their cells, that have a say in which element comes where.
+
+    Draws that only change values have one too, if a later stage decides the order by looking at those.
+    """
+    stack = [(node, looked_at)]
     while stack:
         node, looked_at = stack.pop()
-        if (cell := node.own_cell) and (looked_at or node.name not in _DRAWS_VALUES):
+        if (cell := node.own_cell) and (looked_at or node.order is not Order.SAME):
             yield node, cell
         if through_holds or not node.holds_epoch:
-            looked_at |= node.name in _LOOKS_AT_VALUES
-            selector = getattr(node, "selector", None) if node.name in _CHOOSES else None
-            stack += [(part, looked_at or part is selector) for part in node.inputs]
+            stack += [(part, looked_at or node.looks_at(index)) for index, part in enumerate(node.inputs)]
 
 
-def require_seeded(node: Node, what: str) -> None:
+def _unseeded(node: Node, looked_at: bool) -> str | None:
+    # A stage that opens inner datasets checks each as it does so.
+    cells = ordering_cells(node, looked_at=looked_at)
+    return next((part.called for part, cell in cells if cell.drawn and not cell.for_inner), None)
+
+
+def require_seeded(node: Node, what: str, looked_at: bool = False) -> None:
     """Raises ValueError if the order rests on an omitted seed, which each process would draw for itself."""
-    for part, cell in ordering_cells(node):
-        # A stage that opens inner datasets checks each as it does so.
-        if cell.drawn and not getattr(cell, "inner_only", False):
-            name = "list_files" if part.inputs and part.inputs[0].name == "list_files" else part.name
-            raise ValueError(
-                f"{what} needs the same order in every process, but {name} before it has no explicit seed, so each "
-                f"would draw its own. Pass seed= to {name}, the same everywhere."
+    if name := _unseeded(node, looked_at):
+        raise ValueError(
+            f"{what} needs the same order in every process, but {name} before it has no explicit seed, so each "
+            f"would draw its own. Pass seed= to {name}, the same everywhere."
+        )
+    # Few errors depend on a draw, so this is no reason to refuse.
+    for part in walk(node):
+        if part.order is Order.ERRORS and (name := _unseeded(part, True)):
+            return warn(
+                f"{name} has no explicit seed, so if its draws decide which elements {part.name} drops, processes "
+                f"will disagree at {what}. Pass seed= to {name}, the same everywhere."
             )
 
 
@@ -56,19 +61,18 @@ def _refuse_periodic(node: Node) -> None:
     stack = [node]
     while stack:
         node = stack.pop()
-        if node.name == "mix":
+        if node.order is Order.PERIODIC:
             raise ValueError(
-                "shard cannot follow an unshuffled mix: its pattern is periodic, so a shard could get a single "
-                "source. Use batch and then distribute, or shard each input before mixing."
+                f"shard cannot follow an unshuffled {node.name}: its pattern is periodic, so a shard could get a "
+                "single source. Use batch and then distribute, or shard each input before mixing."
             )
-        settings = node.parameters() if node.name in ("shuffle", "split") else {}
-        if not (node.name == "sample" or settings.get("shuffle") or settings.get("buffer_size", 1) != 1):
+        if node.order is not Order.RANDOM:
             stack += node.inputs
 
 
 @stage
 class Shard(Reindex):
-    name = "shard"
+    name, shown, divides = "shard", "count index=", True
 
     count: int
     index: int
@@ -85,7 +89,11 @@ class Shard(Reindex):
         return seeds.salt(self.name, [self.input.salt, self.index])
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        require_within(self, int(positions.max()) * self.count + self.index)
         return epochs, positions * self.count + self.index
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count and count * self.count
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _ShardCursor(self, run, run.open(self.input, epoch, as_mark(saved)))

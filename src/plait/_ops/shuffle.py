@@ -12,9 +12,11 @@ from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions, concat
 from plait._core.cursor import Cursor, Feed
+from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.stage import stage
+from plait._core.traits import Epoch, Order, Values
 
 # The most positions that are announced to the input at once.
 _MOST_EXPECTED = 1 << 20
@@ -23,7 +25,8 @@ _ENDLESS = "An endless dataset cannot be shuffled whole. Shuffle before repeat, 
 
 @stage
 class Shuffle(Reindex):
-    name = "shuffle"
+    name, shown = "shuffle", "buffer_size="
+    values, replay = Values.ALL, Node.replay
 
     buffer_size: int | None
     cell: Cell
@@ -35,6 +38,17 @@ class Shuffle(Reindex):
 
     def parameters(self) -> dict[str, Any]:
         return {"buffer_size": self.buffer_size, **({} if self.cell.counts else {"reshuffle_each_iteration": False})}
+
+    @lazy
+    def order(self) -> Order:
+        return Order.POSITIONS if self.buffer_size == 1 else Order.RANDOM
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        if count is None or self.buffer_size is None:
+            return None
+        if not self.indexed:
+            return count + self.buffer_size - 1
+        return count + -count % self.buffer_size if self.length == INFINITE else None
 
     @property
     def _size(self) -> int:
@@ -139,7 +153,7 @@ def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any) -> Node:
     if buffer_size is not None and integer("buffer_size", buffer_size) == UNKNOWN:
         buffer_size = None
     size = None if buffer_size is None else integer("buffer_size", buffer_size, 1)
-    if size is None and _surely_endless(node):
+    if size is None and node.endless:
         raise ValueError(_ENDLESS)
     if size is None and node.indexed:
         _warn_of_scatter(node)
@@ -148,9 +162,5 @@ def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any) -> Node:
 
 def _warn_of_scatter(node: Node) -> None:
     node.warn_of_scatter()
-    for part in () if node.name == "cache" else dict.fromkeys(node.inputs):
+    for part in () if node.epochs is Epoch.STORED else dict.fromkeys(node.inputs):
         _warn_of_scatter(part)
-
-
-def _surely_endless(node: Node) -> bool:
-    return node.length == INFINITE if node.free_length else node.name == "repeat" and node.parameters()["count"] is None

@@ -9,22 +9,19 @@ from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.errors import warn
-from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, walk
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.stage import stage
-from plait._ops.shuffle import Shuffle
+from plait._core.traits import Order
 
 
 @stage
 class _Slice(Reindex):
+    shown, order = "count", Order.FORWARD
+
     count: int
 
     def parameters(self) -> dict[str, Any]:
         return {"count": self.count}
-
-    @lazy
-    def sequential(self) -> bool:
-        return self.input.sequential
 
 
 @stage
@@ -37,6 +34,9 @@ class Take(_Slice):
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         return epochs, positions
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return self.count if count is None else count
 
     def seek(self, position: int) -> Any:
         return Mark(0, position)
@@ -64,10 +64,14 @@ class Skip(_Slice):
         return length if length in (INFINITE, UNKNOWN) else max(length - self.count, 0)
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        require_within(self, int(positions.max()) + self.count)
         return epochs, positions + self.count
 
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return None if count is None else count + self.count
+
     def seek(self, position: int) -> Any:
-        return Mark(0, self.count + position)
+        return Mark(0, min(self.count + position, MAX_LENGTH))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         mark = self.seek(0) if saved is None and self.indexed else as_mark(saved)
@@ -94,8 +98,8 @@ def take(node: Node, count: Any) -> Node:
 
 def skip(node: Node, count: Any) -> Node:
     count = integer("count", count, -1)
-    shuffles = (part for part in walk(node, through_holds=False) if isinstance(part, Shuffle))
-    if count > 0 and any(part.cell.counts and part.buffer_size != 1 for part in shuffles):
+    shuffles = (part for part in walk(node, through_holds=False) if part.order is Order.RANDOM)
+    if count > 0 and any(part.own_cell and part.own_cell.counts for part in shuffles):
         warn(
             "skip after a shuffle that is new each epoch passes over different elements each time, so a training "
             "set made this way leaks into the validation set. Use split."

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
+from plait._core.bases import Source
 from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Positions, VarLen, columns_of
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import Ragged, take_rows
@@ -44,7 +45,7 @@ class Gathered(Lazy):
 
 
 @stage
-class Slices(Node):
+class Slices(Source):
     """The rows of a structure of arrays."""
 
     name = "from_tensor_slices"
@@ -113,7 +114,7 @@ def from_tensor_slices(tensors: Any) -> Node:
 
 
 @stage
-class Tensors(Node):
+class Tensors(Source):
     """One element."""
 
     name = "from_tensors"
@@ -139,7 +140,7 @@ def from_tensors(tensors: Any) -> Node:
 
 
 @stage
-class Range(Node):
+class Range(Source):
     name = "range"
 
     numbers: range

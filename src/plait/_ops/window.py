@@ -10,13 +10,14 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.arguments import integer
-from plait._core.bases import Unary
+from plait._core.bases import Source, Unary
 from plait._core.chunk import Chunk, Failure, Items, Positions, Struct, VarLen, concat, pieces
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, require_within
 from plait._core.specs import TensorSpec, infer_spec
 from plait._core.stage import stage
+from plait._core.traits import Order, Values
 from plait._core.values import OBJECT
 from plait._ops.rebatch import distinct
 from plait._ops.sources import row_spec
@@ -28,7 +29,7 @@ _MOST_PASSED = 4096
 
 
 @stage
-class Held(Node):
+class Held(Source):
     """The elements of a ready chunk."""
 
     name = "window"
@@ -83,7 +84,8 @@ class DatasetSpec(TensorSpec):
 class Window(Unary):
     """Window `i` is elements ``i * shift + j * stride`` of the input, for `j` below `size`."""
 
-    name = "window"
+    name, shown = "window", "size drop_remainder="
+    values, order, replay = Values.COMPUTED, Order.POSITIONS, ""
 
     size: int
     shift: int
@@ -110,10 +112,6 @@ class Window(Unary):
         return {"size": self.size, "shift": self.shift, "stride": self.stride, "drop_remainder": self.drop_remainder}
 
     @lazy
-    def instant(self) -> bool:
-        return False
-
-    @lazy
     def sequential(self) -> bool:
         # The cursor makes each element once, however many windows it is in.
         return self.input.sequential or self.shift < self.span
@@ -121,6 +119,8 @@ class Window(Unary):
     def members(self, position: int, end: int) -> Positions:
         """Where a window's elements are in an input of this length."""
         start = position * self.shift
+        if end == MAX_LENGTH:
+            require_within(self, start + self.span - 1)
         return np.arange(start, min(start + self.span, end), self.stride, dtype=np.int64)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:

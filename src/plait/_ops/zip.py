@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +13,15 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.stage import stage
+from plait._core.traits import Order, Values, Work
 from plait._ops.repeat import check_follower, follow
 
 
 @stage
 class Combining(Node):
     """A stage whose elements are a structure of one element from each input."""
+
+    work, values, replay = Work.PLANS, Values.COMPUTED, ""
 
     tree: Any  # of nodes
 
@@ -28,6 +32,10 @@ class Combining(Node):
     @property
     def inputs(self) -> tuple[Node, ...]:
         return self._inputs
+
+    @property
+    def input_keys(self) -> list[Any]:
+        return [path[-1] if path else None for path, _ in structure.leaves(self.tree)]
 
     @lazy
     def _flat_layout(self) -> structure.Layout | None:
@@ -46,7 +54,7 @@ class Combining(Node):
 
 @stage
 class Zip(Combining):
-    name = "zip"
+    name, order = "zip", Order.SAME
 
     @property
     def parts(self) -> Sequence[Node]:
@@ -57,9 +65,8 @@ class Zip(Combining):
         lengths = {node.length for node in self.parts} - {INFINITE}
         return 0 if 0 in lengths else UNKNOWN if UNKNOWN in lengths else min(lengths, default=INFINITE)
 
-    @lazy
-    def sequential(self) -> bool:
-        return any(node.sequential for node in self.inputs)
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node:
+        return dataclasses.replace(self, tree=structure.map_leaves(cut, self.tree))
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.assemble([run.gather(node, epochs, positions) for node in self.parts])
@@ -90,7 +97,7 @@ class SideBySide(Cursor):
         self.inputs = self._feeds
         # Generators go last, so that they are not asked for elements that another input has no partner for.
         self._order = [
-            feed for _, feed in sorted(zip(nodes, self._feeds, strict=True), key=lambda pair: pair[0].on_demand)
+            feed for _, feed in sorted(zip(nodes, self._feeds, strict=True), key=lambda pair: pair[0].pacing.on_demand)
         ]
         self._combine = combine
 
@@ -108,15 +115,17 @@ class SideBySide(Cursor):
 
 @stage
 class LedZip(Zip):
+    shown, order = "leader=", Order.POSITIONS
+
     lead: int | None  # among the inputs; None for the longest
     cell: Cell
 
     def parameters(self) -> dict[str, Any]:
         return {"lead": "longest" if self.lead is None else self.lead}
 
-    @lazy
-    def sequential(self) -> bool:
-        return False
+    @property
+    def leader(self) -> Any:
+        return "longest" if self.lead is None else self.input_keys[self.lead]
 
     @lazy
     def _leader(self) -> int:

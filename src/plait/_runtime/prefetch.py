@@ -41,7 +41,7 @@ class _Producer:
 
     def __init__(self, node: Node, run: Run, source: Cursor, depth: int | None) -> None:
         self.run, self.source, self.depth = run, source, depth
-        self.pace = Pace(node, 0.01)
+        self.pace = Pace(node.pacing, 0.01)
         self.queue: deque[_Read] = deque()
         self.rows = 0
         self.ended = False

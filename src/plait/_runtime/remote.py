@@ -12,6 +12,7 @@ import numpy as np
 
 from plait._core.chunk import Array, Chunk, Failure, Items, Lazy, Origin, Positions, Struct, VarLen, concat, pieces
 from plait._core.node import Epochs, Node, Run, walk
+from plait._core.traits import Values
 from plait._runtime import pickling
 from plait._runtime.errors import WorkerError
 
@@ -135,7 +136,7 @@ class _Deferred(Lazy):
     def origin(self, row: int, within: int = 0) -> Origin | None:
         node = self.node
         # The stage that the workers ran keeps each row in its place, so it need not run again.
-        source = node.inputs[0] if node.python and node.inputs else node
+        source = node.inputs[0] if node.values is Values.UNKNOWN and node.inputs else node
         rows = slice(row, row + 1)
         trace = self.settings.run_of(node).gather(source, self.epochs[rows], self.positions[rows]).trace()
         return None if trace is None else trace.origin(0, within)
