@@ -16,7 +16,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB kernels CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS native/runtime/*.cpp native/storage/*.cpp native/formats/*.cpp native/kernels/*.cpp)
 add_library(kernels STATIC ${kernels})
 target_include_directories(kernels PUBLIC native)
 target_link_libraries(kernels PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

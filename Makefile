@@ -49,7 +49,7 @@ package: .venv/.build
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.plait: .venv/.build pyproject.toml CMakeLists.txt $(wildcard native/*.* native/*/*.*)
+.venv/.plait: .venv/.build pyproject.toml CMakeLists.txt $(wildcard native/*/*.*)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q src
 	@touch $@

@@ -1,6 +1,6 @@
 // Record framing and resynchronising. Mutation cannot guess a checksum, so the input is a recipe for a file:
 // sound records, bare headers and junk, in any order.
-#include "framing.h"
+#include "formats/framing.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "parse_job.h"
-#include "survey.h"
+#include "formats/parse_job.h"
+#include "formats/survey.h"
 
 #define REQUIRE(condition) ((condition) ? void() : (std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), std::abort()))
 

@@ -3,11 +3,11 @@ CLANG ?= clang++
 OUT := build/sanitized
 FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -pthread -Inative -Ifuzz -MMD
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
-KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(wildcard native/*.cpp))
+KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(filter-out native/bindings/%,$(wildcard native/*/*.cpp)))
 FUZZERS := $(basename $(notdir $(wildcard fuzz/*.cpp)))
 
 $(OUT)/%.o: native/%.cpp
-	@mkdir -p $(OUT)
+	@mkdir -p $(@D)
 	$(CLANG) $(FLAGS) $(ASAN) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(OUT)/fuzz-%: fuzz/%.cpp $(KERNELS)
@@ -16,7 +16,7 @@ $(OUT)/fuzz-%: fuzz/%.cpp $(KERNELS)
 $(OUT)/test-%: tests/native/%.cpp $(KERNELS)
 	$(CLANG) $(FLAGS) $(ASAN) $< $(KERNELS) -ldl -o $@
 
-$(OUT)/race-pools: tests/native/pools.cpp native/pool.cpp native/buffer.cpp native/pool.h native/buffer.h
+$(OUT)/race-pools: tests/native/pools.cpp $(wildcard native/runtime/pool.* native/runtime/buffer.*)
 	@mkdir -p $(OUT)
 	$(CLANG) $(filter-out -MMD,$(FLAGS)) -fsanitize=thread $(filter %.cpp,$^) -o $@
 
@@ -35,4 +35,4 @@ fuzz: $(addprefix run-,$(FUZZERS))
 
 .PHONY: sanitize fuzz
 .SECONDARY:
--include $(OUT)/*.d
+-include $(OUT)/*.d $(OUT)/*/*.d

@@ -21,7 +21,9 @@ import numpy as np
 with atheris.instrument_imports(include=["plait"]):
     from plait import DataLossError, Dataset, StateError, TFRecordDataset
     from plait._core import state as states
-    from plait.io import TFRecordWriter, _description, _index
+    from plait._formats.saved import description
+    from plait._storage import index_file
+    from plait.io import TFRecordWriter
 
 ODD_VALUES = [
     None,
@@ -84,11 +86,11 @@ def index(folder: Path) -> Target:
 
     def run(data: atheris.FuzzedDataProvider) -> None:
         sealed, stored = data.ConsumeBool(), np.frombuffer(original, np.uint8).copy()
-        sound = _index.decode(stored)
+        sound = index_file.decode(stored)
         for _ in range(data.ConsumeIntInRange(1, 4)):
             stored[data.ConsumeIntInRange(0, len(stored) - 1)] = data.ConsumeUInt(1)
         if sealed:
-            _index.store(
+            index_file.store(
                 str(path),
                 sound._replace(offsets=sound.offsets[data.ConsumeIntInRange(0, 6) :], damaged=data.ConsumeBool()),
             )
@@ -147,12 +149,12 @@ def state(folder: Path) -> Target:
 def saved(folder: Path) -> Target:
     """A description is refused with a clear error, or it loads."""
     copied = shutil.copytree(Path(__file__).parent.parent / "tests/golden/saved-v1", folder / "saved")
-    path = copied / _description.NAME
+    path = copied / description.NAME
     original = json.loads(path.read_bytes())
     del original["checksum"]
 
     def run(data: atheris.FuzzedDataProvider) -> None:
-        text = _description.sealed(edited(original, data))
+        text = description.sealed(edited(original, data))
         cut = data.ConsumeIntInRange(0, 8 * len(text))
         path.write_bytes(text if not 0 < cut < len(text) else text[:cut] + data.ConsumeBytes(8) + text[cut + 1 :])
         with contextlib.suppress(DataLossError, ValueError, FileNotFoundError):

@@ -1,5 +1,5 @@
 // Any bytes as a TensorProto.
-#include "tensor.h"
+#include "formats/tensor.h"
 
 #include "harness.h"
 

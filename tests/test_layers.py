@@ -10,9 +10,11 @@ PACKAGE = Path(__file__).parent.parent / "src/plait"
 LAYERS = [
     ["_native"],
     ["_core"],
-    ["_media"],
-    ["io", "image", "audio", "video"],
     ["_runtime"],
+    ["_storage"],
+    ["_media"],
+    ["_formats"],
+    ["io", "image", "audio", "video"],
     ["_ops"],
     ["_iterator", "_misuse"],
     ["_dataset", "_readers", "_inspect"],
@@ -50,7 +52,7 @@ def test_a_layer_imports_only_what_is_below_it(layer):
 
 
 def test_kernels_know_nothing_of_python():
-    kernels = list((PACKAGE.parent.parent / "native").glob("*.*"))
+    kernels = [path for path in (PACKAGE.parent.parent / "native").glob("*/*.*") if path.parent.name != "bindings"]
     includes = [
         line for path in kernels for line in path.read_text("utf-8").splitlines() if line.startswith("#include")
     ]

@@ -2,10 +2,10 @@
 // such as arrays of objects, which Python then converts or treats with NumPy.
 #include <algorithm>
 
-#include "blend.h"
-#include "copy.h"
-#include "pad.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "kernels/blend.h"
+#include "kernels/copy.h"
+#include "kernels/pad.h"
 
 namespace plait::py {
 namespace {

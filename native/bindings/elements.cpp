@@ -1,8 +1,8 @@
 // Walks over Python elements that run once for each element of a user's generator or function.
 #include <algorithm>
 
-#include "copy.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "kernels/copy.h"
 
 namespace plait::py {
 namespace {

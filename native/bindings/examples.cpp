@@ -1,7 +1,7 @@
 // Parsing and surveying Examples.
-#include "parse_job.h"
-#include "python.h"
-#include "survey.h"
+#include "bindings/python.h"
+#include "formats/parse_job.h"
+#include "formats/survey.h"
 
 namespace plait::py {
 
@@ -37,7 +37,7 @@ struct Parser {
 
 std::string string_of(nb::handle bytes) { return std::string(view(nb::cast<nb::bytes>(bytes)).text()); }
 
-// `spec` is a plait.io._column.Column.
+// `spec` is a plait._formats.example.fields.Column.
 Column read_column(nb::handle spec) {
   Column column;
   column.key = from_text(spec.attr("key"));

@@ -1,7 +1,7 @@
 // Decoding, cropping and resizing pictures into the rows of a batch.
-#include "jpeg.h"
-#include "picture_job.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "formats/jpeg.h"
+#include "formats/picture_job.h"
 
 namespace plait::py {
 namespace {
@@ -104,7 +104,7 @@ Started render_whole_jpeg(const nb::bytes& encoded, const Array& target) {
                     [=, data = view(encoded)](size_t) { render_jpeg(data, *header, canvas, size_t(shape[2])); });
 }
 
-// `recipe` is a plait._ops.cropping.Recipe.
+// `recipe` is a plait._ops.transform.random_crop.Recipe.
 Cropper cropper_of(nb::handle recipe) {
   auto range = [](nb::handle pair) { return Range{nb::cast<double>(pair[0]), nb::cast<double>(pair[1])}; };
   nb::object size = recipe.attr("size"), scale = recipe.attr("scale");

@@ -2,8 +2,8 @@
 #define PLAIT_IMPORTS_NUMPY
 #include <system_error>
 
-#include "python.h"
-#include "segment.h"
+#include "bindings/python.h"
+#include "storage/segment.h"
 
 namespace plait::py {
 namespace {

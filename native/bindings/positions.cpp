@@ -1,6 +1,6 @@
 // Arithmetic on positions that is on the path of every batch. NumPy would do it more slowly, and would give
 // up the GIL for each operation, which a busy training thread then keeps for 5 ms.
-#include "python.h"
+#include "bindings/python.h"
 
 namespace plait::py {
 namespace {

@@ -1,4 +1,4 @@
-#include "python.h"
+#include "bindings/python.h"
 
 namespace plait::py {
 namespace {

@@ -20,8 +20,8 @@
 
 #include <functional>
 
-#include "buffer.h"
-#include "pool.h"
+#include "runtime/buffer.h"
+#include "runtime/pool.h"
 
 namespace nb = nanobind;
 

@@ -1,6 +1,6 @@
-#include "random.h"
+#include "kernels/random.h"
 
-#include "python.h"
+#include "bindings/python.h"
 
 namespace plait::py {
 namespace {

@@ -1,8 +1,8 @@
 // Segments, framing and record references.
-#include "crc32c.h"
-#include "framing.h"
-#include "parse_job.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "formats/framing.h"
+#include "formats/parse_job.h"
+#include "storage/crc32c.h"
 
 namespace plait::py {
 namespace {

@@ -1,8 +1,8 @@
 // Writing a chunk of elements as Examples, for saved datasets.
 #include <algorithm>
 
-#include "example.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "formats/example.h"
 
 namespace plait::py {
 namespace {

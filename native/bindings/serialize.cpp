@@ -1,6 +1,6 @@
 // Writing Examples. Python has already made each Feature's values a float32 array, an int64 array, or a list of bytes.
-#include "example.h"
-#include "python.h"
+#include "bindings/python.h"
+#include "formats/example.h"
 
 namespace plait::py {
 namespace {

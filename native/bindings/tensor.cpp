@@ -1,9 +1,9 @@
 // Serialized tensors.
-#include "tensor.h"
+#include "formats/tensor.h"
 
 #include <algorithm>
 
-#include "python.h"
+#include "bindings/python.h"
 
 namespace plait::py {
 namespace {

@@ -74,7 +74,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.from_tensor_slices({"x": [[1, 2], [3, 4]], "name": ["a", "b"]})[1]
         {'x': array([3, 4]), 'name': 'b'}
         """
-        return Dataset(_ops.sources.from_tensor_slices(tensors))
+        return Dataset(_ops.sources.memory.from_tensor_slices(tensors))
 
     @staticmethod
     def from_tensors(tensors: Any) -> Dataset[Any]:
@@ -83,7 +83,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.from_tensors([1, 2]))
         [array([1, 2])]
         """
-        return Dataset(_ops.sources.from_tensors(tensors))
+        return Dataset(_ops.sources.memory.from_tensors(tensors))
 
     @staticmethod
     def from_sequence(rows: Any, num_parallel_calls: int | None = None, *, processes: bool = False) -> Dataset[Any]:
@@ -94,7 +94,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.from_sequence([{"x": [1]}, {"x": [2, 3]}]).padded_batch(2)[0]["x"].tolist()
         [[1, 0], [2, 3]]
         """
-        return Dataset(_ops.sequence.from_sequence(rows, num_parallel_calls, processes))
+        return Dataset(_ops.sources.sequence.from_sequence(rows, num_parallel_calls, processes))
 
     @staticmethod
     def from_generator(
@@ -113,7 +113,9 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.from_generator(lambda: (n * n for n in range(3))).batch(3))
         [array([0, 1, 4])]
         """
-        return Dataset(_ops.generator.from_generator(generator, output_types, output_shapes, args, output_signature))
+        return Dataset(
+            _ops.sources.generator.from_generator(generator, output_types, output_shapes, args, output_signature)
+        )
 
     @staticmethod
     def range(*args: int, output_type: Any = np.int64) -> Dataset[Any]:
@@ -122,7 +124,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(1, 10, 3).batch(3)[0]
         array([1, 4, 7])
         """
-        return Dataset(_ops.sources.range_of(args, output_type))
+        return Dataset(_ops.sources.memory.range_of(args, output_type))
 
     @staticmethod
     def list_files(file_pattern: Any, shuffle: bool | None = None, seed: int | None = None) -> Dataset[bytes]:
@@ -132,7 +134,7 @@ class Dataset(Generic[T_co]):
         >>> [name[-5:] for name in Dataset.list_files(folder / "*.txt")]
         [b'a.txt']
         """
-        return Dataset(_ops.files.list_files(file_pattern, shuffle, seed))
+        return Dataset(_ops.sources.records.list_files(file_pattern, shuffle, seed))
 
     @staticmethod
     def counter(start: int = 0, step: int = 1, dtype: Any = np.int64) -> Dataset[Any]:
@@ -141,7 +143,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.counter(10, 5).batch(3)[0]
         array([10, 15, 20])
         """
-        return Dataset(_ops.numbers.counter(start, step, dtype))
+        return Dataset(_ops.sources.numbers.counter(start, step, dtype))
 
     @staticmethod
     def random(seed: int | None = None, rerandomize_each_iteration: bool | None = None) -> Dataset[Any]:
@@ -150,7 +152,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.random(7).take(3)) == list(Dataset.random(7).take(3))
         True
         """
-        return Dataset(_ops.numbers.random(seed, rerandomize_each_iteration))
+        return Dataset(_ops.sources.numbers.random(seed, rerandomize_each_iteration))
 
     @staticmethod
     def load(
@@ -174,7 +176,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.load(folder / "three").batch(3)[0]
         array([0, 1, 2])
         """
-        return Dataset(_ops.saved.load(path, element_spec, compression, reader_func, wait, storage_options))
+        return Dataset(_ops.sources.load.load(path, element_spec, compression, reader_func, wait, storage_options))
 
     # Several datasets at once
 
@@ -193,7 +195,7 @@ class Dataset(Generic[T_co]):
         """
         if args and datasets is not None:
             raise TypeError("Pass the inputs of zip by position or as datasets=, not both.")
-        return Dataset(_ops.zip.zip_nodes(_tree("zip", args if datasets is None else (datasets,)), lead))
+        return Dataset(_ops.combine.zip.zip_nodes(_tree("zip", args if datasets is None else (datasets,)), lead))
 
     @staticmethod
     def product(*datasets: Any, order: str = "rows") -> Dataset[Any]:
@@ -206,7 +208,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.product(Dataset.range(2), Dataset.range(3)).batch(6)[0]
         (array([0, 0, 0, 1, 1, 1]), array([0, 1, 2, 0, 1, 2]))
         """
-        return Dataset(_ops.product.product(_tree("product", datasets), order))
+        return Dataset(_ops.combine.product.product(_tree("product", datasets), order))
 
     @staticmethod
     def mix(
@@ -224,7 +226,7 @@ class Dataset(Generic[T_co]):
         >>> sorted(Dataset.mix([a, b], [3, 1]).take(4))
         ['a', 'a', 'a', 'b']
         """
-        return Dataset(_ops.mix.mix(_nodes("mix", datasets), weights, schedule, lead))
+        return Dataset(_ops.combine.mix.mix(_nodes("mix", datasets), weights, schedule, lead))
 
     @staticmethod
     def sample_from_datasets(
@@ -244,7 +246,9 @@ class Dataset(Generic[T_co]):
         """
         nodes = _nodes("sample_from_datasets", datasets)
         weights = weights._node if isinstance(weights, Dataset) else weights
-        return Dataset(_ops.choose.sample_from(nodes, weights, seed, stop_on_empty_dataset, rerandomize_each_iteration))
+        return Dataset(
+            _ops.combine.choose.sample_from(nodes, weights, seed, stop_on_empty_dataset, rerandomize_each_iteration)
+        )
 
     @staticmethod
     def choose_from_datasets(
@@ -257,7 +261,9 @@ class Dataset(Generic[T_co]):
         [array([10,  0, 11])]
         """
         nodes = _nodes("choose_from_datasets", datasets)
-        return Dataset(_ops.choose.choose_from(nodes, node_of(choice_dataset, "choice_dataset"), stop_on_empty_dataset))
+        return Dataset(
+            _ops.combine.choose.choose_from(nodes, node_of(choice_dataset, "choice_dataset"), stop_on_empty_dataset)
+        )
 
     def concatenate(self, dataset: Dataset[Any]) -> Dataset[Any]:
         """This dataset's elements and then the other's.
@@ -265,7 +271,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(2).concatenate(Dataset.range(7, 9)).batch(4)[0]
         array([0, 1, 7, 8])
         """
-        return Dataset(_ops.concatenate.concatenate(self._node, node_of(dataset, "dataset")))
+        return Dataset(_ops.combine.concatenate.concatenate(self._node, node_of(dataset, "dataset")))
 
     def flat_map(self, map_func: Callable[..., Dataset[R]]) -> Dataset[R]:
         """A stream of the elements of the dataset that the function makes of each element.
@@ -273,7 +279,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(4).flat_map(Dataset.range).batch(9))
         [array([0, 0, 1, 0, 1, 2])]
         """
-        return Dataset(_ops.interleave.flat_map(self._node, map_func, node_of))
+        return Dataset(_ops.combine.interleave.flat_map(self._node, map_func, node_of))
 
     def interleave(
         self,
@@ -291,7 +297,9 @@ class Dataset(Generic[T_co]):
         [array([0, 1, 0, 1])]
         """
         return Dataset(
-            _ops.interleave.interleave(self._node, map_func, node_of, cycle_length, block_length, num_parallel_calls)
+            _ops.combine.interleave.interleave(
+                self._node, map_func, node_of, cycle_length, block_length, num_parallel_calls
+            )
         )
 
     def mixup(
@@ -317,7 +325,7 @@ class Dataset(Generic[T_co]):
         True
         """
         return Dataset(
-            _ops.mixup.mixup(
+            _ops.combine.mixup.mixup(
                 self._node, None if other is None else node_of(other, "other"), alpha, keys, probability, seed
             )
         )
@@ -336,7 +344,7 @@ class Dataset(Generic[T_co]):
         >>> sorted(next(iter(Dataset.range(5).shuffle().batch(5))).tolist())
         [0, 1, 2, 3, 4]
         """
-        return Dataset(_ops.shuffle.shuffle(self._node, buffer_size, seed, reshuffle_each_iteration))
+        return Dataset(_ops.order.shuffle.shuffle(self._node, buffer_size, seed, reshuffle_each_iteration))
 
     def repeat(self, count: int | None = None) -> Dataset[T_co]:
         """`count` epochs of this dataset as one, or with None or -1 no end of them.
@@ -344,7 +352,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(2).repeat().batch(5)[0]
         array([0, 1, 0, 1, 0])
         """
-        return Dataset(_ops.repeat.repeat(self._node, count))
+        return Dataset(_ops.order.repeat.repeat(self._node, count))
 
     def take(self, count: int) -> Dataset[T_co]:
         """The first `count` elements; -1 takes all.
@@ -352,7 +360,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(9).take(2).batch(9)[0]
         array([0, 1])
         """
-        return Dataset(_ops.slice.take(self._node, count))
+        return Dataset(_ops.order.slice.take(self._node, count))
 
     def skip(self, count: int) -> Dataset[T_co]:
         """All but the first `count` elements; -1 skips all.
@@ -360,7 +368,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(9).skip(7).batch(9)[0]
         array([7, 8])
         """
-        return Dataset(_ops.slice.skip(self._node, count))
+        return Dataset(_ops.order.slice.skip(self._node, count))
 
     def select(self, indices: Any) -> Dataset[T_co]:
         """The elements at these positions, in this order.
@@ -368,7 +376,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(10, 20).select([3, 0, 3]).batch(3)[0]
         array([13, 10, 13])
         """
-        return Dataset(_ops.select.select(self._node, indices))
+        return Dataset(_ops.order.select.select(self._node, indices))
 
     def sample(self, weights: Any, count: int | None = None, *, seed: int | None = None) -> Dataset[T_co]:
         """`count` draws in each epoch (by default `len`), with replacement, given one weight for each element.
@@ -376,7 +384,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(3).sample([0, 1, 0], 4).batch(4))
         [array([1, 1, 1, 1])]
         """
-        return Dataset(_ops.select.sample(self._node, weights, count, seed))
+        return Dataset(_ops.order.select.sample(self._node, weights, count, seed))
 
     def split(self, fractions: Sequence[float], *, shuffle: bool = True, seed: int = 0) -> tuple[Dataset[T_co], ...]:
         """Disjoint datasets that cover this one and are the same in every epoch. The fractions sum to 1.
@@ -384,7 +392,7 @@ class Dataset(Generic[T_co]):
         >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
         [8, 2]
         """
-        return tuple(Dataset(node) for node in _ops.select.split(self._node, fractions, shuffle, seed))
+        return tuple(Dataset(node) for node in _ops.order.select.split(self._node, fractions, shuffle, seed))
 
     def shard(self, num_shards: int, index: int) -> Dataset[T_co]:
         """Every `num_shards`-th element, from `index` on. For data-parallel training, see `distribute`.
@@ -392,7 +400,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(9).shard(3, 1).batch(3)[0]
         array([1, 4, 7])
         """
-        return Dataset(_ops.shard.shard(self._node, num_shards, index))
+        return Dataset(_ops.ranks.shard.shard(self._node, num_shards, index))
 
     def enumerate(self, start: int = 0) -> Dataset[tuple[np.int64, T_co]]:
         """Each element with its number.
@@ -400,7 +408,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(7, 9).enumerate().batch(2)[0]
         (array([0, 1]), array([7, 8]))
         """
-        return Dataset(_ops.numbers.enumerated(self._node, start))
+        return Dataset(_ops.sources.numbers.enumerated(self._node, start))
 
     def filter(self, predicate: Callable[..., Any]) -> Dataset[T_co]:
         """A stream of the elements for which the function is true.
@@ -408,7 +416,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(5).filter(lambda x: x % 2).batch(5))
         [array([1, 3])]
         """
-        return Dataset(_ops.filter.filter_elements(self._node, predicate))
+        return Dataset(_ops.order.filter.filter_elements(self._node, predicate))
 
     def take_while(self, predicate: Callable[..., Any]) -> Dataset[T_co]:
         """A stream of the elements before the first for which the function is false.
@@ -416,7 +424,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.counter().take_while(lambda x: x < 3).batch(5))
         [array([0, 1, 2])]
         """
-        return Dataset(_ops.filter.take_while(self._node, predicate))
+        return Dataset(_ops.order.filter.take_while(self._node, predicate))
 
     def unique(self) -> Dataset[T_co]:
         """A stream without the repeats, of a dataset of integers, bytes or text.
@@ -424,7 +432,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.from_tensor_slices([3, 1, 3]).unique().batch(3))
         [array([3, 1])]
         """
-        return Dataset(_ops.filter.unique(self._node))
+        return Dataset(_ops.order.filter.unique(self._node))
 
     def ignore_errors(self, log_warning: bool = False) -> Dataset[T_co]:
         """A stream without the elements that raise. For damaged files, ``on_error="skip"`` loses less.
@@ -432,7 +440,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.from_tensor_slices(["1", "x", "3"]).map(int).ignore_errors())
         [1, 3]
         """
-        return Dataset(_ops.filter.ignore_errors(self._node, log_warning))
+        return Dataset(_ops.order.filter.ignore_errors(self._node, log_warning))
 
     def at_epoch(self, e: int) -> Dataset[T_co]:
         """This dataset held at epoch `e`: every loop over it gives the same elements, and it has ``[i]``.
@@ -441,7 +449,7 @@ class Dataset(Generic[T_co]):
         >>> list(third) == list(third)
         True
         """
-        return Dataset(_ops.epoch.at_epoch(self._node, e))
+        return Dataset(_ops.order.epoch.at_epoch(self._node, e))
 
     # Elements
 
@@ -457,7 +465,7 @@ class Dataset(Generic[T_co]):
         >>> records.parse()[1]
         {'name': b'a', 'x': array([1, 1])}
         """
-        return Dataset(_ops.parse.parse(self._node, features, sequence_features))
+        return Dataset(_ops.transform.parse.parse(self._node, features, sequence_features))
 
     def map(
         self,
@@ -481,7 +489,9 @@ class Dataset(Generic[T_co]):
         >>> Dataset.zip(Dataset.range(3), Dataset.range(3)).map(lambda a, b: a + b).batch(3)[0]
         array([0, 2, 4])
         """
-        return Dataset(_ops.map.map_elements(self._node, map_func, num_parallel_calls, processes, output_signature))
+        return Dataset(
+            _ops.transform.map.map_elements(self._node, map_func, num_parallel_calls, processes, output_signature)
+        )
 
     def random_map(
         self,
@@ -499,7 +509,9 @@ class Dataset(Generic[T_co]):
         >>> list(noisy.at_epoch(1)) == list(noisy.at_epoch(1)) != list(noisy.at_epoch(2))
         True
         """
-        return Dataset(_ops.map.random_map(self._node, map_func, num_parallel_calls, processes, output_signature, seed))
+        return Dataset(
+            _ops.transform.map.random_map(self._node, map_func, num_parallel_calls, processes, output_signature, seed)
+        )
 
     def random_crop(
         self,
@@ -527,7 +539,7 @@ class Dataset(Generic[T_co]):
         >>> [leaf.shape for leaf in next(iter(pictures.random_crop((4, 5), keys="image", masks="mask"))).values()]
         [(4, 5, 3), (4, 5)]
         """
-        return Dataset(_ops.crop.random_crop(self._node, size, keys, masks, scale, ratio, flip, seed))
+        return Dataset(_ops.transform.random_crop.random_crop(self._node, size, keys, masks, scale, ratio, flip, seed))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], tuple[Any, Any]]) -> Dataset[Any]:
         """A stream made by ``scan_func(state, element)``, which returns the next state and an element.
@@ -535,7 +547,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(4).scan(0, lambda total, x: (total + x, total + x)).batch(4))
         [array([0, 1, 3, 6])]
         """
-        return Dataset(_ops.scan.scan(self._node, initial_state, scan_func))
+        return Dataset(_ops.transform.scan.scan(self._node, initial_state, scan_func))
 
     def apply(self, transformation_func: Callable[[Dataset[T_co]], Dataset[R]]) -> Dataset[R]:
         """``transformation_func(self)``, for keeping a chain unbroken.
@@ -561,7 +573,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(5).batch(3))
         [array([0, 1, 2]), array([3, 4])]
         """
-        return Dataset(_ops.batch.batch(self._node, batch_size, drop_remainder))
+        return Dataset(_ops.batch.batch.batch(self._node, batch_size, drop_remainder))
 
     def padded_batch(
         self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
@@ -577,7 +589,9 @@ class Dataset(Generic[T_co]):
         >>> Dataset.from_sequence([[1], [2, 3]]).padded_batch(2, [3], -1)[0].tolist()
         [[1, -1, -1], [2, 3, -1]]
         """
-        return Dataset(_ops.batch.padded_batch(self._node, batch_size, padded_shapes, padding_values, drop_remainder))
+        return Dataset(
+            _ops.batch.batch.padded_batch(self._node, batch_size, padded_shapes, padding_values, drop_remainder)
+        )
 
     def ragged_batch(
         self, batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64
@@ -589,7 +603,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.from_sequence([[1], [2, 3]]).ragged_batch(2)[0]
         Ragged(values=array([1, 2, 3]), row_splits=array([0, 1, 3]))
         """
-        return Dataset(_ops.batch.ragged_batch(self._node, batch_size, drop_remainder))
+        return Dataset(_ops.batch.batch.ragged_batch(self._node, batch_size, drop_remainder))
 
     def unbatch(self) -> Dataset[Any]:
         """The rows of each element.
@@ -597,7 +611,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(4).batch(3).unbatch().batch(2))
         [array([0, 1]), array([2, 3])]
         """
-        return Dataset(_ops.rebatch.unbatch(self._node))
+        return Dataset(_ops.batch.rebatch.unbatch(self._node))
 
     def rebatch(self, batch_size: int | Sequence[int], drop_remainder: bool = False) -> Dataset[Any]:
         """The same rows in batches of another size, or of each of several sizes in turn.
@@ -605,7 +619,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(4).batch(4).rebatch([1, 3]))
         [array([0]), array([1, 2, 3])]
         """
-        return Dataset(_ops.rebatch.rebatch(self._node, batch_size, drop_remainder))
+        return Dataset(_ops.batch.rebatch.rebatch(self._node, batch_size, drop_remainder))
 
     def window(
         self, size: int, shift: int | None = None, stride: int = 1, drop_remainder: bool = False
@@ -615,7 +629,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(3).window(2, 1, drop_remainder=True).flat_map(lambda w: w.batch(2)))
         [array([0, 1]), array([1, 2])]
         """
-        return Dataset(_ops.window.window(self._node, size, shift, stride, drop_remainder, Dataset))
+        return Dataset(_ops.batch.window.window(self._node, size, shift, stride, drop_remainder, Dataset))
 
     def group_by_window(
         self,
@@ -630,7 +644,7 @@ class Dataset(Generic[T_co]):
         [array([0, 2]), array([1, 3])]
         """
         return Dataset(
-            _ops.group.group_by_window(
+            _ops.batch.group.group_by_window(
                 self._node, key_func, reduce_func, window_size, window_size_func, Dataset, node_of
             )
         )
@@ -653,7 +667,7 @@ class Dataset(Generic[T_co]):
         [[[1], [3]], [[2, 2, 2]]]
         """
         return Dataset(
-            _ops.group.bucket_by_length(
+            _ops.batch.group.bucket_by_length(
                 self._node, element_length_func, bucket_boundaries, bucket_batch_sizes, padded_shapes, padding_values,
                 pad_to_bucket_boundary, no_padding, drop_remainder,
             )
@@ -668,7 +682,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(8).batch(4).distribute(2, 1))
         [array([2, 3]), array([6, 7])]
         """
-        return Dataset(_ops.distribute.distribute(self._node, num_replicas, rank, allow_empty))
+        return Dataset(_ops.ranks.distribute.distribute(self._node, num_replicas, rank, allow_empty))
 
     # Running
 
@@ -678,7 +692,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(9).filter(lambda x: x % 2).cache().batch(4)[0]
         array([1, 3, 5, 7])
         """
-        return Dataset(_ops.cache.cache(self._node, filename))
+        return Dataset(_ops.cache.memory.cache(self._node, filename))
 
     def save(
         self,
@@ -700,7 +714,7 @@ class Dataset(Generic[T_co]):
         >>> len(Dataset.load(folder / "saved"))
         1
         """
-        _ops.saved.save(self._node, path, compression, shard_func, checkpoint_args, storage_options)
+        _ops.cache.save.save(self._node, path, compression, shard_func, checkpoint_args, storage_options)
 
     def reduce(self, initial_state: Any, reduce_func: Callable[[Any, Any], Any]) -> Any:
         """Runs an epoch, and returns the last result of ``reduce_func(state, element)``.
@@ -708,7 +722,7 @@ class Dataset(Generic[T_co]):
         >>> int(Dataset.range(5).reduce(0, lambda total, x: total + x))
         10
         """
-        return _ops.scan.reduce(iter(self), initial_state, reduce_func)
+        return _ops.transform.scan.reduce(iter(self), initial_state, reduce_func)
 
     def get_single_element(self) -> T_co:
         """The only element. Raises ValueError if there are none or several.
@@ -716,7 +730,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(3).batch(3).get_single_element()
         array([0, 1, 2])
         """
-        element: T_co = _ops.scan.single(iter(self))
+        element: T_co = _ops.transform.scan.single(iter(self))
         return element
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE) -> Dataset[T_co]:

@@ -13,8 +13,8 @@ from plait._core.chunk import Chunk, Failure, pieces
 from plait._core.cursor import START, Cursor
 from plait._core.errors import Stopped
 from plait._core.node import Node, Run, counting_cells, walk
-from plait._core.pace import MOST_ROWS, Pace
-from plait._ops.epoch import outer_epochs
+from plait._ops.order.epoch import outer_epochs
+from plait._runtime.pace import MOST_ROWS, Pace
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -41,7 +41,7 @@ def TFRecordDataset(
     {'square': array([0, 1, 4, 9])}
     """
     return Dataset(
-        _ops.files.record_files(
+        _ops.sources.records.record_files(
             _names(filenames), compression_type, buffer_size, num_parallel_reads, on_error, storage_options
         )
     )
@@ -61,7 +61,7 @@ def TextLineDataset(
     >>> list(TextLineDataset(folder / "lines.txt"))
     [b'one', b'two']
     """
-    return Dataset(_ops.lines.text_lines(_names(filenames), compression_type, buffer_size, num_parallel_reads))
+    return Dataset(_ops.sources.lines.text_lines(_names(filenames), compression_type, buffer_size, num_parallel_reads))
 
 
 def FixedLengthRecordDataset(
@@ -83,5 +83,5 @@ def FixedLengthRecordDataset(
     """
     sizes = record_bytes, header_bytes, footer_bytes
     return Dataset(
-        _ops.lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads)
+        _ops.sources.lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads)
     )

@@ -13,7 +13,7 @@ from support import stream, values, write_records
 
 import plait
 from plait import Dataset, TFRecordDataset
-from plait._runtime.errors import WorkerError
+from plait._core.errors import WorkerError
 
 
 @pytest.fixture(scope="module")

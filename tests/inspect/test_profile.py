@@ -7,11 +7,12 @@ from support import stream, write_records
 import plait
 from plait import Dataset, TFRecordDataset
 from plait._core import collate
+from plait._core.byte_column import ByteColumn
+from plait._formats.example.parsed import Parsed
 from plait._inspect import timing
-from plait._ops.blend import Blended
-from plait._ops.sources import Gathered
+from plait._ops.combine.blend import Blended
+from plait._ops.sources.memory import Gathered
 from plait.io import FixedLenFeature
-from plait.io._chunks import Parsed, RecordChunk
 
 
 class Clock:
@@ -71,7 +72,7 @@ def test_work_that_fills_a_shuffle_buffer_is_counted(clock):
 
 @pytest.mark.parametrize(
     ("chunk", "stage"),
-    [(RecordChunk, "TFRecordDataset(a.tfrecord)"), (Parsed, "parse"), (collate.Batched, "batch(4)")],
+    [(ByteColumn, "TFRecordDataset(a.tfrecord)"), (Parsed, "parse"), (collate.Batched, "batch(4)")],
 )
 @pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.shuffle(), lambda ds: ds.ignore_errors().shuffle(9)])
 def test_lazy_work_is_charged_to_the_stage_that_planned_it(clock, monkeypatch, parsed, chunk, stage, between):

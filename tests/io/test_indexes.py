@@ -14,7 +14,8 @@ import pytest
 from framing import flipped, framed, until_loss
 
 from plait import TFRecordDataset, _native
-from plait.io import _cache, _index, _table
+from plait._formats.tfrecord import indexing
+from plait._storage import cache_folder, index_file
 
 RECORDS = [b"one", b"", b"three"]
 GOLDEN = bytes.fromhex(
@@ -35,16 +36,18 @@ def path(tmp_path):
 @pytest.fixture
 def builds(monkeypatch):
     """The names of the files that have been indexed."""
-    names, build = [], _table._Opener.build
-    monkeypatch.setattr(_table._Opener, "build", lambda self, file: names.append(self.source.name) or build(self, file))
+    names, build = [], indexing._Opener.build
+    monkeypatch.setattr(
+        indexing._Opener, "build", lambda self, file: names.append(self.source.name) or build(self, file)
+    )
     return names
 
 
 @pytest.fixture(params=["mapped", "unmapped"])
 def mapping(request, monkeypatch):
     if request.param == "unmapped":
-        monkeypatch.setattr(_cache, "memory_bytes", lambda: 0)
-        monkeypatch.setattr("plait.io._file.MOST_MAPPED_BYTES", 0)
+        monkeypatch.setattr(cache_folder, "memory_bytes", lambda: 0)
+        monkeypatch.setattr("plait._formats.tfrecord.reading.MOST_MAPPED_BYTES", 0)
     return request.param
 
 
@@ -57,7 +60,7 @@ def joined(records):
 
 
 def kinds():
-    return sorted(entry.kind for entry in _cache.entries())
+    return sorted(entry.kind for entry in cache_folder.entries())
 
 
 def python(script, **options):
@@ -68,7 +71,7 @@ def test_the_stored_form_is_frozen(path, cache_dir, builds):
     assert len(TFRecordDataset(path)) == 3
     (stored,) = cache_dir.glob("*/*.index")
     assert stored.read_bytes() == GOLDEN
-    index = _index.decode(np.frombuffer(GOLDEN, np.uint8))
+    index = index_file.decode(np.frombuffer(GOLDEN, np.uint8))
     assert (index.offsets.tolist(), index.size, index.damaged, index.inflated) == ([0, 19, 35, 56], 56, 0, False)
 
 
@@ -109,12 +112,12 @@ def test_an_index_cut_or_flipped_at_any_byte_is_rebuilt(path, cache_dir, builds)
 @pytest.mark.parametrize("offsets", [[0, 19, 2**63, 56], [0, 35, 19, 56], [0, 20, 35, 56]])
 def test_a_sound_index_of_the_wrong_offsets_is_an_error(path, cache_dir, offsets):
     len(TFRecordDataset(path))
-    _index.store(str(*cache_dir.glob("*/*.index")), _index.Index(np.array(offsets, np.uint64), 56))
+    index_file.store(str(*cache_dir.glob("*/*.index")), index_file.Index(np.array(offsets, np.uint64), 56))
     assert until_loss(TFRecordDataset(path).shuffle())[1] is not None
 
 
 def test_a_large_index_is_mapped(path, monkeypatch):
-    monkeypatch.setattr(_index, "_MOST_LOADED_BYTES", 0)
+    monkeypatch.setattr(index_file, "_MOST_LOADED_BYTES", 0)
     assert list(TFRecordDataset(path)) == list(TFRecordDataset(path)) == RECORDS
 
 
@@ -128,7 +131,7 @@ def test_a_lost_or_cut_copy_is_made_again(path, cache_dir, harm):
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_indexing_needs_little_more_memory_than_the_index(path, on_error, monkeypatch):
-    monkeypatch.setattr("plait.io._verify._LOT_BYTES", 1 << 20)
+    monkeypatch.setattr("plait._formats.tfrecord.verify._LOT_BYTES", 1 << 20)
     count = 1_000_000
     path.write_bytes(framed([b""]) * count)
     tracemalloc.start()
@@ -144,7 +147,7 @@ def test_indexing_needs_little_more_memory_than_the_index(path, on_error, monkey
 def test_progress_counts_each_byte_once(path, monkeypatch, pack):
     amounts, totals = [], []
     monkeypatch.setattr(
-        _table, "progress", lambda _, total: totals.append(total) or contextlib.nullcontext(amounts.append)
+        indexing, "progress", lambda _, total: totals.append(total) or contextlib.nullcontext(amounts.append)
     )
     path.write_bytes(pack(joined(large())))
     for _ in range(2):
@@ -251,7 +254,7 @@ def test_processes_that_start_together_build_each_index_once(tmp_path):
         (tmp_path / f"{shard:02d}").write_bytes(gzip.compress(framed([b"%d" % shard] * 5)))
     script = f"""
 import os, time, plait
-from plait.io._table import _Opener
+from plait._formats.tfrecord.indexing import _Opener
 def build(self, file, build=_Opener.build):
     os.write(1, os.path.basename(self.source.name).encode() + b" ")
     time.sleep(0.02)
@@ -303,12 +306,12 @@ def test_the_stalest_copies_make_room(tmp_path, monkeypatch, builds):
         (tmp_path / name).write_bytes(gzip.compress(framed([name.encode() * 984])))
     kept = TFRecordDataset(tmp_path / "b")
     len(TFRecordDataset(tmp_path / "a")), len(kept)
-    for entry in _cache.entries():
+    for entry in cache_folder.entries():
         os.utime(entry.path, (1, 1))
     for name in "aca":
         len(TFRecordDataset(tmp_path / name))
     assert list(map(os.path.basename, builds)) == ["a", "b", "c"]
-    assert [entry.size for entry in _cache.entries() if entry.kind == "inflated"] == [1000, 1000]
+    assert [entry.size for entry in cache_folder.entries() if entry.kind == "inflated"] == [1000, 1000]
     assert kept[0] == b"b" * 984
     with pytest.raises(ValueError, match="PLAIT_CACHE_SIZE"):
         len(TFRecordDataset(tmp_path))
@@ -319,11 +322,11 @@ def test_the_stalest_copies_make_room(tmp_path, monkeypatch, builds):
 )
 def test_sizes(monkeypatch, text, size):
     monkeypatch.setenv("PLAIT_CACHE_SIZE", text)
-    assert _cache.limit() == size
-    assert _cache.block_limit() <= size
+    assert cache_folder.limit() == size
+    assert cache_folder.block_limit() <= size
     monkeypatch.setenv("PLAIT_CACHE_SIZE", "-" + text)
     with pytest.raises(ValueError, match="PLAIT_CACHE_SIZE must be a size"):
-        _cache.limit()
+        cache_folder.limit()
 
 
 @posix
@@ -337,6 +340,6 @@ def test_clearing_removes_only_plaits_own_files(path, cache_dir):
     for file in foreign:
         file.write_text("mine")
     (cache_dir / ("0" * 24)).symlink_to(path.parent)
-    assert sorted(entry.kind for entry in _cache.clear()) == ["index", "inflated"]
+    assert sorted(entry.kind for entry in cache_folder.clear()) == ["index", "inflated"]
     assert all(file.exists() for file in foreign)
     assert (kinds(), list(ds)) == ([], RECORDS)

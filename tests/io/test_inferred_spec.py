@@ -6,7 +6,7 @@ from support import plain, stream, values, write_records
 
 import plait.io
 from plait import ParseError, Ragged, TensorSpec, TFRecordDataset
-from plait._ops import infer
+from plait._ops.transform import infer_spec
 from plait.io import serialize_example
 
 USES = {
@@ -62,7 +62,7 @@ def test_a_changed_file_is_surveyed_again(tmp_path):
 @pytest.mark.parametrize(("odd", "key"), [({"x": [1, 2]}, "x"), ({}, "x"), ({"x": 1, "new": "a"}, "new")])
 @pytest.mark.parametrize("use", USES)
 def test_a_record_beyond_the_survey_prints_a_spec_that_works(tmp_path, monkeypatch, odd, key, use):
-    monkeypatch.setattr(infer, "SURVEY_BYTES", 300)
+    monkeypatch.setattr(infer_spec, "SURVEY_BYTES", 300)
     with pytest.raises(ParseError) as caught:
         values(USES[use](parsed(tmp_path, [{"x": 1}] * 3 + [odd] + [{"x": 1}] * 500)))
     error = caught.value
@@ -73,7 +73,7 @@ def test_a_record_beyond_the_survey_prints_a_spec_that_works(tmp_path, monkeypat
 
 
 def test_the_survey_of_a_large_file_reaches_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(infer, "SURVEY_BYTES", 300)
+    monkeypatch.setattr(infer_spec, "SURVEY_BYTES", 300)
     assert list(parsed(tmp_path, [{"x": 1}] * 500 + [{"x": 1, "late": 1}]).element_spec) == ["late", "x"]
 
 

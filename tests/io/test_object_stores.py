@@ -21,9 +21,10 @@ import servers
 from framing import flipped, until_loss
 
 from plait import DataLossError, Dataset, TFRecordDataset, _native
-from plait.io import _cache, _remote, _storage, _stores, _urls, serialize_example
-from plait.io._file import find_files
-from plait.io._verify import Damage, verify
+from plait._formats.tfrecord.verify import Damage, verify
+from plait._storage import cache_folder, fsspec_stores, remote, urls, whole_files
+from plait._storage.data_file import find_files
+from plait.io import serialize_example
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -40,7 +41,7 @@ def framed(records):
 def _settings(monkeypatch):
     pytest.importorskip("fsspec")
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr(_remote, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
     for name, value in servers.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
 
@@ -199,7 +200,7 @@ def test_empty_and_compressed_objects(store):
     ds = store.read("set/*")
     assert list(iter(ds)) == records
     assert sorted(ds.shuffle(50)) == records
-    assert [entry.size for entry in _cache.entries() if entry.kind == "inflated"] == [200 * 216]
+    assert [entry.size for entry in cache_folder.entries() if entry.kind == "inflated"] == [200 * 216]
 
 
 def test_local_and_remote_files_together(store, tmp_path):
@@ -210,7 +211,7 @@ def test_local_and_remote_files_together(store, tmp_path):
 
 
 def test_a_spec_is_inferred(store, monkeypatch):
-    monkeypatch.setattr("plait._ops.infer.SURVEY_BYTES", 2000)
+    monkeypatch.setattr("plait._ops.transform.infer_spec.SURVEY_BYTES", 2000)
     store.put("a", framed([serialize_example({"n": n}) for n in range(500)]))
     assert [row["n"] for row in store.read("a").parse().prefetch()] == list(range(500))
 
@@ -283,7 +284,7 @@ def test_a_full_shuffle_says_what_it_costs(web, monkeypatch):
 
 def test_other_scattered_reads_warn_once(web, monkeypatch):
     monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
-    monkeypatch.setattr("plait.io._blocks._SCATTERED_BEFORE_WARNING", 10)
+    monkeypatch.setattr("plait._storage.block_cache._SCATTERED_BEFORE_WARNING", 10)
     records, picks = rows(200, 20_000), random.Random(0).sample(range(200), 30)
     web.put("a", framed(records))
     with pytest.warns(UserWarning, match="scattered") as caught:
@@ -328,7 +329,7 @@ def test_passing_faults_are_retried(store, fault):
 
 
 def test_timeouts_are_retried(store, monkeypatch):
-    monkeypatch.setattr(_stores, "READ_SECONDS", 0.3)
+    monkeypatch.setattr(fsspec_stores, "READ_SECONDS", 0.3)
     if store.options:
         store.options["config_kwargs"] = {"read_timeout": 0.3}
     store.put("a", framed([b"one"]))
@@ -367,10 +368,10 @@ def test_pauses_grow(monkeypatch):
         raise ConnectionResetError
 
     tries = []
-    monkeypatch.setattr(_remote, "time", Clock)
-    monkeypatch.setattr(_remote, "FIRST_PAUSE_SECONDS", 1.0)
+    monkeypatch.setattr(remote, "time", Clock)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 1.0)
     with pytest.raises(OSError, match="Gave up"):
-        _remote.Address("memory://a").call(fail)
+        remote.Address("memory://a").call(fail)
     for number, (before, after) in enumerate(itertools.pairwise(tries)):
         assert 2**number / 2 - 0.01 <= after - before <= 2**number + 0.01
 
@@ -445,7 +446,7 @@ def test_without_a_version_another_process_trusts_no_index(web, monkeypatch):
     web.put("a", framed(rows(100)))
     assert len(web.read("a")) == 100
     web.put("a", framed(rows(50, 416)))
-    monkeypatch.setattr("plait.io._file._THIS_PROCESS", "another")
+    monkeypatch.setattr("plait._storage.data_file._THIS_PROCESS", "another")
     assert len(web.read("a")) == 50
 
 
@@ -511,7 +512,7 @@ def test_wrong_s3_credentials_are_denied_and_not_shown(s3):
     ],
 )
 def test_what_is_shown_of_a_name(url, expected):
-    assert _urls.shown(url) == expected
+    assert urls.shown(url) == expected
 
 
 def test_a_pickled_dataset_reads_the_same_version(web):
@@ -587,28 +588,28 @@ def writable(request, tmp_path):
 
 def test_a_file_appears_only_when_it_is_committed(writable):
     root, options = writable
-    _storage.makedirs(f"{root}/set", options)
+    whole_files.makedirs(f"{root}/set", options)
     name = f"{root}/set/a"
-    with pytest.raises(KeyError), _storage.create(name, options) as target:
+    with pytest.raises(KeyError), whole_files.create(name, options) as target:
         target.file.write(b"half")
         raise KeyError
-    with _storage.create(name, options) as target:
+    with whole_files.create(name, options) as target:
         target.file.write(framed(rows(50)))
         target.file.flush()
-        assert not _storage.exists(name, options)
-    assert _storage.read_bytes(name, options) == framed(rows(50))
+        assert not whole_files.exists(name, options)
+    assert whole_files.read_bytes(name, options) == framed(rows(50))
     assert sorted(TFRecordDataset(f"{root}/set", storage_options=options).shuffle(9)) == rows(50)
     for _ in range(2):
-        _storage.remove(name, options)
+        whole_files.remove(name, options)
     with pytest.raises(FileNotFoundError):
-        _storage.read_bytes(name, options)
+        whole_files.read_bytes(name, options)
 
 
 def test_an_upload_is_retried(s3):
     s3.server.faults.extend([503, "reset"])
-    with _storage.create(f"{s3.root}/a", s3.options) as target:
+    with whole_files.create(f"{s3.root}/a", s3.options) as target:
         target.file.write(b"whole")
-    assert _storage.read_bytes(f"{s3.root}/a", s3.options) == b"whole"
+    assert whole_files.read_bytes(f"{s3.root}/a", s3.options) == b"whole"
     assert not s3.server.faults
 
 
@@ -629,4 +630,4 @@ def test_wrong_arguments(web):
     with pytest.raises(ValueError, match="nosuchscheme"):
         TFRecordDataset("nosuchscheme://a/b")
     with pytest.raises(ValueError, match="only read"):
-        _storage.create(f"{web.root}/a")
+        whole_files.create(f"{web.root}/a")

@@ -17,8 +17,8 @@ from framing import flipped, framed, header, until_loss
 from support import write_records
 
 from plait import DataLossError, Dataset, TFRecordDataset, _native
-from plait.io._file import find_files
-from plait.io._verify import Damage, verify
+from plait._formats.tfrecord.verify import Damage, verify
+from plait._storage.data_file import find_files
 
 RECORDS = [b"first", b"", b"the third\0", b"4"]
 DATA = framed(RECORDS)
@@ -204,7 +204,7 @@ def bgzip(data):
 @pytest.mark.parametrize("library", ["fastest", "zlib"])
 def test_joined_members_give_all_their_records(save, monkeypatch, library):
     if library == "zlib":
-        monkeypatch.setattr("plait.io._inflate._fastest", lambda: zlib)
+        monkeypatch.setattr("plait._storage.inflate._fastest", lambda: zlib)
     members = b"".join(map(gzip.compress, [DATA[:7], b"", DATA[7:] + DATA, b""]))
     assert gzip.decompress(bgzip(DATA) * 2) == DATA * 2
     for data in (members, bgzip(DATA) * 2, zlib.compress(DATA) * 2):

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "blend.h"
-#include "copy.h"
-#include "crc32c.h"
 #include "harness.h"
-#include "pad.h"
-#include "random.h"
+#include "kernels/blend.h"
+#include "kernels/copy.h"
+#include "kernels/pad.h"
+#include "kernels/random.h"
+#include "storage/crc32c.h"
 
 using namespace plait;
 

@@ -13,7 +13,7 @@ import pytest
 from support import values, write_records
 
 from plait import Dataset, TextLineDataset, TFRecordDataset
-from plait._ops.fingerprint import fingerprint
+from plait._ops.cache.fingerprint import fingerprint
 from plait.io import FixedLenFeature
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -180,3 +180,16 @@ def test_the_golden_cache_is_read_and_not_served_to_another_pipeline(tmp_path):
     assert values(Dataset.load(folder)) == [0, 1, 4, 9]
     with pytest.warns(match="another pipeline"):
         assert values(Dataset.range(4).cache(folder)) == [0, 1, 2, 3]
+
+
+def test_a_set_whose_members_refer_back_to_it_has_a_fingerprint():
+    class Member:
+        def __init__(self, group, number):
+            self.group, self.number = group, number
+
+    def group_of(numbers):
+        group = set()
+        group.update(Member(group, number) for number in numbers)
+        return group
+
+    assert fingerprint(group_of([1, 2, 3])) == fingerprint(group_of([3, 2, 1])) != fingerprint(group_of([1, 2, 4]))

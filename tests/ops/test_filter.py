@@ -7,7 +7,7 @@ from support import stream, values, write_records
 
 import plait
 from plait import Dataset, ParseError, TFRecordDataset
-from plait._runtime.errors import WorkerError
+from plait._core.errors import WorkerError
 from plait.io import FixedLenFeature
 
 
@@ -32,8 +32,8 @@ def test_filter_unpacks_tuples_and_keeps_the_elements_as_they_were():
 
 
 def test_a_rare_filter_makes_few_reads(monkeypatch):
-    reads, gather = [], plait._ops.sources.Range.gather
-    monkeypatch.setattr(plait._ops.sources.Range, "gather", lambda *given: reads.append(1) or gather(*given))
+    reads, gather = [], plait._ops.sources.memory.Range.gather
+    monkeypatch.setattr(plait._ops.sources.memory.Range, "gather", lambda *given: reads.append(1) or gather(*given))
     monkeypatch.setattr("time.perf_counter", lambda: 0.0)
     assert values(Dataset.range(20_000).filter(lambda x: x % 5000 == 1)) == [1, 5001, 10001, 15001]
     assert len(reads) < 20

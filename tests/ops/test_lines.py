@@ -8,7 +8,7 @@ import pytest
 
 import plait
 from plait import Dataset, FixedLengthRecordDataset, TextLineDataset
-from plait.io import _plain
+from plait._formats import text as text_format
 from plait.testing import check_resume
 
 LINES = ["première", "", "a\0b", "漢字 \u2028 \x0c", "last"]
@@ -27,8 +27,8 @@ def saved(tmp_path):
 @pytest.fixture(params=[False, True], ids=["whole", "in pieces"])
 def _blocks(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(_plain, "_BLOCK_BYTES", 3)
-        monkeypatch.setattr(_plain, "_HEAD_BYTES", 64)
+        monkeypatch.setattr(text_format, "_BLOCK_BYTES", 3)
+        monkeypatch.setattr(text_format, "_HEAD_BYTES", 64)
 
 
 @pytest.mark.usefixtures("_blocks")
@@ -39,7 +39,7 @@ def test_lines_however_they_were_saved(saved, pack):
             for last in ("", end):
                 text = mark + end.join(LINES * 4) + last
                 data = pack(text.encode(encoding))
-                if pack is not zlib.compress or _plain._HEAD_BYTES > 64:
+                if pack is not zlib.compress or text_format._HEAD_BYTES > 64:
                     assert [line.decode() for line in TextLineDataset(saved(data))] == LINES * 4
 
 
@@ -75,7 +75,7 @@ def test_what_is_refused(saved, data, compression, message):
 
 
 def test_a_line_has_a_limit(saved, monkeypatch):
-    monkeypatch.setattr(_plain, "MOST_LINE_BYTES", 10)
+    monkeypatch.setattr(text_format, "MOST_LINE_BYTES", 10)
     with pytest.raises(plait.DataLossError, match=r"record 1.*longer than 10"):
         list(TextLineDataset(saved(b"a\n" + b"b" * 11)))
 

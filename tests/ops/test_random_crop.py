@@ -7,7 +7,7 @@ from media_samples import encode, gap, noise, photo, pillow_resize
 from support import stream, values, write_records
 
 from plait import Dataset, StateError, TensorSpec, TFRecordDataset, _native
-from plait._ops.cropping import Recipe
+from plait._ops.transform.random_crop import Recipe
 from plait.image import resize
 from plait.io import FixedLenFeature, ImageFeature, MaskFeature
 from plait.testing import check_resume

@@ -17,7 +17,7 @@ from support import write_records
 
 import plait
 from plait import Dataset, FixedLengthRecordDataset, TensorSpec, TextLineDataset, TFRecordDataset, io
-from plait._ops.fingerprint import fingerprint
+from plait._ops.cache.fingerprint import fingerprint
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -14,7 +14,7 @@ import pytest
 from support import plain, stream, values, write_records
 
 from plait import Dataset, Ragged, TensorSpec, TFRecordDataset
-from plait._ops import saving
+from plait._ops.cache import save
 from plait.io import FixedLenFeature, FixedLenSequenceFeature, VarLenFeature, serialize_example
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "saved-v1"
@@ -154,7 +154,7 @@ def test_compression(tmp_path, compression, start):
 
 
 def test_shards_fill_in_turn(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "SHARD_BYTES", 100)
+    monkeypatch.setattr(save, "SHARD_BYTES", 100)
     round_trip(Dataset.range(200), tmp_path)
     assert len(list(tmp_path.glob("*.tfrecord"))) > 2
 

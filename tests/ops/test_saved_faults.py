@@ -19,7 +19,7 @@ import pytest
 from support import values, write_records
 
 from plait import DataLossError, Dataset, ParseError
-from plait.io._description import NAME, sealed
+from plait._formats.saved.description import NAME, sealed
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "saved-v1"
 
@@ -78,8 +78,8 @@ def test_a_full_disk_leaves_the_earlier_save(tmp_path):
 
 
 KILLED = """
-import os, signal, sys, plait, plait._ops.saving
-plait._ops.saving.SHARD_BYTES = 1000
+import os, signal, sys, plait, plait._ops.cache.save
+plait._ops.cache.save.SHARD_BYTES = 1000
 def rows():
     yield from range(20000)
     os.kill(os.getpid(), signal.SIGKILL)

@@ -16,7 +16,7 @@ import pytest
 from support import plain, stream, values, write_records
 
 from plait import Dataset, ParseError, TFRecordDataset
-from plait._runtime.errors import WorkerError
+from plait._core.errors import WorkerError
 from plait.io import FixedLenFeature
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -11,7 +11,7 @@ from plait._core import structure
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, conform, fits
 from plait._core.values import as_array
-from plait._ops.window import DatasetSpec
+from plait._ops.batch.window import DatasetSpec
 
 
 class RaggedParts(NamedTuple):

@@ -22,7 +22,7 @@ from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
 from plait._dataset import Dataset, node_of
 from plait._ops import access
-from plait._ops.epoch import at_epoch
+from plait._ops.order.epoch import at_epoch
 
 
 def to_keras(ds: Dataset[Any]) -> Any:

@@ -15,7 +15,7 @@ from plait._core.node import Node, counting_cells
 from plait._core.seeds import EPOCHS, Cell
 from plait._iterator import Iterator
 from plait._ops import access
-from plait._ops.epoch import at_epoch
+from plait._ops.order.epoch import at_epoch
 
 # The operators whose epoch 0 some loader has run without being told to.
 _begun: weakref.WeakSet[Cell] = weakref.WeakSet()

@@ -13,17 +13,17 @@ from plait import _native
 from plait._core.arguments import integer
 from plait._core.bases import PassThrough
 from plait._core.chunk import Chunk, Failure, Positions, concat
-from plait._core.cursor import Cursor, Mark
-from plait._core.errors import warn
+from plait._core.cursor import Buffered, Cursor, Mark
+from plait._core.errors import WorkerError, warn
 from plait._core.extras import require
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, Epochs, Node, Run, require_indexed
-from plait._core.pace import Pace
 from plait._core.stage import stage
 from plait._core.traits import Pacing, Work
 from plait._dataset import Dataset, node_of
 from plait._runtime import pickling, remote
-from plait._runtime.errors import WorkerError
+from plait._runtime.pace import Pace
+from plait._runtime.threads import POLL_SECONDS
 
 T = TypeVar("T")
 
@@ -31,7 +31,6 @@ T = TypeVar("T")
 _RETRIES = 3
 _TASKS_PER_WORKER = 2
 _TASK_SECONDS = 0.05
-_POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 60
 # The pipeline's larger arrays stay in Ray's object store, read-only, where a host's workers share them.
 _MOST_COPIED = 64 << 20
@@ -95,7 +94,7 @@ class _Actors:
         """Takes on the actors that have started. One that the cluster has no room for must never be waited for."""
         deadline: float | None = time.monotonic() + _PATIENCE_SECONDS
         while self._starting:
-            started, _ = self._ray.wait(list(self._starting), timeout=0 if self._ready else _POLL_SECONDS)
+            started, _ = self._ray.wait(list(self._starting), timeout=0 if self._ready else POLL_SECONDS)
             self._ready.extend(self._starting.pop(reference) for reference in started)
             if self._ready and not started:
                 return
@@ -106,7 +105,7 @@ class _Actors:
 
     def collect(self, run: Run, task: _Task) -> tuple[Chunk, float]:
         """The task's elements, and how long its worker took."""
-        while not self._ray.wait([task.reference], timeout=_POLL_SECONDS)[0]:
+        while not self._ray.wait([task.reference], timeout=POLL_SECONDS)[0]:
             run.check()
         try:
             # A batch must be writable, and what is in the object store is not.
@@ -173,7 +172,7 @@ class OnRay(PassThrough):
         return _RayCursor(self, run, epoch, mark.count)
 
 
-class _RayCursor(Cursor):
+class _RayCursor(Buffered):
     """Keeps every worker supplied with the positions to come, and serves the results in order."""
 
     by_position = True
@@ -185,20 +184,15 @@ class _RayCursor(Cursor):
         self._pace = Pace(node.input.pacing, _TASK_SECONDS)
         self._tasks: deque[_Task] = deque()
         self._actors: _Actors | None = None
-        self._held: Chunk | None = None
         self._ended = False
 
-    def _read(self, count: int) -> Chunk | None:
+    def _make(self, count: int) -> Chunk | None:
         try:
-            chunk = self._held or (None if self._ended else self._next_chunk())
+            return None if self._ended else self._next_chunk()
         except Exception:
             # As for any indexed dataset, what is not one element's error ends the epoch.
             self.close()
             raise
-        if chunk is None:
-            return None
-        self._held = chunk.slice(count, len(chunk)) if count < len(chunk) else None
-        return chunk.slice(0, count) if count < len(chunk) else chunk
 
     def _next_chunk(self) -> Chunk | None:
         length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
@@ -216,7 +210,7 @@ class _RayCursor(Cursor):
         return chunk
 
     def close(self) -> None:
-        self._ended, self._held = True, None
+        self._ended, self._lot = True, None
         while self._tasks and self._actors is not None:
             self._actors.cancel(self._tasks.pop())
 

@@ -7,8 +7,8 @@ import click
 from plait._cli.terminal import counted
 from plait._core.errors import printable
 from plait._inspect.stages import table
-from plait.io import _cache
-from plait.io._cache import size_text
+from plait._storage import cache_folder
+from plait._storage.cache_folder import size_text
 
 _KINDS = {
     "index": "indexes",
@@ -28,8 +28,8 @@ def command(context: click.Context) -> None:
     """
     if context.invoked_subcommand is not None:
         return
-    entries = _cache.entries()
-    click.secho(printable(_cache.folder()), bold=True)
+    entries = cache_folder.entries()
+    click.secho(printable(cache_folder.folder()), bold=True)
     groups = {kind: [entry for entry in entries if entry.kind == kind] for kind in sorted({e.kind for e in entries})}
     lines = [
         (_KINDS.get(kind, kind), counted(len(group), "file"), size_text(sum(entry.size for entry in group)))
@@ -41,6 +41,6 @@ def command(context: click.Context) -> None:
 @command.command("clear")
 def clear() -> None:
     """Remove plait's own files from the folder, and no others."""
-    removed = _cache.clear()
+    removed = cache_folder.clear()
     size = size_text(sum(entry.size for entry in removed))
-    click.echo(f"Removed {counted(len(removed), 'file')}, {size}, from {printable(_cache.folder())}.")
+    click.echo(f"Removed {counted(len(removed), 'file')}, {size}, from {printable(cache_folder.folder())}.")

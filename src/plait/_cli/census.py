@@ -13,10 +13,10 @@ from plait import _native
 from plait._cli.raw import guess_array
 from plait._cli.records import Example, decode
 from plait._cli.scanning import Advance, Scan, bytes_bar
+from plait._formats.example.survey import Survey
 from plait._inspect.content import BINARY, TEXT, Content, content_of
-from plait.io._cache import size_text
-from plait.io._file import RecordFile
-from plait.io._survey import Survey
+from plait._storage.cache_folder import size_text
+from plait._storage.data_file import DataFile
 
 # Bytes are looked into in the first records, and in one of every later lot up to this many.
 _FIRST_SAMPLED, _MOST_SAMPLED = 24, 200
@@ -71,7 +71,7 @@ class Samples:
 class Census:
     """Reads the files, up to `limit` records."""
 
-    def __init__(self, sources: Sequence[RecordFile], limit: int | None) -> None:
+    def __init__(self, sources: Sequence[DataFile], limit: int | None) -> None:
         self.sources = sources
         self.scans: list[Scan] = []
         self.features: dict[str, Samples] = {}

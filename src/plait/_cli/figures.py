@@ -23,7 +23,7 @@ from plait._core.values import cast
 from plait._inspect.content import BINARY, TEXT, array_in, as_text, content_of, preview
 from plait._inspect.pictures import as_picture, as_signal, names_mask
 from plait._inspect.stages import clip
-from plait.io._cache import size_text
+from plait._storage.cache_folder import size_text
 
 _MOST_FRAMES = 48
 _MOST_BOXES = 200

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from plait._cli.records import decode, records_from
 from plait._cli.terminal import count_option, files_argument, json_text, start_option
 from plait._inspect.content import as_text
-from plait.io._file import find_files
+from plait._storage.data_file import find_files
 
 
 @click.command("head", short_help="Print records as JSON Lines.")

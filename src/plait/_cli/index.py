@@ -8,9 +8,9 @@ import click
 
 from plait._cli.terminal import counted, files_argument
 from plait._core.errors import printable
-from plait.io import _cache
-from plait.io._file import find_files
-from plait.io._table import open_table
+from plait._formats.tfrecord.indexing import open_table
+from plait._storage import cache_folder
+from plait._storage.data_file import find_files
 
 
 @click.command("index", short_help="Build indexes ahead of training.")
@@ -22,7 +22,7 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
     They go to plait's cache folder, as does a plain copy of each compressed file. Files that have not changed since
     they were indexed are passed over.
     """
-    sources, folder = find_files(names), _cache.folder()
+    sources, folder = find_files(names), cache_folder.folder()
     # A dataset does without a cache that it cannot write, but here that would be work for nothing.
     os.makedirs(folder, exist_ok=True)
     if not os.access(folder, os.W_OK):

@@ -16,13 +16,13 @@ from plait._cli.snippet import python_for
 from plait._cli.terminal import DAMAGED, counted, files_argument, json_text
 from plait._core.errors import printable
 from plait._core.specs import dtype_name
+from plait._formats.example.fields import KIND_DTYPES, Kind
+from plait._formats.example.survey import KeyStats
 from plait._inspect.content import preview
 from plait._inspect.stages import clip, table
-from plait.io._cache import size_text
-from plait.io._column import KIND_DTYPES, Kind
-from plait.io._file import find_files
-from plait.io._survey import KeyStats
-from plait.io._urls import shown
+from plait._storage.cache_folder import size_text
+from plait._storage.data_file import find_files
+from plait._storage.urls import shown
 
 _KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "not Examples", "empty": ""}
 

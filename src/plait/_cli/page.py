@@ -14,7 +14,7 @@ from plait._cli.records import Example, Record, decode
 from plait._core.progress import progress
 from plait._core.values import object_array
 from plait._inspect.content import BINARY, TEXT, content_of
-from plait.io._cache import size_text
+from plait._storage.cache_folder import size_text
 
 # Records are rows of a table if they have no figure, few keys and only short values.
 _MOST_COLUMNS, _MOST_CELL = 40, 60

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from plait._core.errors import ParseError
 from plait._core.progress import progress
+from plait._formats.example.survey import KeyStats, Survey
+from plait._formats.tfrecord.reading import stream
+from plait._storage.data_file import DataFile
 from plait.io import VarLenFeature, parse_single_sequence_example
-from plait.io._file import RecordFile, stream
-from plait.io._survey import KeyStats, Survey
 
 
 class Record(NamedTuple):
@@ -29,7 +30,7 @@ class Example(NamedTuple):
     lists: dict[str, list[NDArray[Any]]]
 
 
-def records_from(sources: Sequence[RecordFile], start: int, count: int) -> Iterator[Record]:
+def records_from(sources: Sequence[DataFile], start: int, count: int) -> Iterator[Record]:
     """Reads in order and builds no index, so that damage further on is no obstacle."""
     with contextlib.ExitStack() as skipping:
         advance = skipping.enter_context(progress("Skipping", start, "records"))

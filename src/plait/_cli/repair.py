@@ -9,8 +9,8 @@ import click
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import check_output, counted, damage_line
 from plait._core.errors import printable
+from plait._storage.data_file import find_files
 from plait.io import TFRecordWriter
-from plait.io._file import find_files
 
 
 @click.command("repair", short_help="Copy the sound records of a file to a new one.")

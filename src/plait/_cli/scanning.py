@@ -10,18 +10,20 @@ import numpy as np
 from plait import _native
 from plait._core.errors import DataLossError
 from plait._core.progress import progress
-from plait.io._file import RecordFile, read_head, stream
-from plait.io._verify import Damage, verify
+from plait._formats.tfrecord import reading
+from plait._formats.tfrecord.reading import read_head, stream
+from plait._formats.tfrecord.verify import Damage, verify
+from plait._storage.data_file import DataFile
 
 Advance = Callable[[int], None]
 
 
-def compression_of(source: RecordFile) -> str:
+def compression_of(source: DataFile) -> str:
     with source.open() as file:
-        return source.compression_of(read_head(file))
+        return reading.compression_of(source, read_head(file))
 
 
-def bytes_bar(description: str, sources: Sequence[RecordFile]) -> contextlib.AbstractContextManager[Advance]:
+def bytes_bar(description: str, sources: Sequence[DataFile]) -> contextlib.AbstractContextManager[Advance]:
     """A bar of the records' bytes, whose total is not known if they are compressed."""
     return progress(description, None if compression_of(sources[0]) else sum(source.size for source in sources))
 
@@ -29,7 +31,7 @@ def bytes_bar(description: str, sources: Sequence[RecordFile]) -> contextlib.Abs
 class Scan:
     """One file. Looping over it gives lots of its sound records, and fills in `records` and `damage`."""
 
-    def __init__(self, source: RecordFile, advance: Advance) -> None:
+    def __init__(self, source: DataFile, advance: Advance) -> None:
         self.source, self._advance = source, advance
         self.compression = compression_of(source)
         self.records = 0

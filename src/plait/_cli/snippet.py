@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait._cli.census import Census, Samples
+from plait._formats.example.survey import KeyStats, feature_source
 from plait._inspect.pictures import names_mask
-from plait.io._survey import KeyStats, feature_source
 
 
 def python_for(names: Sequence[str], census: Census) -> str:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import click
 
 from plait._core.errors import printable
-from plait.io._file import RecordFile
-from plait.io._verify import Damage
+from plait._formats.tfrecord.verify import Damage
+from plait._storage.data_file import DataFile
 
 DAMAGED, TROUBLE = 1, 2
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -62,7 +62,7 @@ def json_text(value: Any, indent: int | None = None) -> bytes:
     return text.encode()
 
 
-def check_output(path: str, sources: Sequence[RecordFile]) -> None:
+def check_output(path: str, sources: Sequence[DataFile]) -> None:
     """Refuses to write over an input, by whatever name or link, or anywhere but in a local file."""
     if "://" in path:
         raise click.UsageError("The output must be a local file. Write it here, then upload it.")

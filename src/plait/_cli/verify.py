@@ -9,7 +9,7 @@ import click
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import DAMAGED, TROUBLE, complain, counted, damage_line, files_argument
 from plait._core.errors import DataLossError, printable
-from plait.io._file import find_files
+from plait._storage.data_file import find_files
 
 
 @click.command("verify", short_help="Check every checksum, and list the damage.")

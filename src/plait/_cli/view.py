@@ -12,9 +12,9 @@ from plait._cli.page import page
 from plait._cli.records import records_from
 from plait._cli.terminal import check_output, count_option, counted, files_argument, start_option
 from plait._core.errors import printable
-from plait.io._atomic import AtomicFile
-from plait.io._cache import size_text
-from plait.io._file import find_files
+from plait._storage.atomic import AtomicFile
+from plait._storage.cache_folder import size_text
+from plait._storage.data_file import find_files
 
 
 def _array_form(dtype: str, shape: str) -> ArrayForm:

@@ -9,7 +9,7 @@ from types import FrameType
 
 from plait import _native
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def printable(text: str) -> str:
@@ -94,11 +94,15 @@ class Stopped(BaseException):
     """Unwinds background work whose iterator has been closed. It never reaches the user."""
 
 
+class WorkerError(RuntimeError):
+    """A worker died, or could not be given its work. No element is at fault, so `ignore_errors` lets it through."""
+
+
 def warn(message: str) -> None:
     """Warns, blaming the nearest line outside plait."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, UserWarning, stacklevel=level)
 

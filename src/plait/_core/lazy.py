@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,8 +31,8 @@ else:
             return instance.__dict__.setdefault(self.name, self.compute(instance))
 
 
-def lazy_submodules(package: str) -> Callable[[str], ModuleType]:
-    """A package's ``__getattr__``, which imports its modules. Most programs use few, and start sooner for it."""
+def import_on_use(package: str) -> None:
+    """Has a package import each of its modules when it is first named. Most programs use few, and start sooner."""
 
     def get(name: str) -> ModuleType:
         try:
@@ -41,4 +42,4 @@ def lazy_submodules(package: str) -> Callable[[str], ModuleType]:
                 raise
             raise AttributeError(f"module {package!r} has no attribute {name!r}") from None
 
-    return get
+    vars(sys.modules[package])["__getattr__"] = get

@@ -184,6 +184,10 @@ class Node:
         """The files, if its elements are their records."""
         return None
 
+    def writes_to(self) -> str | None:
+        """The folder that it locks while it is being read."""
+        return None
+
     def advice(self, root: Node, account: Any) -> str | None:
         """What to try first if a profile finds it the slowest stage."""
         return None
@@ -245,6 +249,16 @@ def walk(node: Node, *, through_holds: bool = True) -> Iterator[Node]:
 def counting_cells(node: Node) -> list[Cell]:
     """The cells of the operators that make this pipeline depend on its epoch."""
     return [cell for part in walk(node, through_holds=False) if (cell := part.own_cell) and cell.counts]
+
+
+def distinct(epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Positions]:
+    """The distinct places among these, and which of them each one is."""
+    order = np.lexsort((positions, epochs))
+    epochs, positions = epochs[order], positions[order]
+    first = np.append(True, (epochs[1:] != epochs[:-1]) | (positions[1:] != positions[:-1]))
+    which = np.empty(len(order), np.int64)
+    which[order] = np.cumsum(first) - 1
+    return epochs[first], positions[first], which
 
 
 def checked(node: Node, *facts: str) -> Node:

@@ -141,6 +141,21 @@ def spec_of_leaf(leaf: Any) -> TensorSpec:
     return TensorSpec(array.shape, bytes if isinstance(first, bytes) else str if isinstance(first, str) else OBJECT)
 
 
+def unbatched_spec(spec: TensorSpec) -> TensorSpec:
+    """The spec of one row of a leaf."""
+    shape = None if spec.shape is None else spec.shape[1:]
+    if not isinstance(spec, RaggedSpec):
+        return TensorSpec(shape, spec.dtype)
+    return (
+        VarLenSpec(shape, spec.dtype) if spec.ragged_rank == 1 else RaggedSpec(shape, spec.dtype, spec.ragged_rank - 1)
+    )
+
+
+def row_spec(leaf: Any) -> TensorSpec:
+    """The spec of one row of an array or a `Ragged`."""
+    return unbatched_spec(spec_of_leaf(leaf))
+
+
 def merge_specs(first: Any, *others: Any) -> Any:
     """The narrowest specs that cover all of these. Raises ValueError if structures or dtypes differ."""
 

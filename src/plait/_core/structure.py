@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +60,41 @@ def describe(tree: Any) -> str:
 def path_name(path: Path) -> str:
     """Such as ``element['image'][0]``."""
     return "element" + "".join(f"[{key!r}]" for key in path)
+
+
+def as_keys(keys: Any) -> tuple[Any, ...]:
+    """One key, or a list or tuple of several."""
+    return tuple(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else (keys,)
+
+
+def find(tree: Any, key: Any) -> Path | None:
+    """The path of a tree's part that a user's key names, or None. It may be a tuple's index, or a tuple of keys."""
+    layout = layout_of(tree)
+    if layout is None:
+        return None
+    if layout.kind is not dict and isinstance(key, numbers.Integral):
+        within = not isinstance(key, bool) and -len(layout.keys) <= int(key) < len(layout.keys)
+        return (layout.keys[int(key)],) if within else None
+    if key in layout.keys:
+        return (key,)
+    if type(key) is tuple and key and (first := find(tree, key[0])) and len(first) == 1:
+        rest = find(layout.values(tree)[layout.keys.index(first[0])], key[1:]) if key[1:] else ()
+        return None if rest is None else first + rest
+    return None
+
+
+def require(tree: Any, key: Any, operator: str) -> Path:
+    """As `find`, raising ValueError if there is no such part."""
+    if (path := find(tree, key)) is not None:
+        return path
+    if (layout := layout_of(tree)) is None:
+        raise ValueError(f"{operator} was given the key {key!r}, but the elements are not tuples or dicts.")
+    raise ValueError(f"{operator}'s key {key!r} is not in the elements, which are {layout}.")
+
+
+def under(path: Path, parts: Iterable[Path]) -> bool:
+    """Whether a path is that of one of these parts, or lies inside one."""
+    return any(path[: len(part)] == part for part in parts)
 
 
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:

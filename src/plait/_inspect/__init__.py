@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from plait._core.lazy import lazy_submodules
+from plait._core.lazy import import_on_use
 
 if TYPE_CHECKING:
     from plait._inspect import explain as explain
-else:
-    __getattr__ = lazy_submodules(__name__)
+
+import_on_use(__name__)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core.errors import ParseError, printable
 from plait._inspect.stages import clip
+from plait._storage.cache_folder import size_text
 from plait.io import parse_tensor
-from plait.io._cache import size_text
 
 
 class Content(NamedTuple):

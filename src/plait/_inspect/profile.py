@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from plait._core.arguments import integer
 from plait._core.chunk import Failure, pieces
 from plait._core.node import Node, head
-from plait._core.pace import Pace
 from plait._core.progress import progress
 from plait._core.traits import Work
 from plait._inspect.stages import label, node_in, rows, table
 from plait._inspect.timing import Account, TimedRun
+from plait._runtime.pace import Pace
 
 if TYPE_CHECKING:
     from plait._dataset import Dataset

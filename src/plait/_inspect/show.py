@@ -20,8 +20,8 @@ from plait._core.specs import dtype_name, spec_of_leaf
 from plait._inspect.content import content_of, preview
 from plait._inspect.pictures import MOST_FRAMES, Picture, as_picture, as_signal, envelope, names_mask, overlaid
 from plait._inspect.stages import key_text, node_in
-from plait.io._atomic import AtomicFile
-from plait.io._paths import as_path
+from plait._storage.atomic import AtomicFile
+from plait._storage.paths import as_path
 
 if TYPE_CHECKING:
     from plait._dataset import Dataset

@@ -18,8 +18,8 @@ from plait._core.chunk import Chunk, Failure, Finish, Lazy, Positions
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.node import Epochs, Node, Run
 from plait._core.traits import Work
+from plait._formats.example.parsed import Parsed
 from plait._inspect.stages import rows
-from plait.io._chunks import Parsed
 
 
 @dataclass

@@ -13,8 +13,7 @@ from plait._core.errors import ParseError
 from plait._core.threads import thread_count
 from plait._media import jpeg
 from plait._media.pillow import decode_image, decode_mask
-from plait._media.source import Broken, Size
-from plait._media.threads import map_rows
+from plait._media.source import Broken, Size, map_rows
 
 # A row for each picture: top, left, height, width, mirrored. See `View` in native/bindings/images.cpp.
 Views = NDArray[np.float64]

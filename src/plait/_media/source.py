@@ -6,11 +6,14 @@ import contextlib
 import io
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from plait._core.arguments import integer, real
+from plait._core.chunk import Failure
 from plait._core.errors import ParseError
+from plait._core.threads import thread_count
+from plait._runtime.threads import ThreadPool
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]
 Size = tuple[int, int]
@@ -30,6 +33,21 @@ class Broken(Exception):
 def check_pixels(height: int, width: int, row: int | None = None) -> None:
     if height * width > MAX_PIXELS:
         raise Broken(f"is {height} × {width} pixels, more than the limit of {MAX_PIXELS:,}. Tile or shrink it.", row)
+
+
+_decoders = ThreadPool("plait-decode", 1, lasting=True)
+
+
+def map_rows(decode: Callable[[int], Any], rows: Sequence[int]) -> list[Any]:
+    """``decode(row)`` for each row, on as many threads as the native pool has. The first to fail raises."""
+    _decoders.most = thread_count()
+    results = _decoders.map(decode, rows)
+    for row, result in zip(rows, results, strict=True):
+        if isinstance(result, Failure):
+            if isinstance(result.error, Broken):
+                result.error.row = row
+            raise result.error
+    return results
 
 
 @contextlib.contextmanager

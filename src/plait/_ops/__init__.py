@@ -2,41 +2,42 @@
 
 from typing import TYPE_CHECKING
 
-from plait._core.lazy import lazy_submodules
+from plait._core.lazy import import_on_use
 
 if TYPE_CHECKING:
-    from plait._ops import access as access
-    from plait._ops import batch as batch
-    from plait._ops import cache as cache
-    from plait._ops import choose as choose
-    from plait._ops import concatenate as concatenate
-    from plait._ops import crop as crop
-    from plait._ops import distribute as distribute
-    from plait._ops import epoch as epoch
-    from plait._ops import files as files
-    from plait._ops import filter as filter
-    from plait._ops import generator as generator
-    from plait._ops import group as group
-    from plait._ops import interleave as interleave
-    from plait._ops import lines as lines
-    from plait._ops import map as map
-    from plait._ops import mix as mix
-    from plait._ops import mixup as mixup
-    from plait._ops import numbers as numbers
-    from plait._ops import parse as parse
-    from plait._ops import prefetch as prefetch
-    from plait._ops import product as product
-    from plait._ops import rebatch as rebatch
-    from plait._ops import repeat as repeat
-    from plait._ops import saved as saved
-    from plait._ops import scan as scan
-    from plait._ops import select as select
-    from plait._ops import sequence as sequence
-    from plait._ops import shard as shard
-    from plait._ops import shuffle as shuffle
-    from plait._ops import slice as slice
-    from plait._ops import sources as sources
-    from plait._ops import window as window
-    from plait._ops import zip as zip
-else:
-    __getattr__ = lazy_submodules(__name__)
+    import plait._ops.access
+    import plait._ops.batch.batch
+    import plait._ops.batch.group
+    import plait._ops.batch.rebatch
+    import plait._ops.batch.window
+    import plait._ops.cache.memory
+    import plait._ops.cache.save
+    import plait._ops.combine.choose
+    import plait._ops.combine.concatenate
+    import plait._ops.combine.interleave
+    import plait._ops.combine.mix
+    import plait._ops.combine.mixup
+    import plait._ops.combine.product
+    import plait._ops.combine.zip
+    import plait._ops.order.epoch
+    import plait._ops.order.filter
+    import plait._ops.order.repeat
+    import plait._ops.order.select
+    import plait._ops.order.shuffle
+    import plait._ops.order.slice
+    import plait._ops.prefetch
+    import plait._ops.ranks.distribute
+    import plait._ops.ranks.shard
+    import plait._ops.sources.generator
+    import plait._ops.sources.lines
+    import plait._ops.sources.load
+    import plait._ops.sources.memory
+    import plait._ops.sources.numbers
+    import plait._ops.sources.records
+    import plait._ops.sources.sequence
+    import plait._ops.transform.map
+    import plait._ops.transform.parse
+    import plait._ops.transform.random_crop
+    import plait._ops.transform.scan  # noqa: F401
+
+import_on_use(__name__)

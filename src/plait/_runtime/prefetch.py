@@ -17,13 +17,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait._core.chunk import Chunk, Failure, Finish, concat, pieces
-from plait._core.cursor import Cursor, Mark
+from plait._core.cursor import Buffered, Cursor, Mark
 from plait._core.node import Node, Run
-from plait._core.pace import Pace
+from plait._runtime.pace import Pace
+from plait._runtime.threads import GRACE_SECONDS
 
 DEFAULT_CHUNKS = 3
-# How long closing waits for a user's function or generator to return before leaving the thread to end by itself.
-GRACE_SECONDS = 0.5
 
 
 class _Read(NamedTuple):
@@ -154,7 +153,7 @@ def _stop_all() -> None:
         producer.stop()
 
 
-class PrefetchCursor(Cursor):
+class PrefetchCursor(Buffered):
     """Serves its input's elements from work done ahead. Its marks are the input's."""
 
     ahead = True
@@ -164,19 +163,12 @@ class PrefetchCursor(Cursor):
         self._producer = _Producer(node, run, run.open(node, epoch, mark), depth)
         self._inline = node.indexed and node.instant and not node.sequential
         self.position = mark.count
-        self._mark, self._served = mark, 0
+        self._mark = mark  # from before the latest read
         self._pieces: Iterator[Chunk] = iter(())
-        self._piece: Chunk | None = None
         self._ended = False
 
-    def _read(self, count: int) -> Chunk | None:
-        piece = self._piece or next(self._pieces, None) or self._next_chunk()
-        if piece is None:
-            return None
-        size = len(piece)
-        self._piece = piece.slice(count, size) if count < size else None
-        self._served += min(count, size)
-        return piece.slice(0, count) if count < size else piece
+    def _make(self, count: int) -> Chunk | None:
+        return next(self._pieces, None) or self._next_chunk()
 
     def _next_chunk(self) -> Chunk | None:
         producer = self._producer
@@ -189,7 +181,7 @@ class PrefetchCursor(Cursor):
                 producer.start_thread()
         read = producer.get()
         if isinstance(read.error, Exception | None):
-            self._mark, self._served = read.mark, 0
+            self._mark = read.mark
         if read.chunk is None:
             self._ended = not isinstance(read.error, Exception)
             if read.error is not None:
@@ -205,8 +197,8 @@ class PrefetchCursor(Cursor):
         return piece
 
     def mark(self) -> Mark:
-        return self._mark.advance(self._served)
+        return self._mark.advance(self.position - self._mark.count)
 
     def close(self) -> None:
-        self._ended, self._piece, self._pieces = True, None, iter(())
+        self._ended, self._lot, self._pieces = True, None, iter(())
         self._producer.stop()

@@ -21,15 +21,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from plait._core.errors import Stopped
+from plait._core.errors import Stopped, WorkerError
 from plait._core.node import Run
 from plait._core.threads import thread_count
 from plait._runtime import channel, pickling, remote
-from plait._runtime.errors import WorkerError
+from plait._runtime.threads import POLL_SECONDS
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from plait._runtime.worker import main; main(sys.argv[1])"
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_POLL_SECONDS = 0.05
 # Work much shorter than this would be mostly its messages.
 _TASK_SECONDS = 0.004
 
@@ -137,7 +136,7 @@ class ProcessPool:
 
     def spread(self, run: Run, count: int, task: Callable[[slice], Task]) -> list[tuple[slice, Any]]:
         """Shares out `count` rows, and returns each lot of them, in order, with its result or a `WorkerError`."""
-        while not self._lock.acquire(timeout=_POLL_SECONDS):
+        while not self._lock.acquire(timeout=POLL_SECONDS):
             run.check()
         try:
             run.check()
@@ -219,7 +218,7 @@ class ProcessPool:
         for descriptor in busy:
             poll.register(descriptor, select.POLLIN)
         while True:
-            ready = [busy[descriptor] for descriptor, _ in poll.poll(_POLL_SECONDS * 1000)]
+            ready = [busy[descriptor] for descriptor, _ in poll.poll(POLL_SECONDS * 1000)]
             try:
                 run.check()
             except Stopped:

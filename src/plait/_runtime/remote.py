@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._core.chunk import Array, Chunk, Failure, Items, Lazy, Origin, Positions, Struct, VarLen, concat, pieces
+from plait._core.errors import WorkerError
 from plait._core.node import Epochs, Node, Run, walk
 from plait._core.traits import Values
 from plait._runtime import pickling
-from plait._runtime.errors import WorkerError
 
 # Set in a worker, whose stages then start no processes of their own.
 in_worker = False

@@ -15,10 +15,9 @@ import threading
 import time
 from typing import Any
 
-from plait._core.errors import Stopped
+from plait._core.errors import Stopped, WorkerError
 from plait._core.node import Node, Run
 from plait._runtime import channel, pickling, remote
-from plait._runtime.errors import WorkerError
 
 
 class _ParentsModules:

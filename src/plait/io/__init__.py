@@ -1,6 +1,6 @@
 """Feature specs, parsing and writing of Example records."""
 
-from plait.io._features import (
+from plait._formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     LabelsFeature,
@@ -8,11 +8,16 @@ from plait.io._features import (
     RawFeature,
     VarLenFeature,
 )
-from plait.io._media import AudioFeature, ImageFeature, MaskFeature
-from plait.io._parsing import parse_example, parse_sequence_example, parse_single_example, parse_single_sequence_example
-from plait.io._serialize import serialize_example
-from plait.io._tensor import TensorFeature, decode_raw, parse_tensor, serialize_tensor
-from plait.io._writer import TFRecordWriter
+from plait._formats.example.functions import (
+    parse_example,
+    parse_sequence_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from plait._formats.example.media import AudioFeature, ImageFeature, MaskFeature
+from plait._formats.example.serialize import serialize_example
+from plait._formats.example.tensor import TensorFeature, decode_raw, parse_tensor, serialize_tensor
+from plait._formats.tfrecord.writer import TFRecordWriter
 
 __all__ = [
     "AudioFeature",

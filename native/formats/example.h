@@ -1,0 +1,171 @@
+// The structure of Example and SequenceExample messages, read as protobuf defines it.
+#pragma once
+
+#include <vector>
+
+#include "formats/wire.h"
+#include "runtime/buffer.h"
+
+namespace plait {
+
+// The values are Feature's field numbers.
+enum class Kind : u8 { None = 0, Bytes = 1, Float = 2, Int = 3 };
+
+const char* kind_name(Kind kind);
+
+constexpr u32 kContextField = 1, kListsField = 2;
+constexpr size_t kMaxKeys = 1 << 17;  // that a survey may find
+
+// One entry of a map from names to Features or FeatureLists.
+struct Entry {
+  Bytes key;
+  // The value, or, if it came in several pieces that protobuf merges, the whole entry.
+  Bytes value;
+  bool pieces = false;
+
+  template <class Action>
+  PLAIT_INLINE void each_piece(Action&& action) const {
+    if (PLAIT_LIKELY(!pieces)) return action(value);
+    wire::each(value, 2, action);
+  }
+};
+
+// False for an entry with an unknown field, which protobuf leaves out of the map.
+bool read_unusual_entry(Bytes message, Entry& entry);
+
+// Calls `action` on each entry of the context's or the feature lists' map. A later entry replaces an earlier
+// one with the same key.
+template <class Action>
+PLAIT_INLINE void each_entry(Bytes record, u32 field, Action&& action) {
+  wire::each(record, field, [&](Bytes map) {
+    wire::each(map, 1, [&](Bytes message) PLAIT_INLINE_LAMBDA {
+      wire::Reader reader(message);
+      if (PLAIT_LIKELY(message.size && message.data[0] == wire::tag(1, wire::kDelimited))) {
+        reader.take(1);
+        Bytes key = reader.delimited();
+        if (PLAIT_LIKELY(reader.more() && *reader.position() == wire::tag(2, wire::kDelimited))) {
+          reader.take(1);
+          Bytes value = reader.delimited();
+          if (PLAIT_LIKELY(!reader.more())) return action(Entry{key, value});
+        }
+      }
+      if (Entry entry; read_unusual_entry(message, entry)) action(entry);
+    });
+  });
+}
+
+// The values of one Feature: numbers as a packed field holds them, or strings. They point into the record,
+// or for an unusual encoding into the reader.
+struct Values {
+  Kind kind = Kind::None;
+  Bytes packed;
+  const Bytes* strings = nullptr;
+  size_t string_count = 0;
+
+  size_t count() const;
+};
+
+// Reads Features one after another; a result lasts until the next call.
+class FeatureReader {
+ public:
+  PLAIT_INLINE Values read(const Entry& entry) {
+    // Nearly every Feature is one list holding one packed run or one string.
+    if (PLAIT_LIKELY(!entry.pieces && entry.value.size >= 4)) {
+      wire::Reader reader(entry.value);
+      u8 first = *reader.take(1).data;
+      if (PLAIT_LIKELY(first == 0x0a || first == 0x12 || first == 0x1a)) {
+        u64 size = reader.varint();
+        if (PLAIT_LIKELY(size && size == reader.left() && *reader.take(1).data == 0x0a)) {
+          Bytes run = reader.delimited();
+          if (PLAIT_LIKELY(!reader.more())) {
+            Kind kind = Kind(first >> 3);
+            if (kind == Kind::Bytes) return single_ = run, Values{kind, {}, &single_, 1};
+            if (kind == Kind::Float && run.size % 4) wire::malformed("a list of floats is cut short");
+            return {kind, run};
+          }
+        }
+      }
+    }
+    // Copied field by field, so that the usual result can stay in registers.
+    Values found = read_unusual(entry);
+    return {found.kind, {found.packed.data, found.packed.size}, found.strings, found.string_count};
+  }
+
+ private:
+  Values read_unusual(const Entry& entry);
+  void read_list(Kind kind, Bytes list);
+
+  Bytes single_;
+  std::vector<u8> numbers_;
+  std::vector<Bytes> strings_;
+};
+
+constexpr u64 kHighBits = 0x8080808080808080;
+
+// The number in the first `size` bytes, from 1 to 8, of a varint that was loaded as one word.
+PLAIT_INLINE i64 varint_in_word(u64 word, size_t size) {
+  word &= ~u64(0) >> (64 - 8 * size);
+  word = (word & 0x007f007f007f007f) | (word & 0x7f007f007f007f00) >> 1;
+  word = (word & 0x00003fff00003fff) | (word & 0x3fff00003fff0000) >> 2;
+  return i64((word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4);
+}
+
+// Decodes packed varints into `out`, which has room for `room` of them, and returns how many there were in
+// all. Bytes up to `readable`, which is at or past their end, may be loaded.
+size_t decode_ints(Bytes packed, const u8* readable, i64* out, size_t room);
+
+// Numbers keys in the order that they are added, and finds them quickly.
+class KeyTable {
+ public:
+  static constexpr u32 kMissing = UINT32_MAX;
+
+  u32 add(std::string_view key);
+  u32 find(Bytes key) const;
+  size_t size() const { return keys_.size(); }
+  const std::string& key(u32 number) const { return keys_[number]; }
+
+  PLAIT_INLINE bool matches(u32 number, Bytes key) const {
+    const std::string& ours = keys_[number];
+    if (ours.size() != key.size) return false;
+    auto* text = reinterpret_cast<const u8*>(ours.data());
+    size_t n = key.size;
+    if (n < 4) return !n || ((text[0] == key.data[0]) & (text[n / 2] == key.data[n / 2]) & (text[n - 1] == key.data[n - 1]));
+    if (n <= 8) return (load<u32>(text) == load<u32>(key.data)) & (load<u32>(text + n - 4) == load<u32>(key.data + n - 4));
+    return !std::memcmp(text, key.data, n);
+  }
+
+ private:
+  void insert(u32 number);
+
+  std::vector<std::string> keys_;
+  std::vector<u32> slots_ = std::vector<u32>(8, kMissing);
+};
+
+// Finds keys in a table, first trying the one that followed the previous key in the last record.
+class KeyFinder {
+ public:
+  explicit KeyFinder(const KeyTable& table) : table_(table), following_(table.size() + 1, 0), last_(u32(table.size())) {}
+
+  PLAIT_INLINE u32 find(Bytes key) {
+    if (following_.size() == 1) return KeyTable::kMissing;
+    u32& guess = following_[last_];
+    if (PLAIT_LIKELY(table_.matches(guess, key))) return last_ = guess;
+    u32 found = table_.find(key);
+    if (found != KeyTable::kMissing) last_ = guess = found;
+    return found;
+  }
+
+ private:
+  const KeyTable& table_;
+  std::vector<u32> following_;
+  u32 last_;
+};
+
+// Serialised Features, for writing.
+std::string float_feature(Bytes floats);
+std::string int_feature(const i64* values, size_t count);
+std::string bytes_feature(const std::vector<Bytes>& values);
+// Appends a map entry to a Features or FeatureLists message.
+void put_entry(std::string& map, std::string_view key, std::string_view value);
+
+}  // namespace plait

@@ -1,0 +1,297 @@
+#include "formats/jpeg.h"
+
+#include <algorithm>
+#include <atomic>
+#include <csetjmp>
+#include <iterator>
+
+#include "runtime/buffer.h"
+
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
+
+namespace plait {
+namespace {
+
+// The library's binary interface: only the leading fields of its two public structs, which are the same in versions
+// 6.2 and 8 and cannot move without a new soname. `jpeg_CreateDecompress` checks the version and the full size.
+struct Decompressor;
+
+struct Errors {
+  void (*fail)(Decompressor*);
+  void (*report)(Decompressor*, int level);
+  void (*print)(Decompressor*);
+  void (*format)(Decompressor*, char* text);
+  u8 rest[256];
+};
+
+struct Decompressor {
+  Errors* errors;
+  void *memory, *progress, *client;
+  int is_decompressor, state;
+  void* source;
+  unsigned image_width, image_height;
+  int components, stored_colours, output_colours;
+  unsigned scale_numerator, scale_denominator;
+  double gamma;
+  int buffered, raw, dct_method, fancy_upsampling, block_smoothing;
+  int quantization[7];
+  unsigned output_width, output_height;
+  int output_colour_components, output_components;
+  u8 rest[1024];
+};
+
+struct Interface {
+  int version;
+  size_t size;
+};
+
+constexpr Interface kInterfaces[] = {{62, 632}, {80, 656}};
+constexpr int kGrey = 1, kRgb = 2, kYCbCr = 3, kRgba = 12;
+constexpr int kFastTransform = 1;
+constexpr size_t kMessageSize = 200;
+
+struct Library {
+  Interface abi;
+  Errors* (*std_error)(Errors*);
+  void (*create)(Decompressor*, int version, size_t size);
+  void (*destroy)(Decompressor*);
+  void (*read_from)(Decompressor*, const u8*, unsigned long size);
+  int (*read_header)(Decompressor*, int need_image);
+  int (*start)(Decompressor*);
+  void (*crop)(Decompressor*, unsigned* left, unsigned* width);
+  unsigned (*skip)(Decompressor*, unsigned rows);
+  unsigned (*read)(Decompressor*, u8** rows, unsigned count);
+  unsigned (*read_planes)(Decompressor*, u8*** planes, unsigned count);
+};
+
+std::atomic<const Library*> linked{nullptr};
+
+// One use of the library, whose errors return by longjmp.
+class Session {
+ public:
+  explicit Session(const Library& library) : library(library) {
+    state.errors = library.std_error(&errors_);
+    state.client = this;
+    errors_.fail = fail;
+    errors_.report = report;
+  }
+  ~Session() { library.destroy(&state); }
+
+  // Whether the calls got through. They must make nothing that has a destructor.
+  template <class Calls>
+  bool attempt(Calls calls) {
+    if (setjmp(escape_)) return false;
+    calls();
+    return true;
+  }
+
+  template <class Calls>
+  void run(Calls calls) {
+    if (!attempt(calls)) throw DataError(DataError::Parse, "is a damaged JPEG: " + std::string(message_) + ".");
+  }
+
+  void read_header(Bytes data) {
+    run([&] {
+      library.create(&state, library.abi.version, library.abi.size);
+      library.read_from(&state, data.data, static_cast<unsigned long>(data.size));
+      library.read_header(&state, true);
+    });
+  }
+
+  const Library& library;
+  Decompressor state{};
+
+ private:
+  [[noreturn]] static void fail(Decompressor* state) {
+    Session& session = *static_cast<Session*>(state->client);
+    state->errors->format(state, session.message_);
+    std::longjmp(session.escape_, 1);
+  }
+
+  // The library only warns when it has to make pixels up. Its codes differ between builds, and its texts do not.
+  static void report(Decompressor* state, int level) {
+    if (level >= 0) return;
+    char text[kMessageSize];
+    state->errors->format(state, text);
+    for (const char* loss : {"remature end", "bad Huffman code", "instead of RST"}) {
+      if (std::strstr(text, loss)) fail(state);
+    }
+  }
+
+  Errors errors_{};
+  std::jmp_buf escape_;
+  char message_[kMessageSize] = "";
+};
+
+u32 big_endian(const u8* at) { return u32(at[0]) << 8 | at[1]; }
+
+bool has_end_marker(const u8* from, const u8* to) {
+  for (; to - from >= 2; to--) {
+    if (to[-1] == 0xd9 && to[-2] == 0xff) return true;
+  }
+  return false;
+}
+
+const Library& library() {
+  if (!linked) throw std::logic_error("libjpeg-turbo is not linked");
+  return *linked;
+}
+
+DataError cut_short() { return DataError(DataError::Parse, "is a JPEG that is cut short."); }
+
+// Decodes a window of the picture at 1 / `reduction` of its size into `pixels`.
+Region decode_window(Session& session, const Window& window, unsigned reduction, size_t channels, Buffer& pixels) {
+  const Library& library = session.library;
+  Decompressor* state = &session.state;
+  state->output_colours = channels == 1 ? kGrey : channels == 3 ? kRgb : kRgba;
+  state->scale_numerator = 1;
+  state->scale_denominator = reduction;
+  session.run([&] { library.start(state); });
+  if (window.top + window.height > state->output_height || window.left + window.width > state->output_width ||
+      size_t(state->output_components) != channels) {
+    throw std::invalid_argument("the window or the channels do not fit the JPEG");
+  }
+  // Colour is interpolated from its neighbours, so the columns at the edges of a crop are not those of the whole.
+  constexpr i64 kMargin = 4;
+  unsigned left = unsigned(std::max<i64>(window.left - kMargin, 0));
+  unsigned width = unsigned(std::min<i64>(window.left + window.width + kMargin, state->output_width)) - left;
+  session.run([&] {
+    if (width < state->output_width) library.crop(state, &left, &width);
+    if (window.top) library.skip(state, unsigned(window.top));
+  });
+  // The library's vector code stores to aligned rows past the cache, which is the last thing that the resize wants.
+  constexpr size_t kAskew = 8;
+  size_t stride = (width * channels + 63) / 64 * 64, height = size_t(window.height), done = 0;
+  pixels = Buffer(stride * height + kAskew);
+  u8* first = pixels.data() + kAskew;
+  session.run([&] {
+    u8* rows[16];
+    for (size_t count = 1; count && done < height; done += count) {
+      count = std::min(std::size(rows), height - done);
+      for (size_t i = 0; i < count; i++) rows[i] = first + (done + i) * stride;
+      count = library.read(state, rows, unsigned(count));
+    }
+  });
+  if (done < height) throw cut_short();
+  return {first + size_t(window.left - left) * channels, stride, double(window.height), double(window.width)};
+}
+
+// Decodes the picture into `pixels` as it is stored, one row of blocks of colour at a time.
+Planes decode_planes(Session& session, const JpegHeader& header, Buffer& pixels) {
+  constexpr size_t kBlock = 8, kMostShared = 4;
+  const Library& library = session.library;
+  Decompressor* state = &session.state;
+  state->raw = true;
+  // The fast transform rounds coarsely, which shows only beside very fine quantisers.
+  if (header.step >= 3) state->dct_method = kFastTransform;
+  session.run([&] { library.start(state); });
+  size_t tall = kBlock * header.shared_down, wide = kBlock * header.shared_across;
+  if (state->output_height != header.height || state->output_width != header.width || tall > kBlock * kMostShared) {
+    throw std::invalid_argument("the header is not the JPEG's");
+  }
+  size_t steps = (header.height + tall - 1) / tall, blocks = (header.width + wide - 1) / wide;
+  size_t luma_stride = ((blocks * wide + 63) / 64 | 1) * 64, chroma_stride = ((blocks * kBlock + 63) / 64 | 1) * 64;
+  pixels = Buffer(steps * (tall * luma_stride + 2 * kBlock * chroma_stride));
+  u8 *luma = pixels.data(), *blue = luma + steps * tall * luma_stride, *red = blue + steps * kBlock * chroma_stride;
+  size_t step = 0;
+  session.run([&] {
+    u8 *luma_rows[kBlock * kMostShared], *blue_rows[kBlock], *red_rows[kBlock], **planes[] = {luma_rows, blue_rows, red_rows};
+    for (; step < steps; step++) {
+      for (size_t i = 0; i < tall; i++) luma_rows[i] = luma + (step * tall + i) * luma_stride;
+      for (size_t i = 0; i < kBlock; i++) blue_rows[i] = blue + (step * kBlock + i) * chroma_stride;
+      for (size_t i = 0; i < kBlock; i++) red_rows[i] = red + (step * kBlock + i) * chroma_stride;
+      if (!library.read_planes(state, planes, unsigned(tall))) break;
+    }
+  });
+  if (step < steps) throw cut_short();
+  double height = header.height, width = header.width, short_height = height / header.shared_down, short_width = width / header.shared_across;
+  return {{luma, luma_stride, height, width}, {blue, chroma_stride, short_height, short_width}, {red, chroma_stride, short_height, short_width}};
+}
+
+}  // namespace
+
+bool link_jpeg([[maybe_unused]] const std::string& shared_object) {
+#ifndef _WIN32
+  if (linked) return true;
+  void* handle = sizeof(void*) == 8 ? dlopen(shared_object.c_str(), RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  if (!handle) return false;
+  Library found{};
+  auto find = [&](auto& function, const char* name) {
+    return (function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(handle, name))) != nullptr;
+  };
+  // Only libjpeg-turbo can crop and skip.
+  if (find(found.std_error, "jpeg_std_error") && find(found.create, "jpeg_CreateDecompress") &&
+      find(found.destroy, "jpeg_destroy_decompress") && find(found.read_from, "jpeg_mem_src") &&
+      find(found.read_header, "jpeg_read_header") && find(found.start, "jpeg_start_decompress") &&
+      find(found.crop, "jpeg_crop_scanline") && find(found.skip, "jpeg_skip_scanlines") && find(found.read, "jpeg_read_scanlines") &&
+      find(found.read_planes, "jpeg_read_raw_data")) {
+    for (Interface abi : kInterfaces) {
+      Session session(found);
+      if (!session.attempt([&] { found.create(&session.state, abi.version, abi.size); })) continue;
+      static Library library;
+      library = found;
+      library.abi = abi;
+      linked = &library;
+      return true;
+    }
+  }
+  dlclose(handle);
+#endif
+  return false;
+}
+
+std::optional<JpegHeader> probe_jpeg(Bytes data) {
+  if (data.size < 2 || big_endian(data.data) != 0xffd8) return {};
+  std::optional<JpegHeader> header;
+  u32 step = 0;
+  for (const u8* at = data.data + 2; data.end() - at >= 4 && at[0] == 0xff;) {
+    u8 marker = at[1];
+    size_t length = big_endian(at + 2);
+    if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd9) || length + 2 > size_t(data.end() - at)) return {};
+    // A cropped read may stop before the cut in a file, so the end marker is looked for here.
+    if (marker == 0xda) {
+      if (!header || !has_end_marker(at + 2 + length, data.end())) return {};
+      header->step = step;
+      return header;
+    }
+    if (marker == 0xdb && length > 3 && at[4] == 0) step = at[5];
+    if (marker <= 0xc2) {
+      if (header || length < 8 || at[4] != 8 || (at[9] != 1 && at[9] != 3) || length != 8u + 3 * at[9]) return {};
+      header = JpegHeader{big_endian(at + 5), big_endian(at + 7)};
+      if (!header->height || !header->width) return {};
+      if (at[9] == 3 && at[14] == 0x11 && at[17] == 0x11) header->shared_down = at[11] & 15, header->shared_across = at[11] >> 4;
+    }
+    at += 2 + length;
+  }
+  return {};
+}
+
+void render_jpeg_window(Bytes data, const Window& window, const Canvas& to, size_t channels, bool nearest) {
+  Session session(library());
+  session.read_header(data);
+  Buffer pixels;
+  Region from = decode_window(session, window, 1, channels, pixels);
+  nearest ? resize_nearest(from, to, channels) : resize_bilinear<u8>(from, to, channels);
+}
+
+void render_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels) {
+  Session session(library());
+  session.read_header(data);
+  Buffer pixels;
+  double down = header.height / double(to.height), across = header.width / double(to.width);
+  // The library has other scales than these powers of two, but no vector code for them.
+  unsigned reduction = 1;
+  while (reduction < 8 && 2 * reduction <= std::min(down, across)) reduction *= 2;
+  // At a reduced scale the library decodes colour at full resolution, and there is little to save.
+  bool shrinks_a_little = reduction == 1 && std::min(down, across) > 1 && std::max(down, across) <= kMostPlanarShrink;
+  if (shrinks_a_little && channels == 3 && header.shared_down && session.state.stored_colours == kYCbCr) {
+    return resize_to_rgb(decode_planes(session, header, pixels), to);
+  }
+  double height = header.height / double(reduction), width = header.width / double(reduction);
+  Region from = decode_window(session, {0, 0, i64(std::ceil(height)), i64(std::ceil(width))}, reduction, channels, pixels);
+  resize_bilinear<u8>({from.data, from.stride, height, width}, to, channels);
+}
+
+}  // namespace plait

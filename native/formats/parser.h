@@ -1,0 +1,55 @@
+// Reads one record at a time into the columns of a plan.
+#pragma once
+
+#include "formats/plan.h"
+
+namespace plait {
+
+// A column whose size is not known ahead. Strings point into the records or the plan.
+struct Collected {
+  Growing<u8> numbers;
+  Growing<Bytes> strings;
+  Growing<i64> row_lengths;   // values in each record; for Steps, steps in each record
+  Growing<i64> step_lengths;  // Steps only
+};
+
+class RecordParser {
+ public:
+  explicit RecordParser(const Plan& plan);
+
+  // Finds the plan's keys in a record, which must outlive the calls below.
+  void open(Bytes record);
+  // The bytes of a dense column: where they lie in the record or the plan, or else written to `spare`.
+  const u8* dense(size_t column, u8* spare);
+  // Writes every dense column whose base is not null to its row.
+  void write_dense(u8* const* bases, size_t row);
+  void collect(size_t column, Collected& out);
+
+  // The Labels columns in which the open record had no class.
+  std::vector<size_t> unlabelled;
+
+ private:
+  struct Found {
+    Entry entry;
+    u64 stamp = 0;  // the record that it is from
+  };
+
+  void refuse_unknown(const Entry& entry, bool list);
+  PLAIT_INLINE Values values(size_t column);
+  PLAIT_INLINE const u8* dense_values(size_t column, u8* spare);
+  PLAIT_INLINE size_t ints(const Values& values, i64* out, size_t room) const;
+  PLAIT_INLINE size_t append(const Values& values, Collected& out);
+  void collect_values(size_t column, Collected& out);
+  void collect_steps(size_t column, Collected& out);
+  void multi_hot(size_t column, const Values& values, float* row);
+
+  const Plan& plan_;
+  KeyFinder keys_, list_keys_;
+  std::vector<Found> found_, found_lists_;
+  FeatureReader reader_;
+  std::vector<i64> labels_;
+  Bytes record_;
+  u64 stamp_ = 0;
+};
+
+}  // namespace plait

@@ -1,0 +1,58 @@
+// What to take from each record, and in what form.
+#pragma once
+
+#include <unordered_map>
+
+#include "formats/example.h"
+
+namespace plait {
+
+enum class Form {
+  Fixed,   // exactly `count` values
+  List,    // any multiple of `count` values
+  Raw,     // one string of exactly `count` bytes
+  RawList, // one string of any multiple of `count` bytes
+  Labels,  // a multi-hot row of `count` floats
+  Steps,   // a feature list whose steps each hold `count` values, or any number if that is 0
+};
+
+struct Column {
+  std::string key;
+  Form form = Form::Fixed;
+  Kind kind = Kind::None;
+  size_t count = 1;
+  std::string shape;                                 // as errors print it
+  bool required = true;                              // otherwise a missing feature is the default, or empty
+  std::vector<std::string> fallback;                 // the default: strings, or one block of numbers
+  // Labels only. A class is found by its number and by its text.
+  std::unordered_map<i64, u32> int_classes;
+  KeyTable text_classes;
+  std::vector<u32> text_class_numbers;
+  std::string separator;
+
+  // Whether every record gives `row_bytes` bytes, which go straight into the batch.
+  bool dense() const { return form == Form::Raw || form == Form::Labels || (form == Form::Fixed && kind != Kind::Bytes); }
+  size_t item_bytes() const { return form == Form::Raw || form == Form::RawList ? 1 : kind == Kind::Int ? 8 : 4; }
+  size_t row_bytes() const { return count * item_bytes(); }
+  bool strings() const { return kind == Kind::Bytes && (form == Form::Fixed || form == Form::List || form == Form::Steps); }
+};
+
+class Plan {
+ public:
+  // A `closed` plan refuses a record that has values under a key it does not know.
+  Plan(std::vector<Column> columns, bool closed) : columns(std::move(columns)), closed(closed) {
+    for (const Column& column : this->columns) {
+      slots.push_back((column.form == Form::Steps ? list_keys : keys).add(column.key));
+      row_bytes.push_back(column.row_bytes());
+      keeps_payloads |= column.strings();
+    }
+  }
+
+  std::vector<Column> columns;
+  std::vector<u32> slots;  // each column's key number
+  std::vector<size_t> row_bytes;
+  KeyTable keys, list_keys;
+  bool closed, keeps_payloads = false;
+};
+
+}  // namespace plait

@@ -1,0 +1,33 @@
+#include "kernels/copy.h"
+
+#ifdef PLAIT_X86
+#include <immintrin.h>
+#endif
+
+namespace plait {
+
+#ifdef PLAIT_X86
+PLAIT_AVX2 static size_t copy_lines(u8* to, const u8* from, size_t size) {
+  constexpr uintptr_t kAhead = 2048;
+  size_t at = 0;
+  for (; at + 64 <= size; at += 64) {
+    // As numbers, because these may lie past the row's end, which a prefetch allows and a pointer does not.
+    PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(to) + at + kAhead));
+    PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(from) + at + kAhead));
+    for (size_t half : {at, at + 32}) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + half), _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + half)));
+    }
+  }
+  return at;
+}
+#endif
+
+void copy_long(u8* to, const u8* from, size_t size) {
+  size_t done = 0;
+#ifdef PLAIT_X86
+  if (use_avx2()) done = copy_lines(to, from, size);
+#endif
+  std::memcpy(to + done, from + done, size - done);
+}
+
+}  // namespace plait

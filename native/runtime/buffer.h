@@ -1,0 +1,67 @@
+// Recycled memory for batches. A fresh multi-megabyte allocation is page-faulted in on every use, which
+// costs more than filling it.
+#pragma once
+
+#include <utility>
+
+#include "runtime/base.h"
+
+namespace plait {
+
+// Uninitialised memory, aligned to 64 bytes, that returns to the pool when dropped.
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(size_t size);
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(capacity_, other.capacity_);
+    return *this;
+  }
+  ~Buffer();
+
+  u8* data() const { return data_; }
+  size_t capacity() const { return capacity_; }
+
+ private:
+  u8* data_ = nullptr;
+  size_t capacity_ = 0;
+};
+
+// A growing array of plain values in pooled memory.
+template <class T>
+class Growing {
+ public:
+  T* data() const { return reinterpret_cast<T*>(buffer_.data()); }
+  size_t size() const { return size_; }
+  void resize(size_t size) { size_ = size; }
+
+  // Space for `count` more values, which `resize` then keeps.
+  PLAIT_INLINE T* room(size_t count) {
+    if ((size_ + count) * sizeof(T) > buffer_.capacity()) grow(count);
+    return data() + size_;
+  }
+
+  void append(const void* values, size_t count) {
+    if (count) std::memcpy(static_cast<void*>(room(count)), values, count * sizeof(T));
+    size_ += count;
+  }
+
+  PLAIT_INLINE void push(T value) {
+    *room(1) = value;
+    size_++;
+  }
+
+ private:
+  void grow(size_t count) {
+    Buffer larger((2 * size_ + count) * sizeof(T) + 256);
+    if (size_) std::memcpy(larger.data(), buffer_.data(), size_ * sizeof(T));
+    buffer_ = std::move(larger);
+  }
+
+  Buffer buffer_;
+  size_t size_ = 0;
+};
+
+}  // namespace plait

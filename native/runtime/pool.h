@@ -1,0 +1,62 @@
+// The thread pool. A job is submitted without blocking and waited for later, so that Python can plan the
+// next batch, or train, while this one is computed. Tasks never call into Python.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+
+#include "runtime/base.h"
+
+namespace plait {
+
+// Work over `rows` rows, cut into tasks of neighbouring rows. The owner must see `wait` return true, or
+// call `cancel`, before destroying a submitted job.
+class Job {
+ public:
+  // `cost` is about how many bytes the whole job touches. It decides the size of a task.
+  Job(size_t rows, u64 cost);
+  virtual ~Job() = default;
+
+  size_t rows() const { return rows_; }
+  size_t tasks() const { return tasks_; }
+
+  // Starts the job. One too small to be worth a thread's waking is run on the spot.
+  void submit();
+  bool done() const { return done_.load(std::memory_order_acquire); }
+  // Works on the job or sleeps until it is done or the time is up.
+  bool wait(std::chrono::milliseconds limit);
+  // Throws what the first failed task threw.
+  void rethrow() const;
+  // Drops the tasks that have not begun and waits for the others.
+  void cancel();
+  // Submits, waits and rethrows.
+  void run_to_end();
+
+ protected:
+  virtual void run(size_t task, size_t begin, size_t end) = 0;
+  // Runs once, after the last task, if none failed.
+  virtual void complete() {}
+
+ private:
+  friend class Pool;
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  void work(Deadline deadline);
+  bool exhausted() const { return next_.load(std::memory_order_relaxed) >= tasks_; }
+
+  size_t rows_, task_rows_, tasks_;
+  u64 cost_;
+  std::atomic<size_t> next_{0}, finished_{0};
+  std::atomic<bool> done_{false};
+  // The pool's mutex guards the rest.
+  int attached_ = 0;
+  size_t failed_task_ = SIZE_MAX;
+  std::exception_ptr error_;
+};
+
+// The most threads that run tasks at one time, waiting callers included.
+int thread_count();
+void set_thread_count(int count);
+
+}  // namespace plait

@@ -1,0 +1,1 @@
+"""Example records: feature specs, parsing and writing."""

@@ -1,0 +1,1 @@
+"""The folders that `save` and `cache` write."""

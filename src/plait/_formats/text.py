@@ -1,0 +1,177 @@
+"""Files with no framing: lines of text, and records of one size."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import itertools
+import zlib
+from collections.abc import Generator, Iterator
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from plait._core.errors import DataLossError
+from plait._runtime.threads import Check
+from plait._storage.data_file import DataFile, rewound
+from plait._storage.inflate import BrokenStreamError, by_magic, inflate
+from plait._storage.sniff import looks_like
+
+Lots = Generator[list[bytes], None, None]
+
+MOST_LINE_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 18
+# How much of a file its compression, encoding and line ending are told from.
+_HEAD_BYTES = 1 << 16
+# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PAR1\x15")
+
+
+def is_compressed(source: DataFile) -> bool:
+    with source.open() as file:
+        return bool(_compression(source, file))
+
+
+def _compression(source: DataFile, file: BinaryIO) -> str:
+    """The compression that the user named, or else the one that the file's start shows."""
+    if source.compression == "":
+        return ""
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    if source.compression is None:
+        return "GZIP" if head.startswith(b"\x1f\x8b\x08") else "ZLIB" if _is_zlib(head) else ""
+    if head and (found := by_magic(head)) != source.compression:
+        reason = f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}."
+        raise DataLossError(f"{reason} Omit it to have it detected.", source.name, 0, 0)
+    return source.compression
+
+
+def _is_zlib(head: bytes) -> bool:
+    """Plain text can begin with zlib's two bytes, so the rest must inflate too."""
+    if by_magic(head) != "ZLIB":
+        return False
+    stream = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        stream.decompress(head, 16 * _HEAD_BYTES)
+        return stream.eof or len(head) > 256 or head[1] > 127
+    return False
+
+
+def _blocks(source: DataFile, check: Check) -> Generator[bytes, None, None]:
+    with source.open(check) as file:
+        compression = _compression(source, file)
+        if compression:
+            yield from inflate(lambda: rewound(file), compression)
+        else:
+            yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+
+
+def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The start of some blocks, and all of them. Damage is put off until its place."""
+    head, broken = b"", None
+    try:
+        while len(head) < _HEAD_BYTES and (block := next(blocks, None)) is not None:
+            head += block
+    except (BrokenStreamError, UnicodeError) as error:
+        broken = error
+
+    def again() -> Iterator[bytes]:
+        yield head
+        if broken is not None:
+            raise broken
+        yield from blocks
+
+    return head[:_HEAD_BYTES], again()
+
+
+def _as_utf8(source: DataFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The text without its byte-order mark, recoded if that says UTF-16 or UTF-32."""
+    head, blocks = _peek(blocks)
+    if encoding := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
+        return map(str.encode, codecs.iterdecode(blocks, encoding))
+    if head.startswith(_ARCHIVES) or (head.startswith(b"BZh") and head[4:10] == b"1AY&SY"):
+        raise DataLossError(f"this is not a text file. It looks like {looks_like(head)}.", source.name, 0, 0)
+    zeros = sorted([head[::2].count(0), head[1::2].count(0)])
+    if len(head) > 3 and zeros[1] > len(head) / 4 and zeros[0] < zeros[1] / 8:
+        reason = "this looks like UTF-16 text with no byte-order mark. Save it as UTF-8."
+        raise DataLossError(reason, source.name, 0, 0)
+    return itertools.chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
+
+
+def lines(source: DataFile, check: Check) -> Lots:
+    """The file's lines in lots. Carriage returns are dropped, or end lines in a file that starts with no line feed."""
+    parts: list[bytes] = []
+    held = offset = number = 0
+    with contextlib.closing(_blocks(source, check)) as raw:
+        try:
+            head, blocks = _peek(_as_utf8(source, raw))
+            only_returns = b"\r" in head[:-1] and b"\n" not in head
+            for block in blocks:
+                end = b"\r" if only_returns and b"\n" not in block else b"\n"
+                only_returns = end == b"\r"
+                whole, ending, rest = block.rpartition(end)
+                if ending:
+                    text = b"".join([*parts, whole])
+                    lot = (text if only_returns else text.replace(b"\r", b"")).split(end)
+                    parts, held, offset, number = [], 0, offset + len(text) + 1, number + len(lot)
+                    yield lot
+                parts.append(rest)
+                held += len(rest)
+                if held > MOST_LINE_BYTES:
+                    raise DataLossError(
+                        f"the line is longer than {MOST_LINE_BYTES} bytes.", source.name, offset, number
+                    )
+        except BrokenStreamError as error:
+            raise DataLossError(str(error), source.name, offset, number) from None
+        except UnicodeError as error:
+            reason = f"the text from here on is not in the encoding that its byte-order mark names ({error})."
+            raise DataLossError(reason, source.name, None, number) from None
+    if last := b"".join(parts).replace(b"\r", b""):
+        yield [last]
+
+
+class Frame(NamedTuple):
+    """The sizes in bytes of each record, and of what comes before and after them all."""
+
+    record: int
+    header: int
+    footer: int
+
+    def records_in(self, source: DataFile, size: int) -> int:
+        """The number of records in a file of this size. Raises `DataLossError` if they do not fill it."""
+        count, rest = divmod(size - self.header - self.footer, self.record)
+        if size and (count < 0 or rest):
+            reason = (
+                f"the file has {size} bytes, which is not a header of {self.header}, whole records of {self.record} "
+                f"and a footer of {self.footer}."
+            )
+            raise DataLossError(reason, source.name, self.header + max(count, 0) * self.record, max(count, 0))
+        return max(count, 0)
+
+    def split(self, data: bytes) -> list[bytes]:
+        records: list[bytes] = np.frombuffer(data, f"V{self.record}").tolist()
+        return records
+
+    def records(self, source: DataFile, check: Check) -> Lots:
+        """The file's records in lots, in order."""
+        parts: list[bytes] = []
+        size = number = offset = 0  # `offset` is that of the first part
+        try:
+            for block in _blocks(source, check):
+                parts.append(block)
+                size += len(block)
+                whole = (size - self.header - self.footer) // self.record
+                if whole > number:
+                    data, start = b"".join(parts), self.header + number * self.record - offset
+                    stop = start + (whole - number) * self.record
+                    parts, offset, number = [data[stop:]], offset + stop, whole
+                    yield self.split(data[start:stop])
+        except BrokenStreamError as error:
+            raise DataLossError(str(error), source.name, self.header + number * self.record, number) from None
+        self.records_in(source, size)

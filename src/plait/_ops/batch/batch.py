@@ -1,0 +1,219 @@
+"""`batch`, `padded_batch` and `ragged_batch`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core import structure
+from plait._core.arguments import integer
+from plait._core.bases import Unary
+from plait._core.chunk import Chunk, Positions
+from plait._core.collate import Batched, Style, even_bounds
+from plait._core.cursor import Cursor, Feed, Mark, as_mark
+from plait._core.errors import warn
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, checked, require_within, walk
+from plait._core.padding import Padding
+from plait._core.ragged import runs_of, splits_of
+from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
+from plait._core.stage import stage
+from plait._core.traits import Order, Pacing, Values, Work
+from plait._ops.ranks.share import Share, cut_rows
+
+
+@stage
+class Batch(Unary):
+    """With a `share`, it reads only one rank's rows of each batch."""
+
+    name, shown = "batch", "size drop_remainder="
+    work, values, order, replay = Work.PLANS, Values.ALL, Order.FORWARD, ""
+    batched = True
+
+    size: int
+    drop_remainder: bool
+    style: Style
+    share: Share | None = dataclasses.field(default=None, kw_only=True)
+
+    def _length(self) -> int:
+        length = self.input.length
+        if length in (INFINITE, UNKNOWN):
+            return length
+        return length // self.size if self.drop_remainder else -(-length // self.size)
+
+    def _spec(self) -> Any:
+        size = self.size if self.share is None else self.share.size(self.size)
+        rows = self.input.spec if self.style.padding is None else open_ended(self.input)
+        return batch_spec(rows, size if self.drop_remainder else None, self.style)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"batch size": self.size, "drop_remainder": self.drop_remainder}
+
+    @lazy
+    def sequential(self) -> bool:
+        return self.share is None and self.input.sequential
+
+    @lazy
+    def pacing(self) -> Pacing:
+        rows = self.size if self.share is None else max(1, self.size // self.share.replicas)
+        return self.input.pacing._replace(least=-(-self.input.pacing.least // rows))
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count and count * self.size
+
+    def whole_batches(self) -> tuple[int, Node] | None:
+        return None if self.share else (self.size, self.input)
+
+    def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> Node | None:
+        if self.size < share.replicas and not share.allow_empty:
+            warn(
+                f"A batch of {self.size} has fewer rows than the {share.replicas} ranks, so every step repeats rows. "
+                "The batch size is that of the global batch."
+            )
+        # How deep a ragged batch is can depend on all of its rows.
+        return dataclasses.replace(self, share=share) if self.indexed and self.style.ragged is None else None
+
+    @property
+    def input_length(self) -> int:
+        return MAX_LENGTH if self.input.length == INFINITE else self.input.length
+
+    def _sizes(self, positions: Positions) -> Positions:
+        return np.minimum(self.size, self.input_length - positions * self.size)
+
+    def _rows(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
+        """Where the rows are in the input, and the bounds of the batches among them."""
+        if self.input.length == INFINITE:
+            require_within(self, int(positions.max()) * self.size + self.size - 1)
+        if self.share is not None:
+            starts, counts = self.share.span(self._sizes(positions))
+            rows, bounds = runs_of(positions * self.size + starts, counts)
+            even = counts.min() == counts.max()
+            return epochs.repeat(counts), rows, even_bounds(len(rows), int(counts[0])) if even else bounds.tolist()
+        epochs, rows = _native.expand(epochs, positions, self.size, self.input_length)
+        if len(rows) == len(positions) * self.size:
+            return epochs, rows, even_bounds(len(rows), self.size)
+        return epochs, rows, splits_of(self._sizes(positions)).tolist()
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        epochs, rows, bounds = self._rows(epochs, positions)
+        chunk = Batched(run.gather(self.input, epochs, rows), bounds, self.style)
+        if self.share and self.share.allow_empty and (empty := self._sizes(positions) <= self.share.rank).any():
+            # An empty batch gets its dtypes and shapes from the row that would have been repeated.
+            return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))
+        return chunk
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        self.input.expect(run, *self._rows(epochs, positions)[:2])
+
+    def seek(self, position: int) -> Any:
+        return Mark(0, min(position * self.size, self.input_length))
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _BatchCursor(self, Feed(run.open(self.input, epoch, as_mark(saved))))
+
+
+@stage
+class PaddedBatch(Batch):
+    name = "padded_batch"
+
+
+@stage
+class RaggedBatch(Batch):
+    name = "ragged_batch"
+
+
+def open_ended(node: Node) -> Any:
+    """The specs of elements that are to be padded. If they are inferred, each first axis is taken to vary."""
+    if not node.guessed_spec:
+        return node.spec
+    return structure.map_leaves(lambda leaf: reshaped(leaf, (None, *leaf.shape[1:])) if leaf.shape else leaf, node.spec)
+
+
+def _varying_axes(spec: TensorSpec) -> int:
+    """How many axes there are up to the last that varies."""
+    return 1 if spec.shape is None else max((at + 1 for at, axis in enumerate(spec.shape) if axis is None), default=0)
+
+
+class _RaggedDepths:
+    """`Style.ragged` for a node's elements. Their spec decides it, so that every batch has the same form."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @lazy
+    def _has_generator(self) -> bool:
+        return any(part.pacing.on_demand for part in walk(self._node))
+
+    @lazy
+    def _depths(self) -> dict[structure.Path, int]:
+        try:
+            spec = self._node.spec
+        except Exception:
+            # An element that cannot be made raises its error when its turn comes.
+            return {}
+        return {path: _varying_axes(leaf) for path, leaf in structure.leaves(spec)}
+
+    def __call__(self, path: structure.Path, rank: int) -> int:
+        if not self._node.guessed_spec:
+            return self._depths.get(path, 1)
+        # Inferring reads elements again, which one axis has no need of, and a user's generator may not allow.
+        return 1 if rank < 2 or self._has_generator else max(1, self._depths.get(path, 1))
+
+
+class _BatchCursor(Cursor):
+    def __init__(self, node: Batch, feed: Feed) -> None:
+        self._node, self._feed = node, feed
+        self.inputs = (feed,)
+
+    def _read(self, count: int) -> Chunk | None:
+        size, feed = self._node.size, self._feed
+        held = feed.fill(count * size)
+        if held < size:
+            feed.check()
+        if self._node.drop_remainder or not feed.ended or held >= size:
+            held -= held % size
+        return Batched(feed.pop(held), even_bounds(held, size), self._node.style) if held else None
+
+    def _save(self) -> Any:
+        return self._feed.mark()
+
+
+def batch_spec(spec: Any, size: int | None, style: Style, path: structure.Path = ()) -> Any:
+    """The specs of batches of these elements."""
+    layout, padding = structure.layout_of(spec), style.padding
+    if layout is not None:
+        styles = [style] * len(layout.keys) if padding is None else map(Style, padding.parts(layout, path))
+        parts = zip(layout.keys, layout.values(spec), styles, strict=True)
+        return layout.build(batch_spec(part, size, part_style, (*path, key)) for key, part, part_style in parts)
+    if spec.shape is None:
+        return TensorSpec(None, spec.dtype)
+    if padding is not None:
+        padding.fill(np.empty(0, array_dtype(spec.dtype)), path)
+        wanted = zip(padding.wanted(len(spec.shape), path), spec.shape, strict=True)
+        return TensorSpec((size, *(known if limit is None else limit for limit, known in wanted)), spec.dtype)
+    if isinstance(spec, RaggedSpec | VarLenSpec):
+        return RaggedSpec((size, None, *spec.shape[1:]), spec.dtype, getattr(spec, "ragged_rank", 0) + 1)
+    if depth := style.depth(len(spec.shape), path):
+        depth = max(depth, _varying_axes(spec))
+        return RaggedSpec((size, *[None] * depth, *spec.shape[depth:]), spec.dtype, depth)
+    return TensorSpec((size, *spec.shape), spec.dtype)
+
+
+def batch(node: Node, size: Any, drop_remainder: Any) -> Node:
+    return Batch(node, integer("batch_size", size, 1), bool(drop_remainder), Style())
+
+
+def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any) -> Node:
+    padding = Padding(shapes, values)
+    padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(padding))
+    if node.free_spec:
+        padding.check_fits(node.spec)
+    return checked(padded, "spec")
+
+
+def ragged_batch(node: Node, size: Any, drop_remainder: Any) -> Node:
+    return RaggedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(ragged=_RaggedDepths(node)))

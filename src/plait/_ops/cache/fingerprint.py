@@ -1,0 +1,252 @@
+"""A digest of everything that can be seen to decide a pipeline's elements.
+
+It is the same in every process that builds the same pipeline. When in doubt it takes a thing in: a needless
+difference costs one refill, but a missed one serves the wrong data.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import dis
+import enum
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import stat
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from plait._core.errors import PACKAGE_FOLDER
+from plait._core.node import Node
+from plait._core.seeds import Cell
+from plait._core.traits import Values
+from plait._ops.cache.released_names import released_module
+from plait._storage.data_file import DataFile
+
+_PLAIN = (type(None), bool, int, float, complex, range, slice, type(...), np.dtype, re.Pattern, enum.Enum)
+_BLOCK_BYTES = 16 << 20
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    return tuple(os.path.join(folder, "") for folder in (*folders, PACKAGE_FOLDER))
+
+
+def _is_users(module: Any) -> bool:
+    """Whether the module of this name is the user's own, as a script or a notebook is, and not an installed one."""
+    if module == "__main__" or module not in sys.modules:
+        return True
+    found = vars(sys.modules[module])
+    # A package with no __init__.py has only its folders.
+    return any(map(_is_users_file, [found["__file__"]] if found.get("__file__") else found.get("__path__", ())))
+
+
+def _is_users_file(file: Any) -> bool:
+    return not str(file).startswith(_library_folders()) and "site-packages" not in str(file)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _imported(function: types.FunctionType) -> Iterator[types.ModuleType]:
+    """The user's own modules that a function imports when it is called. They are imported now."""
+    for code in _codes(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            # An import that fails is the function's to report, or to catch.
+            with contextlib.suppress(Exception):
+                if step.opname == "IMPORT_NAME" and (level.argval or _is_users_package(step.argval.partition(".")[0])):
+                    yield __import__(step.argval, function.__globals__, None, members.argval or (), level.argval)
+
+
+def _is_users_package(name: str) -> bool:
+    """Tells without importing it."""
+    found = importlib.util.find_spec(name)
+    places = [found.origin] if found and found.has_location else found and found.submodule_search_locations
+    return any(map(_is_users_file, places or ()))
+
+
+def _file_version(name: Any) -> tuple[int, int] | None:
+    """The size and time of the file that this names, if it names one."""
+    with contextlib.suppress(OSError, ValueError):
+        if len(name) < 4096 and stat.S_ISREG((found := os.stat(name)).st_mode):
+            return found.st_size, found.st_mtime_ns
+    return None
+
+
+class _Digest:
+    def __init__(self, within: tuple[Any, ...]) -> None:
+        self.hash, self._within = hashlib.sha256(), within
+        # Each object is kept, so that no other takes its id.
+        self._seen: dict[int, tuple[int, Any]] = {id(outer): (-1, outer) for outer in within}
+
+    def _put(self, *values: Any) -> None:
+        self.hash.update(ascii(values).encode())
+
+    def add(self, root: Any) -> None:
+        # A stack, since captured objects can be nested deeper than Python recurses.
+        stack = [root]
+        while stack:
+            parts = self._visit(stack.pop())
+            self._put(len(parts))
+            stack += reversed(parts)
+
+    def _visit(self, value: Any) -> list[Any]:
+        """Takes in what the value is in itself, and returns its parts."""
+        if isinstance(value, str | bytes | bytearray):
+            self._put(type(value).__name__, len(value), None if isinstance(value, bytearray) else _file_version(value))
+            self.hash.update(value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value)
+            return []
+        if isinstance(value, (*_PLAIN, np.generic)):
+            self._put(hex(value) if type(value) is int else value)
+            return []
+        if not isinstance(value, tuple):
+            if id(value) in self._seen:
+                self._put("again", self._seen[id(value)][0])
+                return []
+            self._seen[id(value)] = len(self._seen), value
+        try:
+            return self._parts(value)
+        except Exception:
+            # An object that will not show its state (a lock, a connection) counts by its class alone.
+            return [type(value)]
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, Node):
+            return self._node(value)
+        if isinstance(value, Cell):
+            return ["seed", None if value.drawn else value.seed]
+        if isinstance(value, DataFile):
+            return [value.identity, value.version()[:2]]
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if type(value) in (list, tuple):
+            return [type(value).__name__, *self._items(value)]
+        if isinstance(value, set | frozenset):
+            return ["set", *sorted(fingerprint(item, (*self._within, value)) for item in value)]
+        if type(value) in (dict, types.MappingProxyType):
+            return ["dict", *self._items(list(value)), *self._items(list(value.values()))]
+        if isinstance(value, os.PathLike):
+            return [os.fspath(value)]
+        return self._code(value) or self._state(value)
+
+    def _items(self, items: Any) -> list[Any]:
+        """Long lists of numbers, and of strings that are not file names, are taken in whole, which is quicker."""
+        kinds = set(map(type, items))
+        if len(items) > 64 and (kinds <= {int, float, bool} or (kinds <= {str, bytes} and not _file_version(items[0]))):
+            for start in range(0, len(items), 1024):
+                self._put(items[start : start + 1024])
+            return []
+        return list(items)
+
+    def _node(self, node: Node) -> list[Any]:
+        while node.values is Values.SAME:
+            node = node.inputs[0]
+        fields = [(field, getattr(node, field.name)) for field in dataclasses.fields(node) if field.compare]
+        return [node.name, *(value for field, value in fields if not (field.kw_only and value is field.default))]
+
+    def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:
+        self._put(array.dtype, array.shape)
+        if array.dtype.hasobject:
+            return self._items(array.reshape(-1).tolist())
+        mapped: Any = array
+        while isinstance(mapped.base, np.ndarray):
+            mapped = mapped.base
+        if (
+            isinstance(mapped, np.memmap)
+            and mapped.mode == "r"
+            and mapped.filename
+            and _file_version(os.fspath(mapped.filename))
+        ):
+            # It may be far too large to read, so its file and its place in that stand for it.
+            return [mapped.filename, mapped.offset + array.ctypes.data - mapped.ctypes.data, array.strides]
+        rows = np.atleast_1d(array)
+        step = max(1, _BLOCK_BYTES * len(rows) // max(rows.nbytes, 1))
+        for start in range(0, len(rows), step):
+            self.hash.update(rows[start : start + step].tobytes())
+        return [rows.reshape(-1).tolist()] if array.dtype.kind in "SU" else []
+
+    def _code(self, value: Any) -> list[Any]:
+        """The parts of code of any kind; none for anything else. Of installed code, only the name counts."""
+        if isinstance(value, types.ModuleType):
+            return [f"module {value.__name__}"]
+        if isinstance(value, types.CodeType):
+            self._put(value.co_code, value.co_names, value.co_varnames)
+            return ["code", value.co_consts]
+        if isinstance(value, types.MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, property):
+            return [value.fget]
+        if isinstance(value, type):
+            home = released_module(value.__module__, value.__qualname__)
+            members = vars(value) if _is_users(value.__module__) else {}
+            own = {k: v for k, v in members.items() if callable(v) or not k.startswith(("__", "_abc_"))}
+            return [f"class {value.__qualname__}", own, value.__bases__ if members else home]
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if callable(value) and hasattr(value, "__wrapped__"):
+            return [value.__wrapped__]
+        return []
+
+    def _function(self, function: types.FunctionType) -> list[Any]:
+        captured = []
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                captured.append(cell.cell_contents)
+        home = function.__globals__.get("__name__")
+        if not _is_users(home):
+            return [f"function {released_module(str(home), function.__qualname__)}.{function.__qualname__}", *captured]
+        names = list(dict.fromkeys(name for code in _codes(function.__code__) for name in code.co_names))
+        captured += [function.__globals__[name] for name in names if name in function.__globals__]
+        captured += _imported(function)
+        modules: list[Any] = list(captured)
+        for module in modules:
+            # As in `config.SIZE`, `helpers.decode(x)` or `project.augment.flip(x)`.
+            if isinstance(module, types.ModuleType) and _is_users(module.__name__):
+                captured += (members := [vars(module)[name] for name in names if name in vars(module)])
+                known = set(map(id, modules))
+                modules += [member for member in members if id(member) not in known]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, *captured]
+
+    def _state(self, value: Any) -> list[Any]:
+        """What pickle would store of an object, which is how it tells its own state."""
+        if isinstance(getattr(value, "_node", None), Node):
+            return [value._node]
+        if type(value).__module__.startswith(("torch", "jax", "tensorflow")) and hasattr(value, "__array__"):
+            # A tensor's pickle holds its address.
+            return [np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)]
+        if type(value).__module__.partition(".")[0] in ("logging", "_io") or value is os.environ:
+            return [type(value)]
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:
+            return [type(value), vars(value)]
+        if isinstance(reduced, str):
+            return [f"global {getattr(value, '__module__', '')}.{reduced}"]
+        return [type(value), *reduced[1:3], *(part and list(part) for part in reduced[3:5])]
+
+
+def fingerprint(value: Any, within: tuple[Any, ...] = ()) -> str:
+    """The digest of a pipeline, or of any part of one. Omitted seeds are left out.
+
+    Args:
+        within: The sets that the value is inside, to which it may refer back.
+    """
+    digest = _Digest(within)
+    digest.add(value)
+    return digest.hash.hexdigest()

@@ -1,0 +1,296 @@
+"""`mix`."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core import structure
+from plait._core.arguments import integer
+from plait._core.bases import Reindex
+from plait._core.chunk import Chunk, Positions, weave
+from plait._core.cursor import Cursor, Mark
+from plait._core.errors import warn
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
+from plait._core.seeds import EPOCHS, Cell
+from plait._core.stage import stage
+from plait._core.state import Scheduled
+from plait._core.traits import Epoch, Order, Values, Work
+from plait._ops.combine.mix_pattern import Stretch, Table, stretches
+from plait._ops.combine.taking_turns import TurnTaker, by_owner, common_spec
+from plait._ops.order.repeat import Repeat, cycle
+from plait._ops.order.weights import exact_shares, nearest
+
+Shares = tuple[Fraction, ...]
+_MOST_TURNS = 1 << 16
+
+
+def _if_empty(key: Any) -> str:
+    return f"The mix's input {key!r} is empty, so it cannot have its share. Remove it, or give it a weight of 0."
+
+
+@stage
+class _Mixture(Node):
+    name = "mix"
+    work, values, order, epochs, replay = Work.PLANS, Values.SOME, Order.PERIODIC, Epoch.SEVERAL, ""
+
+    sources: tuple[Node, ...]
+    keys: tuple[Any, ...]
+    schedule: tuple[tuple[int, Shares], ...]  # from position 0, ascending
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.sources
+
+    @property
+    def input_keys(self) -> tuple[Any, ...]:
+        return self.keys
+
+    def _spec(self) -> Any:
+        return common_spec(self.name, self.sources)
+
+    def parameters(self) -> dict[str, Any]:
+        return {} if self.keys == tuple(range(len(self.keys))) else {"keys": list(map(str, self.keys))}
+
+    @lazy
+    def stretches(self) -> list[Stretch]:
+        return stretches(self.schedule)
+
+    @lazy
+    def parts(self) -> list[Node]:
+        """Each input as an endless node, of which an epoch of the mixture takes the first elements."""
+        raise NotImplementedError
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
+        """Each element's input, and its position in that one of `parts`."""
+        raise NotImplementedError
+
+    def _shares(self, owners: Positions, epochs: Epochs, places: Positions) -> Iterator[tuple[Node, Epochs, Positions]]:
+        return ((self.parts[owner], epochs[rows], places[rows]) for owner, rows in by_owner(owners))
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        owners, places = self.locate(run, epochs, positions)
+        return weave([run.gather(*share) for share in self._shares(owners, epochs, places)], owners)
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        owners, places = self.locate(run, epochs, positions)
+        for node, its_epochs, its_places in self._shares(owners, epochs, places):
+            node.expect(run, its_epochs, its_places)
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _MixCursor(self, run, epoch, saved)
+
+
+@stage
+class _Cycling(Repeat):
+    """An input of a mixture. An empty one is found out where its length is first needed."""
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        self.length  # noqa: B018
+        return super().locate(run, epochs, positions)
+
+
+@stage
+class Mix(_Mixture, Scheduled):
+    def _length(self) -> int:
+        return INFINITE
+
+    @lazy
+    def sequential(self) -> bool:
+        return any(node.sequential for node in self.sources)
+
+    @lazy
+    def parts(self) -> list[Node]:
+        return [_Cycling(node, None, _if_empty(key)) for key, node in zip(self.keys, self.sources, strict=True)]
+
+    @lazy
+    def _table(self) -> Table:
+        return Table(self.stretches)
+
+    @lazy
+    def _starts(self) -> Positions:
+        return np.array([start for start, _ in self.schedule], np.int64)
+
+    @lazy
+    def _counts(self) -> Positions:
+        return np.array([stretch.counts for stretch in self.stretches], np.int64)
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
+        run.memory[self] = max(run.memory.get(self, 0), int(positions.max()) + 1)
+        if len(self.schedule) == 1:
+            return self._table.locate(0, positions)
+        which = np.searchsorted(self._starts, positions, "right") - 1
+        owners, places = self._table.locate(which, positions - self._starts[which])
+        return owners, places + self._counts[which, owners]
+
+    def seek(self, position: int) -> Any:
+        which = int(np.searchsorted(self._starts, position, "right")) - 1
+        counts = self.stretches[which].after(position - self.schedule[which][0]).counts
+        return [Mark(0, count) for count in counts[: len(self.sources)]]
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
+
+    @lazy
+    def _histories(self) -> list[int]:
+        found = [0]
+        for start, shares in self.schedule:
+            found.append(zlib.crc32(" ".join(map(str, (start, *shares, ""))).encode(), found[-1]))
+        return found
+
+    def history(self, position: int) -> str:
+        return f"{self._histories[int(np.searchsorted(self._starts, position))]:08x}"
+
+
+@stage
+class LedMix(_Mixture):
+    """Epoch `e` is the `e`-th stretch, of one length, of the endless mixture's epoch 0."""
+
+    shown = "leader="
+
+    lead: int
+    cell: Cell
+
+    @property
+    def leader(self) -> Any:
+        return self.keys[self.lead]
+
+    def _length(self) -> int:
+        lead = self.sources[self.lead]
+        if lead.length == INFINITE:
+            raise ValueError("The lead of a mix must be finite, since one pass of it is an epoch. Remove its repeat().")
+        if lead.length == UNKNOWN:
+            raise ValueError(why_stream(lead, "The lead of a mix"))
+        if lead.length == 0:
+            raise ValueError(_if_empty(self.keys[self.lead]))
+        return nearest(lead.length / self.schedule[0][1][self.lead])
+
+    def parameters(self) -> dict[str, Any]:
+        return {**super().parameters(), "lead": self.lead, "weights": ", ".join(map(str, self.schedule[0][1]))}
+
+    @lazy
+    def parts(self) -> list[Node]:
+        return [
+            _CarryingOn(node, self.stretches[0], self.length, index, key)
+            if node.indexed
+            else Repeat(node, None, _if_empty(key))
+            for index, (key, node) in enumerate(zip(self.keys, self.sources, strict=True))
+        ]
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
+        distinct, which = np.unique(epochs, return_inverse=True)
+        table = Table([self.stretches[0].after(epoch * self.length) for epoch in distinct.tolist()])
+        return table.locate(which, positions)
+
+
+@stage
+class _CarryingOn(Reindex):
+    """An input's endless repetition, from where the earlier epochs of a led mixture left it."""
+
+    name = "follow"
+
+    stretch: Stretch
+    stride: int
+    index: int
+    key: Any
+
+    def _length(self) -> int:
+        return INFINITE
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        period = MAX_LENGTH if self.input.length == INFINITE else self.input.length
+        if not period:
+            raise ValueError(_if_empty(self.key))
+
+        def start(epoch: int) -> tuple[int, int]:
+            passes, place = divmod(self.stretch.after(epoch * self.stride).counts[self.index], period)
+            return passes % EPOCHS, place
+
+        return cycle(epochs, positions, period, start)
+
+
+class _MixCursor(Cursor):
+    def __init__(self, node: _Mixture, run: Run, epoch: int, saved: Any) -> None:
+        self._node, self._run, self._epoch = node, run, epoch
+        self._turn_taker = TurnTaker(run, node.parts, epoch, saved)
+        self._end = MAX_LENGTH if node.length == INFINITE else node.length
+
+    def _read(self, count: int) -> Chunk | None:
+        count = min(count, self._end - self.position, _MOST_TURNS)
+        if count <= 0:
+            return None
+        return self._turn_taker.take_turns(
+            self._node.locate(self._run, *_native.span(self._epoch, self.position, count))[0]
+        )
+
+    def _save(self) -> Any:
+        return self._turn_taker.marks()
+
+    def close(self) -> None:
+        self._turn_taker.close()
+
+
+def _as_shares(name: str, weights: Any, nodes: Any) -> Shares:
+    if isinstance(nodes, Mapping):
+        if not isinstance(weights, Mapping):
+            raise TypeError(f"The datasets are a dict, so {name} must be one too, with the keys {list(nodes)}.")
+        if set(weights) != set(nodes):
+            raise ValueError(f"{name} must have the datasets' keys, {list(nodes)}, not {list(weights)}.")
+        return exact_shares(name, [weights[key] for key in nodes])
+    if isinstance(weights, Mapping | str) or not isinstance(weights, Iterable):
+        raise TypeError(f"The datasets are a list, so {name} must be one too, not {weights!r}.")
+    if len(weights := list(weights)) != len(nodes):
+        raise ValueError(f"{name} must have one number for each of the {len(nodes)} datasets, not {len(weights)}.")
+    return exact_shares(name, weights)
+
+
+def _as_schedule(nodes: Any, weights: Any, schedule: Any) -> tuple[tuple[int, Shares], ...]:
+    if not isinstance(schedule, Mapping | None):
+        raise TypeError(f"schedule must be a dict from positions to weights, not {type(schedule).__name__}.")
+    first = (Fraction(1, len(nodes)),) * len(nodes) if weights is None else _as_shares("weights", weights, nodes)
+    given = {0: first}
+    for position, value in (schedule or {}).items():
+        given[integer("A position in schedule", position, 0)] = _as_shares(f"schedule[{position}]", value, nodes)
+    entries: list[tuple[int, Shares]] = []
+    for position in sorted(given):
+        # An entry that changes nothing must not disturb the pattern, or a state.
+        if not entries or entries[-1][1] != given[position]:
+            entries.append((position, given[position]))
+    return tuple(entries)
+
+
+def mix(nodes: Any, weights: Any, schedule: Any, lead: Any) -> Node:
+    if not nodes:
+        raise ValueError("mix needs at least one dataset.")
+    by_key = isinstance(nodes, Mapping)
+    keys = tuple(nodes) if by_key else tuple(range(len(nodes)))
+    sources, entries = tuple(nodes[key] for key in keys), _as_schedule(nodes, weights, schedule)
+    used = [any(shares[index] for _, shares in entries) for index in range(len(keys))]
+    for key, node, needed in zip(keys, sources, used, strict=True):
+        if needed and node.free_length and node.length == 0:
+            raise ValueError(_if_empty(key))
+    if lead is None:
+        return Mix(sources, keys, entries) if len(keys) > 1 else _Cycling(sources[0], None, _if_empty(keys[0]))
+    if schedule:
+        raise ValueError("mix takes a lead or a schedule, not both: the length of an epoch comes from the weights.")
+    if (path := structure.find(nodes if by_key else sources, lead)) is None:
+        raise ValueError(f"lead must be the index or key of one input ({', '.join(map(repr, keys))}), not {lead!r}.")
+    index = keys.index(path[0])
+    if not used[index]:
+        raise ValueError(f"The lead of a mix needs a weight above zero, but that of input {lead!r} is 0.")
+    led = LedMix(sources, keys, entries, index, Cell())
+    if sources[index].free_length:
+        led.length  # noqa: B018 - raises if the lead has no length
+    for key, node, needed in zip(keys, sources, used, strict=True):
+        if needed and not node.indexed:
+            warn(
+                f"The mix's input {key!r} is a stream, so it restarts each epoch instead of carrying on. cache() "
+                "makes a finite stream indexed."
+            )
+    return led

@@ -1,0 +1,146 @@
+"""`product`: every combination of the inputs' elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core.arguments import choice
+from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
+from plait._core.cursor import Cursor, Mark, as_mark
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, require_indexed
+from plait._core.stage import stage
+from plait._core.traits import Order
+from plait._ops.combine.zip import Combining
+
+
+@stage
+class Product(Combining):
+    name, shown, order = "product", "walk", Order.POSITIONS
+
+    walk: str
+
+    def _length(self) -> int:
+        lengths = [node.length for node in self.inputs]
+        if INFINITE in lengths[self.walk == "rows" :]:
+            raise ValueError(
+                f"Input {lengths.index(INFINITE, self.walk == 'rows')} of the product is endless, so it would "
+                "never get through it."
+            )
+        return (
+            0
+            if 0 in lengths
+            else INFINITE
+            if INFINITE in lengths
+            else UNKNOWN
+            if UNKNOWN in lengths
+            else math.prod(lengths)
+        )
+
+    def parameters(self) -> dict[str, Any]:
+        return {"order": self.walk}
+
+    def _locate(self, positions: Positions) -> list[Positions]:
+        """Each input's positions, peeled off from the last input to the first."""
+        places = []
+        for count in range(len(self.inputs) - 1, 0, -1):
+            n = self.inputs[count].length
+            if self.walk == "rows":
+                positions, last = _native.divide(positions, n)
+            else:
+                m = math.prod(node.length for node in self.inputs[:count])
+                last = (
+                    (positions % n).astype(np.uint64) + (positions // math.lcm(m, n)).astype(np.uint64)
+                ) % np.uint64(n)
+                positions, last = positions % m, last.astype(np.int64)
+            places.append(last)
+        return [positions, *reversed(places)]
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        places = zip(self.inputs, self._locate(positions), strict=True)
+        return self.assemble([_gather_once(run, node, epochs, at) for node, at in places])
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        self.length  # noqa: B018 - raises for an endless input
+        return _RowsCursor(self, run, epoch, saved)
+
+
+def _gather_once(run: Run, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
+    """Gathers a repeated element once, where making it costs more than copying it."""
+    if node.instant or _native.sole_value(epochs) is None:
+        return run.gather(node, epochs, positions)
+    distinct, rows = np.unique(positions, return_inverse=True)
+    if len(distinct) == len(positions):
+        return run.gather(node, epochs, positions)
+    return Repeated(run.gather(node, epochs[: len(distinct)], distinct), rows.astype(np.int64))
+
+
+class _RowsCursor(Cursor):
+    """An odometer over streams: the last input is read in chunks, and each is reopened when it runs out."""
+
+    def __init__(self, node: Product, run: Run, epoch: int, saved: Any) -> None:
+        self._node, self._run, self._epoch = node, run, epoch
+        marks = zip(node.inputs, saved or [None] * len(node.inputs), strict=True)
+        self.inputs = tuple(run.open(part, epoch, as_mark(mark)) for part, mark in marks)
+        # The current element of each input but the last, with the mark from before it.
+        self._current: list[tuple[Mark, Chunk]] = []
+
+    def _read(self, count: int) -> Chunk | None:
+        while True:
+            self._run.check()
+            level = len(self._current)
+            cursor, last = self.inputs[level], level == len(self.inputs) - 1
+            mark = cursor.mark()
+            chunk = cursor.read(count if last else 1)
+            if chunk is not None and last:
+                same = np.zeros(len(chunk), np.int64)
+                return self._node.assemble([*(held.take(same) for _, held in self._current), chunk])
+            if chunk is not None:
+                self._current.append((mark, next(pieces(chunk))))
+            elif not level or not cursor.position:
+                return None
+            else:
+                cursor.close()
+                self.inputs = (
+                    *self.inputs[:level],
+                    self._run.open(self._node.inputs[level], self._epoch),
+                    *self.inputs[level + 1 :],
+                )
+                self._current.pop()
+
+    def _save(self) -> Any:
+        return [*(mark for mark, _ in self._current), *(cursor.mark() for cursor in self.inputs[len(self._current) :])]
+
+
+class Repeated(Lazy):
+    """Rows of a chunk that is forced first, so that a row which repeats is made once."""
+
+    __slots__ = ("distinct", "which")
+
+    def __init__(self, distinct: Chunk, which: Positions) -> None:
+        self.distinct, self.which = distinct, which
+
+    def __len__(self) -> int:
+        return len(self.which)
+
+    @property
+    def light(self) -> bool:
+        return False
+
+    def take(self, rows: Positions) -> Chunk:
+        used, which = np.unique(self.which[rows], return_inverse=True)
+        return Repeated(self.distinct.take(used), which.astype(np.int64))
+
+    def start(self) -> Finish:
+        finish = self.distinct.start()
+        return lambda: finish().take(self.which)
+
+
+def product(tree: Any, order: Any) -> Node:
+    node = Product(tree, choice("order", order, "rows", "balanced"))
+    if order == "balanced":
+        require_indexed(node, 'product(order="balanced")')
+    return checked(node, "length")

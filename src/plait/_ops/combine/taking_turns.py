@@ -1,0 +1,76 @@
+"""What the operators share that take each element from one of several inputs, its *owner*."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._core.chunk import Chunk, Positions, weave
+from plait._core.cursor import Feed, Mark, as_mark
+from plait._core.node import Node, Run
+from plait._core.specs import merge_specs
+
+
+def by_owner(owners: Positions) -> Iterator[tuple[int, Positions]]:
+    """Each owner, in the ascending order that `weave` takes, with its rows."""
+    order = np.argsort(owners, kind="stable")
+    start = 0
+    for owner, count in enumerate(np.bincount(owners).tolist()):
+        if count:
+            yield owner, order[start : (start := start + count)]
+
+
+def common_spec(operator: str, nodes: Sequence[Node]) -> Any:
+    """The specs that cover the elements of all the nodes."""
+    specs = [node.spec for node in nodes]
+    try:
+        return merge_specs(*specs)
+    except ValueError as error:
+        raise TypeError(f"The inputs of {operator} must have elements of one structure and dtype. {error}") from None
+
+
+def check_specs(operator: str, nodes: Sequence[Node]) -> None:
+    """Compares those of the inputs whose specs are known without reading data."""
+    known = [node for node in nodes if node.free_spec]
+    if len(known) > 1:
+        common_spec(operator, known)
+
+
+class TurnTaker:
+    """Reads several nodes in order, opening each when it is first needed."""
+
+    def __init__(self, run: Run, nodes: Sequence[Node], epoch: int, saved: Any) -> None:
+        self._run, self._nodes, self._epoch = run, nodes, epoch
+        self._marks = [as_mark(mark) for _, mark in zip(nodes, saved or [None] * len(nodes), strict=True)]
+        self._feeds: dict[int, Feed] = {}
+
+    def _feed(self, owner: int) -> Feed:
+        if owner not in self._feeds:
+            self._feeds[owner] = Feed(self._run.open(self._nodes[owner], self._epoch, self._marks[owner]))
+        return self._feeds[owner]
+
+    def take_turns(self, owners: Positions) -> Chunk | None:
+        """The next element of each owner in turn, up to the first that has ended or broken.
+
+        If that is the very first, it returns None for an end, and raises for a break.
+        """
+        groups, count = list(by_owner(owners)), len(owners)
+        for owner, rows in groups:
+            wanted = len(rows) if count == len(owners) else int(np.searchsorted(rows, count))
+            if wanted and (held := self._feed(owner).fill(wanted)) < wanted:
+                count = int(rows[held])
+        if not count:
+            self._feed(int(owners[0])).check()
+            return None
+        if count < len(owners):
+            groups = list(by_owner(owners[:count]))
+        return weave([self._feeds[owner].pop(len(rows)) for owner, rows in groups], owners[:count])
+
+    def marks(self) -> list[Mark]:
+        return [self._feeds[owner].mark() if owner in self._feeds else mark for owner, mark in enumerate(self._marks)]
+
+    def close(self) -> None:
+        for feed in list(self._feeds.values()):
+            feed.close()

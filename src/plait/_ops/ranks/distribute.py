@@ -1,0 +1,121 @@
+"""`distribute`: each rank's slice of every global batch.
+
+The cut is moved up the pipeline to the batches themselves, through the stages that leave a batch as it is. The
+stages that take their place keep their names, settings and cells, so that states and draws do not change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from plait._core import structure
+from plait._core.arguments import integer
+from plait._core.bases import PassThrough, Unary
+from plait._core.chunk import Chunk, Positions
+from plait._core.cursor import Cursor, Mark
+from plait._core.errors import warn
+from plait._core.node import Epochs, Node, Run
+from plait._core.specs import reshaped
+from plait._core.stage import stage
+from plait._core.traits import Order, Values
+from plait._ops.ranks.shard import require_seeded
+from plait._ops.ranks.share import Share, cut_rows
+
+
+@stage
+class Sliced(Unary):
+    """One rank's rows of batches that are computed whole."""
+
+    name, recorded = "slice", False
+    values, order, replay = Values.SOME, Order.SAME, ""
+
+    share: Share
+
+    def _spec(self) -> Any:
+        def local(leaf: Any) -> Any:
+            known = leaf.shape and leaf.shape[0] is not None
+            return reshaped(leaf, (self.share.size(leaf.shape[0]), *leaf.shape[1:])) if known else leaf
+
+        return structure.map_leaves(local, self.input.spec)
+
+    def cut(self, chunk: Chunk) -> Chunk:
+        return cut_rows(chunk, lambda _, size: self.share.rows(size))
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return self.cut(run.gather(self.input, epochs, positions))
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        self.input.expect(run, epochs, positions)
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        return _SlicedCursor(self, run.open(self.input, epoch, mark))
+
+
+class _SlicedCursor(Cursor):
+    """Its marks are its input's, so that a state fits with any number of ranks, and with no `distribute`."""
+
+    def __init__(self, node: Sliced, source: Cursor) -> None:
+        self._node, self._source = node, source
+        self.inputs, self.position = (source,), source.position
+
+    def _read(self, count: int) -> Chunk | None:
+        chunk = self._source.read(count)
+        return None if chunk is None else self._node.cut(chunk)
+
+    def mark(self) -> Mark:
+        return self._source.mark()
+
+
+@stage
+class Distribute(PassThrough):
+    """Stands where `distribute` was called, over an input that has been cut already."""
+
+    name, shown, divides = "distribute", "share.replicas= share.rank=", True
+
+    share: Share
+
+    def whole_batches(self) -> None:
+        return None
+
+    def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> None:
+        return None
+
+    def check_unnamed_epoch(self, epoch: int) -> None:
+        if epoch and self.share.replicas > 1:
+            raise ValueError(
+                f"This loop would run epoch {epoch} of a distributed dataset, by this process's own count. One extra "
+                "iter() on any rank would silently put it out of step with the others, so name the epoch: "
+                "for batch in ds.at_epoch(epoch)."
+            )
+
+
+def _cut(node: Node, share: Share, doubts: list[str]) -> Node:
+    """The node with each of its batches cut. What deserves a warning is added to `doubts`."""
+    twin = node.for_rank(share, lambda part: _cut(part, share, doubts)) if node.batched else node
+    if twin is not None:
+        return twin
+    advice = (
+        "Put distribute directly after batch or padded_batch."
+        if node.indexed
+        else "Only an indexed dataset can be read in part; cache() makes a finite stream indexed."
+    )
+    source = node.name if node.indexed else "a stream"
+    doubts.append(f"After {source}, every rank computes each whole global batch and keeps a slice of it. {advice}")
+    return Sliced(node, share)
+
+
+def distribute(node: Node, num_replicas: Any, rank: Any, allow_empty: Any) -> Node:
+    replicas = integer("num_replicas", num_replicas, 1)
+    share = Share(replicas, integer("rank", rank, 0, replicas - 1), bool(allow_empty))
+    if not node.batched:
+        raise ValueError(
+            "distribute slices global batches, so it needs a batch before it: "
+            "ds.batch(global_batch_size).distribute(num_replicas, rank)."
+        )
+    require_seeded(node, "distribute")
+    doubts: list[str] = []
+    local = node if replicas == 1 else _cut(node, share, doubts)
+    for doubt in dict.fromkeys(doubts):
+        warn(doubt)
+    return Distribute(local, share)

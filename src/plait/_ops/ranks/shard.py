@@ -1,0 +1,124 @@
+"""`shard`, and the checks that keep separate processes from disagreeing about an order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from plait._core import seeds
+from plait._core.arguments import integer
+from plait._core.bases import Reindex
+from plait._core.chunk import Chunk, Positions
+from plait._core.cursor import Cursor, Through, as_mark
+from plait._core.errors import warn
+from plait._core.lazy import lazy
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_within, walk
+from plait._core.seeds import Cell
+from plait._core.stage import stage
+from plait._core.traits import Order
+from plait._runtime.pace import MOST_ROWS
+
+
+def ordering_cells(node: Node, *, through_holds: bool = True, looked_at: bool = False) -> Iterator[tuple[Node, Cell]]:
+    """The stages, with their cells, that have a say in which element comes where.
+
+    Draws that only change values have one too, if a later stage decides the order by looking at those.
+    """
+    stack = [(node, looked_at)]
+    while stack:
+        node, looked_at = stack.pop()
+        if (cell := node.own_cell) and (looked_at or node.order is not Order.SAME):
+            yield node, cell
+        if through_holds or not node.holds_epoch:
+            stack += [(part, looked_at or node.looks_at(index)) for index, part in enumerate(node.inputs)]
+
+
+def _unseeded(node: Node, looked_at: bool) -> str | None:
+    # A stage that opens inner datasets checks each as it does so.
+    cells = ordering_cells(node, looked_at=looked_at)
+    return next((part.called for part, cell in cells if cell.drawn and not cell.for_inner), None)
+
+
+def require_seeded(node: Node, what: str, looked_at: bool = False) -> None:
+    """Raises ValueError if the order rests on an omitted seed, which each process would draw for itself."""
+    if name := _unseeded(node, looked_at):
+        raise ValueError(
+            f"{what} needs the same order in every process, but {name} before it has no explicit seed, so each "
+            f"would draw its own. Pass seed= to {name}, the same everywhere."
+        )
+    # Few errors depend on a draw, so this is no reason to refuse.
+    for part in walk(node):
+        if part.order is Order.ERRORS and (name := _unseeded(part, True)):
+            return warn(
+                f"{name} has no explicit seed, so if its draws decide which elements {part.name} drops, processes "
+                f"will disagree at {what}. Pass seed= to {name}, the same everywhere."
+            )
+
+
+def _refuse_periodic(node: Node) -> None:
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        if node.order is Order.PERIODIC:
+            raise ValueError(
+                f"shard cannot follow an unshuffled {node.name}: its pattern is periodic, so a shard could get a "
+                "single source. Use batch and then distribute, or shard each input before mixing."
+            )
+        if node.order is not Order.RANDOM:
+            stack += node.inputs
+
+
+@stage
+class Shard(Reindex):
+    name, shown, divides = "shard", "count index=", True
+
+    count: int
+    index: int
+
+    def _length(self) -> int:
+        length = self.input.length
+        return length if length in (INFINITE, UNKNOWN) else (length - self.index + self.count - 1) // self.count
+
+    def parameters(self) -> dict[str, Any]:
+        return {"num_shards": self.count, "index": self.index}
+
+    @lazy
+    def salt(self) -> int:
+        return seeds.salt(self.name, [self.input.salt, self.index])
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        require_within(self, int(positions.max()) * self.count + self.index)
+        return epochs, positions * self.count + self.index
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count and count * self.count
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _ShardCursor(self, run, run.open(self.input, epoch, as_mark(saved)))
+
+
+class _ShardCursor(Through):
+    def __init__(self, node: Shard, run: Run, source: Cursor) -> None:
+        super().__init__(source)
+        self._node, self._run = node, run
+
+    def _read(self, count: int) -> Chunk | None:
+        step = self._node.count
+        while True:
+            self._run.check()
+            first = (self._node.index - self.source.position) % step
+            chunk = self.source.read(min(first + (count - 1) * step + 1, max(count, MOST_ROWS)))
+            if chunk is None or step == 1:
+                return chunk
+            if first < len(chunk):
+                return chunk.take(np.arange(first, len(chunk), step, dtype=np.int64))
+
+
+def shard(node: Node, num_shards: Any, index: Any) -> Node:
+    count = integer("num_shards", num_shards, 1)
+    index = integer("index", index, 0, count - 1)
+    require_seeded(node, "shard")
+    _refuse_periodic(node)
+    return Shard(node, count, index)

@@ -1,0 +1,5 @@
+"""Where pipelines start."""
+
+from plait._core.lazy import import_on_use
+
+import_on_use(__name__)

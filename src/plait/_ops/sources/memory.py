@@ -1,0 +1,161 @@
+"""Indexed sources over what is in memory: arrays, sequences and ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _native
+from plait._core import structure
+from plait._core.arguments import integer
+from plait._core.bases import Source
+from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Positions, VarLen, columns_of
+from plait._core.node import Epochs, Node, Run
+from plait._core.ragged import Ragged, take_rows
+from plait._core.specs import TensorSpec, array_dtype, as_dtype, row_spec, spec_of_leaf
+from plait._core.stage import stage
+from plait._core.values import as_array, cast
+
+
+class Gathered(Lazy):
+    """Rows of an array that are yet to be copied out."""
+
+    __slots__ = ("positions", "source")
+
+    def __init__(self, source: NDArray[Any], positions: Positions) -> None:
+        self.source, self.positions = source, positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Positions) -> Chunk:
+        return Gathered(self.source, self.positions[rows])
+
+    def merge(self, others: Sequence[Gathered]) -> Chunk | None:
+        if any(other.source is not self.source for other in others):
+            return None
+        return Gathered(self.source, np.concatenate([self.positions, *(other.positions for other in others)]))
+
+    def start(self) -> Finish:
+        job = _native.gather(self.source, self.positions)
+        return lambda: Array(take_rows(self.source, self.positions) if job is None else job.result())
+
+
+@stage
+class Slices(Source):
+    """The rows of a structure of arrays."""
+
+    name = "from_tensor_slices"
+
+    arrays: Any
+    count: int
+
+    def _length(self) -> int:
+        return self.count
+
+    def _spec(self) -> Any:
+        return structure.map_leaves(row_spec, self.arrays)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"data length": self.count}
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        def rows(leaf: Any) -> Chunk:
+            if isinstance(leaf, Ragged):
+                return VarLen(take_rows(leaf, positions))
+            if leaf.dtype.hasobject and leaf.ndim == 1 and not isinstance(leaf[0], bytes | str):
+                return Items(leaf[positions].tolist())
+            return Gathered(leaf, positions)
+
+        return columns_of(structure.map_leaves(rows, self.arrays), len(positions))
+
+
+def _as_leaf(path: structure.Path, value: Any, advice: str = "") -> Any:
+    try:
+        return value if isinstance(value, Ragged) else as_array(value)
+    except ValueError as error:
+        raise ValueError(f"{structure.path_name(path)} cannot be made an array. {error}{advice}") from None
+
+
+def from_tensor_slices(tensors: Any) -> Node:
+    if hasattr(tensors, "columns") and hasattr(tensors, "to_numpy"):
+        tensors = tensors.to_numpy()
+    arrays = structure.map_paths(
+        lambda path, leaf: _as_leaf(path, leaf, " Use from_sequence for rows that differ."), tensors
+    )
+    lengths: dict[int, str] = {}
+    for path, leaf in structure.leaves(arrays):
+        if not isinstance(leaf, Ragged) and not leaf.ndim:
+            raise ValueError(
+                f"from_tensor_slices cannot slice {structure.path_name(path)}, which is a scalar. Use a list, "
+                "or from_tensors."
+            )
+        lengths.setdefault(len(leaf), structure.path_name(path))
+    if len(lengths) != 1:
+        found = ", ".join(f"{name} has {length}" for length, name in lengths.items()) or "there are none"
+        raise ValueError(f"from_tensor_slices needs arrays with the same number of rows, but {found}.")
+    return Slices(arrays, next(iter(lengths)))
+
+
+@stage
+class Tensors(Source):
+    """One element."""
+
+    name = "from_tensors"
+
+    element: Any
+
+    def _length(self) -> int:
+        return 1
+
+    def _spec(self) -> Any:
+        return structure.map_leaves(spec_of_leaf, self.element)
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return Items([self.element] * len(positions))
+
+
+def from_tensors(tensors: Any) -> Node:
+    def convert(path: structure.Path, value: Any) -> Any:
+        leaf = _as_leaf(path, value)
+        return leaf if isinstance(leaf, Ragged) or leaf.ndim else leaf[()]
+
+    return Tensors(structure.map_paths(convert, tensors))
+
+
+@stage
+class Range(Source):
+    name = "range"
+
+    numbers: range
+    dtype: np.dtype[Any]
+
+    def _length(self) -> int:
+        numbers = self.numbers
+        return max(0, -((numbers.start - numbers.stop) // numbers.step))
+
+    def _spec(self) -> Any:
+        return TensorSpec((), self.dtype)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"data length": self.length, "start": self.numbers.start, "step": self.numbers.step}
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return Array((positions * self.numbers.step + self.numbers.start).astype(self.dtype, copy=False))
+
+
+def range_of(arguments: Sequence[Any], output_type: Any) -> Node:
+    if not 1 <= len(arguments) <= 3:
+        raise TypeError(
+            f"range takes a stop, or a start, a stop and optionally a step, not {len(arguments)} arguments."
+        )
+    bounds = [integer("An argument of range", argument, -(2**63)) for argument in arguments]
+    if bounds[2:] == [0]:
+        raise ValueError("The step of range must not be 0.")
+    node = Range(range(*bounds), array_dtype(as_dtype(output_type)))
+    if node.length:
+        cast([*node.numbers[:2], *node.numbers[-2:]], node.dtype)
+    return node

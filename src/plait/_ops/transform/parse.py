@@ -1,0 +1,110 @@
+"""`parse`: records to dicts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from plait._core.bases import Elementwise
+from plait._core.byte_column import ByteColumn
+from plait._core.chunk import Chunk, Failure, Items, Joined, Positions, concat, pieces
+from plait._core.collate import Batched, Style
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run
+from plait._core.ragged import splits_of
+from plait._core.specs import TensorSpec
+from plait._core.stage import stage
+from plait._core.traits import Values, Work
+from plait._formats.example.functions import as_record
+from plait._formats.example.parsed import Numbered, Parsed
+from plait._formats.example.parser import Parser, Spec
+from plait._ops.batch.batch import batch_spec
+from plait._ops.transform.calls import annotate
+from plait._ops.transform.infer_spec import infer_parser
+
+
+@stage
+class Parse(Elementwise):
+    name = "parse"
+    work, values = Work.PLANS, Values.COMPUTED
+
+    features: Spec | None
+    sequence_features: Spec | None
+
+    @property
+    def inferred(self) -> bool:
+        return self.features is None and self.sequence_features is None
+
+    @lazy
+    def parser(self) -> Parser:
+        return infer_parser(self.input) if self.inferred else Parser(self.features, self.sequence_features)
+
+    @lazy
+    def free_spec(self) -> bool:
+        return not self.inferred and (not self.batched or self.input.free_spec)
+
+    def _spec(self) -> Any:
+        if not self.batched:
+            return self.parser.spec
+        return batch_spec(self.parser.spec, (self.input.spec.shape or (None,))[0], Style())
+
+    def advice(self, root: Node, account: Any) -> str:
+        if self.parser.light:
+            return (
+                "Name only the features that you use, and store large arrays as raw bytes (RawFeature), which are "
+                "copied rather than decoded."
+            )
+        return (
+            "Decoding is most of the work. Give it more cores, store the media at the size that you train on, or "
+            "cache() after parse if the decoded data fits in memory."
+        )
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        return self._parse(chunk, positions)
+
+    def _parse(self, chunk: Chunk, positions: Positions) -> Chunk:
+        if isinstance(chunk, ByteColumn):
+            return Parsed(chunk, self.parser)
+        if isinstance(chunk, Batched) and isinstance(chunk.source, ByteColumn):
+            return Batched(Parsed(chunk.source, self.parser), chunk.bounds, Style())
+        if isinstance(chunk, Joined) and all(isinstance(part, ByteColumn | Failure) for part in chunk.parts):
+            return Joined(
+                [part if isinstance(part, Failure) else Parsed(part, self.parser) for part in chunk.parts], chunk.order
+            )
+        parts, start = [], 0
+        for piece in pieces(chunk):
+            here = positions[start : (start := start + len(piece))]
+            parts.append(piece if isinstance(piece, Failure) else self._parse_values(piece, here))
+        return concat(parts)
+
+    def _parse_values(self, chunk: Chunk, positions: Positions) -> Chunk:
+        """Parses bytes, or batches of bytes, that are already in memory."""
+        parser, trace, rows = self.parser, chunk.trace(), chunk.rows()
+        bounds = None
+        if all(isinstance(row, np.ndarray) and row.ndim == 1 and len(row) for row in rows):
+            bounds, trace = (
+                splits_of(list(map(len, rows))).tolist(),
+                trace.source if isinstance(trace, Batched) else None,
+            )
+            positions, rows = np.repeat(positions, np.diff(bounds)), [record for row in rows for record in row]
+        try:
+            records = rows if set(map(type, rows)) == {bytes} else [as_record(row) for row in rows]
+        except TypeError as error:
+            annotate(error, self.name, int(positions[0]))
+            return Failure(error, len(chunk))
+        parsed = Parsed(Items(records, True, source=trace or Numbered(positions)), parser)
+        return parsed if bounds is None else Batched(parsed, bounds, Style())
+
+
+def parse(node: Node, features: Any, sequence_features: Any) -> Node:
+    if node.free_spec and not (isinstance(node.spec, TensorSpec) and node.spec.dtype is bytes):
+        raise TypeError(f"parse needs a dataset of serialized records, but its elements are {node.spec}.")
+    if features is None and sequence_features is None:
+        return Parse(node, None, None)
+    parser = Parser(features, sequence_features)
+    if not (parser.fields or parser.lists):
+        raise ValueError("The spec names no feature. Call parse() with no arguments to have it inferred.")
+    parsed = Parse(node, parser.features, parser.sequence_features)
+    parsed.__dict__["parser"] = parser
+    return parsed

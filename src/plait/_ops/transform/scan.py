@@ -1,0 +1,89 @@
+"""The operators that carry a state from element to element, and `get_single_element`."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from plait import _native
+from plait._core import arguments, structure
+from plait._core.bases import Unary
+from plait._core.chunk import Chunk, Failure, Items, concat, copy_element, pieces
+from plait._core.cursor import Cursor
+from plait._core.node import Node, Run
+from plait._core.stage import stage
+from plait._core.traits import Order
+from plait._ops.transform.calls import call_each, check_result, stage_name, with_failures
+from plait._ops.transform.result_spec import result_spec
+
+
+@stage
+class Scan(Unary):
+    name, shown, order = "scan", "function", Order.SAME
+
+    initial: Any
+    function: Callable[[Any, Any], Any]
+
+    def _spec(self) -> Any:
+        return result_spec(self, stage_name(self.name, self.function))
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _ScanCursor(self, run, run.open(self.input, epoch))
+
+
+class _ScanCursor(Cursor):
+    """It saves nothing, since the user's state can be anything: a resume replays."""
+
+    def __init__(self, node: Scan, run: Run, source: Cursor) -> None:
+        self._node, self._run, self._source = node, run, source
+        self.inputs = (source,)
+        self._state = copy.deepcopy(node.initial)
+
+    def _step(self, element: Any) -> Any:
+        result = self._node.function(self._state, element)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(f"scan_func must return the next state and an element, not {structure.describe(result)}.")
+        self._state = result[0]
+        # The element may be the state, which the next step is free to change in place.
+        return _native.own([check_result(result[1])], False, (), copy_element)[0]
+
+    def _read(self, count: int) -> Chunk | None:
+        chunk = self._source.read(count)
+        if chunk is None:
+            return None
+        parts, start = [], self.position
+        for piece in pieces(chunk):
+            if not isinstance(piece, Failure):
+                values, failed = call_each(self._run, self._step, piece.rows())
+                piece = results = Items(values, owned=True)
+                if failed:
+                    name = stage_name(self._node.name, self._node.function)
+                    piece = with_failures(results, name, _native.span(0, start, len(values))[1])
+            parts.append(piece)
+            start += len(piece)
+        return concat(parts)
+
+
+def scan(node: Node, initial_state: Any, function: Any) -> Node:
+    return Scan(node, copy.deepcopy(initial_state), arguments.function("scan_func", function))
+
+
+def reduce(epoch: AbstractContextManager[Iterable[Any]], initial_state: Any, function: Any) -> Any:
+    with epoch as elements:
+        arguments.function("reduce_func", function)
+        state = copy.deepcopy(initial_state)
+        for element in elements:
+            state = function(state, element)
+    return state
+
+
+def single(epoch: AbstractContextManager[Iterable[Any]]) -> Any:
+    with epoch as elements:
+        found = list(itertools.islice(elements, 2))
+    if len(found) != 1:
+        advice = "has several. Use take(1), or batch them" if found else "is empty"
+        raise ValueError(f"get_single_element needs exactly one element, but the dataset {advice}.")
+    return found[0]

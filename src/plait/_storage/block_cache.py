@@ -1,0 +1,321 @@
+"""Random access to remote records: whole runs of them are fetched, ahead of need, and held in a bounded cache."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from plait import _native
+from plait._core.byte_column import ByteColumn
+from plait._core.chunk import Chunk, Failure, Positions, weave
+from plait._core.errors import DataLossError, Stopped, warn
+from plait._runtime.threads import Check, Task, carry_on
+from plait._storage import cache_folder
+from plait._storage.cache_folder import size_text
+from plait._storage.data_file import DataFile
+from plait._storage.fsspec_stores import MOST_REQUESTS
+from plait._storage.index_file import Index, Indexed
+from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, requests
+
+# Fetching this much takes about as long as starting a request, so a smaller gap is read through.
+_GAP_BYTES = 512 << 10
+# Finding a block costs time for each that is held. A window of 2**20 records, the largest announced, has 1,024 runs.
+_MOST_BLOCKS = 4096
+_SCATTERED_BEFORE_WARNING = 1000
+
+
+def _fits(size: int, limit: int) -> bool:
+    return size <= limit // 2
+
+
+def cost_of_scatter(size: int) -> str:
+    """What it costs to read so many remote bytes in random order, and what to do about it."""
+    cost = (
+        f"The first batches wait for most of the {size_text(size)} to be fetched, and it all stays in memory."
+        if _fits(size, cache_folder.block_limit())
+        else f"The {size_text(size)} do not fit PLAIT_BLOCK_CACHE_SIZE, so that costs one request for each "
+        "record in every epoch, unless the files are compressed, which has them copied to the disk."
+    )
+    return f"{cost} Give shuffle a buffer_size, such as 10_000, which fetches whole runs, or call cache() before it."
+
+
+def _asker(check: Check) -> object:
+    """The run whose check it is. A block must not keep that alive, since the run refers back to the dataset."""
+    return getattr(check, "__self__", check)
+
+
+class _Block:
+    """Neighbouring records of one file, which are in `segment` or are being fetched."""
+
+    def __init__(self, source: DataFile, index: Index, base: int, first: int, stop: int) -> None:
+        self.source, self.base, self.first, self.stop = source, base, base + first, base + stop
+        self.starts, self.ends = index.starts, index.ends
+        self.begin, self.end = int(self.starts[first]), int(self.ends[stop - 1])
+        self.segment: _native.Segment | None = None
+        self._task: Task[_native.Segment] | None = None
+
+    def fetch(self, check: Check) -> Task[_native.Segment]:
+        # The task must not refer to the block, whose end cancels it.
+        name, remote, begin, end = self.source.name, self.source.remote, self.begin, self.end
+        if remote is None:
+            raise TypeError(f"{name} is not remote.")
+
+        def work(cancelled: Check) -> _native.Segment:
+            def wanted() -> None:
+                check()
+                cancelled()
+
+            return _native.memory_segment(name, begin, list(remote.address.pieces(remote.info, begin, end, wanted)))
+
+        self._asker, self._process = weakref.ref(_asker(check)), os.getpid()
+        self._task = requests.submit(work)
+        return self._task
+
+    def records(self, positions: Positions, check: Check) -> _native.Records:
+        numbers = positions - self.base
+        segment = self.segment or self._arrived(check)
+        return _native.Records.of(segment, self.starts[numbers], self.ends[numbers], numbers)
+
+    def _arrived(self, check: Check) -> _native.Segment:
+        task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
+        task.wait(check)
+        # What another iterator began and then stopped, or failed at, is tried again.
+        if isinstance(task.error, Stopped) or (task.error and self._asker() is not _asker(check)):
+            task = self.fetch(check)
+        self.segment = task.result(check)
+        return self.segment
+
+    def __del__(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+
+class _Lookup:
+    """Finds blocks by position. They may overlap."""
+
+    def __init__(self, blocks: list[_Block]) -> None:
+        self.blocks = sorted(blocks, key=lambda block: block.first)
+        self._firsts = np.array([-1, *(block.first for block in self.blocks)], np.int64)
+        stops = np.array([0, *(block.stop for block in self.blocks)], np.int64)
+        # Of the blocks that start at or before each one, the furthest stop and the block that has it.
+        self._reach = np.maximum.accumulate(stops)
+        self._furthest = np.maximum.accumulate(np.where(stops == self._reach, np.arange(len(stops)), 0)) - 1
+
+    def find(self, firsts: Positions, lasts: Positions) -> Positions:
+        """For each range, the number of a block that holds all of it, or -1."""
+        at = np.searchsorted(self._firsts, firsts, "right") - 1
+        return np.where(self._reach[at] > lasts, self._furthest[at], -1)
+
+
+class RemoteTable:
+    """As `_native.RecordTable`, for files of which some are remote.
+
+    Blocks leave the cache in the order in which they were asked for. By last use, the window that a shuffle is
+    about to read would go before the one that it has just finished.
+    """
+
+    def __init__(self, sources: Sequence[DataFile], opened: Sequence[Indexed]) -> None:
+        kept = [(source, found) for source, found in zip(sources, opened, strict=True) if found.index.records]
+        self._files = [(source, found.index) for source, found in kept]
+        self._bases = np.cumsum([0, *(index.records for _, index in self._files)], dtype=np.int64)
+        self.nbytes = sum(index.size for _, index in self._files)
+        self._limit = cache_folder.block_limit()
+        self._small = _fits(sum(found.index.size for _, found in kept if not found.segment), self._limit)
+        self._block_bytes = min(BLOCK_BYTES, max(self._limit // 16, 1))
+        self._local: list[_Block] = []
+        for file, (_, found) in enumerate(kept):
+            if found.segment:
+                self._local.append(self._block(file, 0, found.index.records))
+                self._local[-1].segment = found.segment
+        self._held: dict[_Block, None] = {}
+        self.held_bytes = 0
+        self._lookup: _Lookup | None = None
+        self._lock = threading.Lock()
+        # Where recent reads ended, and the last few stretches of neighbours in them.
+        self._ends: deque[int] = deque(maxlen=8)
+        self._stretches: deque[tuple[int, int]] = deque(maxlen=3)
+        self._scattered = 0
+
+    def __len__(self) -> int:
+        return int(self._bases[-1])
+
+    def _block(self, file: int, first: int, stop: int) -> _Block:
+        return _Block(*self._files[file], int(self._bases[file]), first, stop)
+
+    def _current(self) -> _Lookup:
+        if self._lookup is None:
+            self._lookup = _Lookup([*self._local, *self._held])
+        return self._lookup
+
+    def _by_file(self, positions: Positions) -> Iterator[tuple[int, Index, Positions]]:
+        """The records of each file among sorted positions, by their numbers in it."""
+        files = np.searchsorted(self._bases, positions, "right") - 1
+        for start, stop in itertools.pairwise(_cuts(files[1:] != files[:-1])):
+            file = int(files[start])
+            yield file, self._files[file][1], positions[start:stop] - self._bases[file]
+
+    def _exact(self, positions: Positions, gap: int) -> list[_Block]:
+        """Blocks for sorted, distinct positions. A gap of up to `gap` bytes does not part two records."""
+        found = []
+        for file, index, numbers in self._by_file(positions):
+            starts, ends = index.starts[numbers], index.ends[numbers]
+            apart = starts[1:] - ends[:-1] > gap
+            begins = starts[np.maximum.accumulate(np.append(0, np.where(apart, np.arange(1, len(numbers)), 0)))]
+            blocks = (starts - begins) // self._block_bytes
+            for start, stop in itertools.pairwise(_cuts(apart | (blocks[1:] != blocks[:-1]))):
+                found.append(self._block(file, int(numbers[start]), int(numbers[stop - 1]) + 1))
+        return found
+
+    def _runs(self, positions: Positions, turns: Positions) -> list[_Block]:
+        """Blocks for sorted, distinct positions that will be read in these turns.
+
+        Runs that are neighbours by chance stay apart: joined, the later would leave the cache with the earlier.
+        """
+        cuts = _cuts(np.diff(turns) != 1)
+        if 2 * len(cuts) > len(positions):
+            return self._exact(positions, 0)
+        return [block for start, stop in itertools.pairwise(cuts) for block in self._exact(positions[start:stop], 0)]
+
+    def _aligned(self, positions: Positions) -> list[_Block]:
+        """The large blocks that sorted positions are in: for data that the cache holds whole, and so fetches once."""
+        found = []
+        for file, index, numbers in self._by_file(positions):
+            begins = np.unique(index.starts[numbers] // self._block_bytes) * self._block_bytes
+            firsts, stops = np.searchsorted(index.starts, [begins, begins + self._block_bytes]).tolist()
+            found += [self._block(file, first, stop) for first, stop in zip(firsts, stops, strict=True)]
+        return found
+
+    def _hold(self, blocks: list[_Block], check: Check) -> None:
+        """Starts to fetch the blocks. One that is already held, within another, only moves to the back of the queue."""
+        lookup = self._current()
+        bounds = np.array([(block.first, block.stop - 1) for block in blocks], np.int64).reshape(-1, 2)
+        for block, found in zip(blocks, lookup.find(*bounds.T).tolist(), strict=True):
+            if found < 0:
+                block.fetch(check)
+                self._held[block], self._lookup = None, None
+                self.held_bytes += block.end - block.begin
+            elif lookup.blocks[found] in self._held:
+                self._held[lookup.blocks[found]] = self._held.pop(lookup.blocks[found])
+
+    def _trim(self) -> None:
+        while self.held_bytes > self._limit or len(self._held) > _MOST_BLOCKS + len(self._files):
+            oldest = next(iter(self._held))
+            del self._held[oldest]
+            self.held_bytes -= oldest.end - oldest.begin
+            self._lookup = None
+
+    def expect(self, positions: Positions, check: Check) -> None:
+        """Starts to fetch these positions, the first of them first. The next `gather` makes room for them."""
+        distinct, turns = np.unique(positions, return_index=True)
+        with self._lock:
+            if self._local:
+                remote = _Lookup(self._local).find(distinct, distinct) < 0
+                distinct, turns = distinct[remote], turns[remote]
+            if not len(distinct):
+                return
+            blocks = self._aligned(distinct) if self._small else self._runs(distinct, turns)
+            if _size(blocks) > self._limit:
+                raise ValueError(
+                    f"Shuffling these remote files needs {size_text(_size(blocks))} of them in memory at "
+                    f"once, but the block cache holds {size_text(self._limit)}. Lower buffer_size, or raise "
+                    "PLAIT_BLOCK_CACHE_SIZE."
+                )
+            soonest = np.minimum.reduceat(turns, np.searchsorted(distinct, [block.first for block in blocks]))
+            self._hold([blocks[place] for place in np.argsort(soonest).tolist()], check)
+
+    def _coming(self, positions: Positions) -> Positions | None:
+        """If reads are going forward, or in even strides as a rank's do, the positions that it is time to fetch."""
+        follows = int(positions[0]) in self._ends
+        self._ends.append(int(positions[-1]) + 1)
+        steps = np.diff(positions)
+        if (steps <= 0).any():
+            return None
+        for start, stop in itertools.pairwise(_cuts(steps > 1)[-4:]):
+            self._stretches.append((int(positions[start]), stop - start))
+        firsts, lengths = zip(*self._stretches, strict=True)
+        if follows and (steps == 1).all():
+            first, length, stride = int(positions[-1]), 1, 1
+        elif len(firsts) == 3 and firsts[2] - firsts[1] == firsts[1] - firsts[0] > 0 and len(set(lengths)) == 1:
+            first, length, stride = firsts[2], lengths[2], max(firsts[2] - firsts[1], lengths[2])
+        else:
+            return None
+        each, ahead = self.nbytes / len(self), min(AHEAD_BYTES, self._limit // 4)
+        bridged = (stride - length) * each <= _GAP_BYTES
+        count = int(ahead / (stride * each)) if bridged else min(int(ahead / (length * each)), MOST_REQUESTS)
+        count = min(count, (1 << 18) // length, (len(self) - first - length) // stride)
+        if count <= 0:
+            return None
+        # Fetching only once half of the lead is used up keeps the requests large.
+        halfway = np.array([first + stride * (count // 2 + 1)], np.int64)
+        if self._current().find(halfway, halfway)[0] >= 0:
+            return None
+        return ((first + stride * np.arange(1, count + 1))[:, None] + np.arange(length)).ravel()
+
+    def _blocks_for(self, positions: Positions, check: Check) -> tuple[list[_Block], Positions]:
+        """Blocks that are held or on their way, and for each position the number of its own."""
+        lookup = self._current()
+        blocks, owners = lookup.blocks, lookup.find(positions, positions)
+        coming = self._coming(positions)
+        if (missed := owners < 0).any():
+            wanted = np.unique(positions[missed])
+            if self._small:
+                self._hold(self._aligned(wanted), check)
+                extra = self._current()
+            else:
+                scattered = coming is None and 2 * int(np.count_nonzero(np.diff(wanted) > 1)) >= len(wanted) - 1
+                # These hold nothing that a later read would want, so they stay out of the cache.
+                extra = _Lookup(self._exact(wanted, _GAP_BYTES // 8 if scattered else _GAP_BYTES))
+                for block in extra.blocks:
+                    block.fetch(check)
+                self._count_scattered(len(extra.blocks) * scattered)
+            owners[missed] = len(blocks) + extra.find(positions[missed], positions[missed])
+            blocks = blocks + extra.blocks
+        if coming is not None:
+            ahead = coming[self._current().find(coming, coming) < 0]
+            if len(ahead):
+                self._hold(self._aligned(ahead) if self._small else self._exact(ahead, _GAP_BYTES), check)
+        self._trim()
+        return blocks, owners
+
+    def _count_scattered(self, count: int) -> None:
+        before, self._scattered = self._scattered, self._scattered + count
+        if before < _SCATTERED_BEFORE_WARNING <= self._scattered:
+            warn(f"This pipeline reads remote records in scattered order. {cost_of_scatter(self.nbytes)}")
+
+    def gather(self, positions: Positions, check: Check) -> Chunk:
+        """The records, once they have arrived. Those of a request that failed are `Failure` rows."""
+        with self._lock:
+            blocks, owners = self._blocks_for(positions, check)
+        order = np.argsort(owners, kind="stable")
+        grouped, numbers = positions[order], owners[order]
+        parts: list[Chunk] = []
+        for start, stop in itertools.pairwise(_cuts(numbers[1:] != numbers[:-1])):
+            block = blocks[numbers[start]]
+            try:
+                parts.append(ByteColumn(block.records(grouped[start:stop], check)))
+            except (OSError, DataLossError) as error:
+                if isinstance(error, DataLossError):
+                    error.offset, error.record = block.begin, block.first - block.base
+                parts.append(Failure(error, stop - start))
+        return weave(parts, owners)
+
+    def records(self, positions: Positions) -> _native.Records:
+        """As `gather`, raising if a request failed."""
+        chunk = self.gather(positions, carry_on)
+        return cast(ByteColumn, chunk if isinstance(chunk, ByteColumn) else chunk.force()).records
+
+
+def _size(blocks: list[_Block]) -> int:
+    return sum(block.end - block.begin for block in blocks)
+
+
+def _cuts(differs: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]) -> list[int]:
+    """The bounds of the groups in a sequence, from whether each item differs from the one before."""
+    return [0, *(np.flatnonzero(differs) + 1).tolist(), len(differs) + 1]

@@ -1,0 +1,80 @@
+"""One file of data, on a disk or behind a URL."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, BinaryIO, cast
+
+from plait._runtime.threads import Check, carry_on
+from plait._storage import urls
+from plait._storage.paths import Remote, locate
+from plait._storage.remote import Download
+
+CUT = "the file ends inside the record"
+# Stands for the version of an object whose store gives none, so that no other process trusts what is cached of it.
+_THIS_PROCESS = os.urandom(8).hex()
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file that a source reads.
+
+    Args:
+        name: As the user gave it, less any credentials, for messages.
+        path: Absolute, so that changing directory does not lose the file. For a URL, the same as `name`.
+        compression: None to detect it.
+        remote: For a URL, how to reach the object, and the one version of it that is read.
+    """
+
+    name: str
+    path: str
+    compression: str | None
+    remote: Remote | None = None
+
+    def open(self, check: Check = carry_on) -> BinaryIO:
+        """The file, unbuffered. A remote one has no descriptor, and calls `check` while it waits."""
+        if self.remote:
+            return cast(BinaryIO, Download(*self.remote, check))
+        if not stat.S_ISREG(os.stat(self.path).st_mode):
+            raise ValueError(
+                f"{self.name} is not a regular file. Pipes and devices cannot be read twice, so save it first."
+            )
+        return open(self.path, "rb", buffering=0)
+
+    @property
+    def size(self) -> int:
+        return self.remote.info.size if self.remote else os.path.getsize(self.path)
+
+    @property
+    def identity(self) -> str:
+        """What names the file in the cache."""
+        return urls.identity(self.remote.address.url) if self.remote else os.path.realpath(self.path)
+
+    def version(self, file: BinaryIO | None = None) -> tuple[int | str, ...]:
+        """What changes when the file does: of the open file, if one is given."""
+        if self.remote:
+            return self.remote.info.size, self.remote.info.tag or _THIS_PROCESS
+        found = os.stat(self.path if file is None else file.fileno())
+        return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def find_files(
+    names: Any, compression: str | None = None, storage_options: Mapping[str, Any] | None = None
+) -> tuple[DataFile, ...]:
+    """The files for paths, URLs, patterns, folders and shard specs."""
+    return tuple(
+        DataFile(found, os.path.abspath(found), compression)
+        if isinstance(found, str)
+        else DataFile(found.address.name, found.address.name, compression, found)
+        for found in locate(names, storage_options)
+    )
+
+
+def rewound(file: BinaryIO) -> contextlib.AbstractContextManager[BinaryIO]:
+    """The open file from its start, for a ``with`` that leaves it open."""
+    file.seek(0)
+    return contextlib.nullcontext(file)

@@ -1,0 +1,94 @@
+"""Telling compression from content, and inflating."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, BinaryIO
+
+WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
+
+_INPUT_BYTES = 1 << 17
+_OUTPUT_BYTES = 1 << 20
+
+
+class BrokenStreamError(Exception):
+    """A compressed stream is damaged or cut. Whoever knows the record turns it into a `DataLossError`."""
+
+
+def as_compression(name: Any) -> str | None:
+    """``"GZIP"``, ``"ZLIB"``, ``""`` for none, or None to detect it."""
+    if name is None:
+        return None
+    text = name.decode() if isinstance(name, bytes) else name
+    if not isinstance(text, str) or text.upper() not in ("", "NONE", "AUTO", *WINDOW_BITS):
+        raise ValueError(f'The compression must be "GZIP", "ZLIB", "" for none, or None, not {name!r}.')
+    return {"NONE": "", "AUTO": None}.get(text.upper(), text.upper())
+
+
+def by_magic(head: bytes) -> str:
+    """The compression that these first bytes suggest."""
+    if head.startswith(b"\x1f\x8b"):
+        return "GZIP"
+    return (
+        "ZLIB"
+        if len(head) > 1 and head[0] & 0x8F == 8 and not head[1] & 32 and int.from_bytes(head[:2]) % 31 == 0
+        else ""
+    )
+
+
+def _fastest() -> Any:
+    """ISA-L, which inflates about twice as fast as zlib, on the machines that it is built for."""
+    try:
+        return importlib.import_module("isal.isal_zlib")
+    except ImportError:
+        return zlib
+
+
+def _members(library: Any, compression: str, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The output of any number of members joined, empty ones included."""
+    member = None
+    for data in pieces:
+        while True:
+            member = member or library.decompressobj(WINDOW_BITS[compression])
+            out = member.decompress(data, _OUTPUT_BYTES)
+            if out:
+                yield out
+            data = member.unused_data if member.eof else member.unconsumed_tail
+            if member.eof:
+                member = None
+            if not data and (member is None or len(out) < _OUTPUT_BYTES):
+                break
+    if member is not None:
+        raise BrokenStreamError(f"the {compression} stream is cut short")
+
+
+def inflate(
+    open_file: Callable[[], contextlib.AbstractContextManager[BinaryIO]], compression: str
+) -> Generator[bytes, None, None]:
+    """The inflated bytes in pieces. Everything before any damage comes out before the `BrokenStreamError`."""
+    library, read, written = _fastest(), 0, 0
+
+    def pieces(file: BinaryIO, careful_from: float) -> Iterator[bytes]:
+        nonlocal read
+        read = 0
+        while data := file.read(_INPUT_BYTES):
+            read += len(data)
+            yield from [data] if read <= careful_from else (data[at : at + 1] for at in range(len(data)))
+
+    with contextlib.suppress(library.error, BrokenStreamError), open_file() as file:
+        for out in _members(library, compression, pieces(file, float("inf"))):
+            written += len(out)
+            yield out
+        return
+    # A call that fails withholds its output, so the last stretch is gone over again a byte at a time.
+    try:
+        with open_file() as file:
+            for out in _members(zlib, compression, pieces(file, read - 2 * _INPUT_BYTES)):
+                if written < len(out):
+                    yield out[max(written, 0) :]
+                written -= len(out)
+    except zlib.error as error:
+        raise BrokenStreamError(f"the {compression} stream is damaged ({str(error).rpartition(': ')[2]})") from None
