@@ -46,3 +46,37 @@ def real():
         reason = f"the real record files are not in {folder}; PLAIT_REAL_FILES can name their folder"
         pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
     return folder
+
+
+class JobSeen(list):
+    """The name and number of rows of each kernel of one native job."""
+
+    @property
+    def kernels(self):
+        return [name for name, _ in self]
+
+    def rows(self, kernel):
+        return sum(count for name, count in self if name == kernel)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The row programs that are run during the test."""
+    from plait import _native
+    from plait._core.program import Program
+
+    names, found, seen, add = {}, [], {}, Program.add
+
+    def naming(name, make):
+        return lambda *arguments: names.setdefault(id(kernel := make(*arguments)), (kernel, name))[0]
+
+    def noting(program, step, inputs):
+        if program.job not in seen:
+            found.append(seen.setdefault(program.job, JobSeen()))
+        seen[program.job].append((names.get(id(step.kernel), (None, "other"))[1], program.count))
+        return add(program, step, inputs)
+
+    for name in ("read", "decode_jpeg", "cut", "blend"):
+        monkeypatch.setattr(_native, name, naming(name, getattr(_native, name)))
+    monkeypatch.setattr(Program, "add", noting)
+    return found

@@ -79,11 +79,11 @@ def memory(batches, workload):
 class Loader:
     """The process that measures one loader. Each measurement gets a new pipeline."""
 
-    def __init__(self, name, **environment):
+    def __init__(self, name, *flags, **environment):
         environment = {**os.environ, **({} if name == "plait" else PEER_SETTINGS), **environment}
         self.name, pipe = name, subprocess.PIPE
         self.process = subprocess.Popen(
-            [sys.executable, __file__, name], stdin=pipe, stdout=pipe, text=True, env=environment
+            [sys.executable, *flags, __file__, name], stdin=pipe, stdout=pipe, text=True, env=environment
         )
 
     def measure(self, what, workload, *arguments):

@@ -32,7 +32,7 @@ static void check(Bytes file, size_t leading_records) {
 
   Salvage saved = salvage(*segment, 0, UINT64_MAX);
   REQUIRE(saved.starts.size() >= leading_records && saved.stop == file.size);
-  Records records;
+  Spans records;
   u64 covered = 0;
   for (Damage damage : saved.damage) covered += damage.size;
   for (size_t i = 0; i < saved.starts.size(); i++) {
@@ -44,7 +44,7 @@ static void check(Bytes file, size_t leading_records) {
 
   // An index that is wrong must be an error, not a stray read.
   for (size_t at = 0; at + 2 <= std::min<size_t>(file.size, 8); at += 2) {
-    Records wrong;
+    Spans wrong;
     wrong.add(segment, file.data[at], file.data[at + 1], 0);
     try {
       PayloadJob(wrong).run_to_end();

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "formats/parse_job.h"
 #include "formats/survey.h"
+#include "kernels/parse.h"
 
 #define REQUIRE(condition) ((condition) ? void() : (std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), std::abort()))
 
@@ -25,7 +25,7 @@ inline Column column(std::string key, Form form, Kind kind, size_t count) {
 
 // Parses the record and reads every byte of the result, so that the sanitizers see any stray pointer.
 inline void parse(const Plan& plan, Bytes record) {
-  Records records(std::vector<Bytes>{record, record});
+  Spans records(std::vector<Bytes>{record, record});
   std::vector<std::vector<u8>> dense;
   std::vector<u8*> bases;
   for (const Column& wanted : plan.columns) {
@@ -55,7 +55,7 @@ inline void parse(const Plan& plan, Bytes record) {
 }
 
 inline void survey(Bytes record) {
-  Records records(std::vector<Bytes>{record});
+  Spans records(std::vector<Bytes>{record});
   SurveyJob job(records);
   job.run_to_end();
   REQUIRE(job.survey.records == 1);

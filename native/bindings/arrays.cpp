@@ -1,11 +1,10 @@
-// Gathering, stacking, padding and blending rows. Each returns None for input that it does not handle,
+// Gathering, stacking and padding rows. Each returns None for input that it does not handle,
 // such as arrays of objects, which Python then converts or treats with NumPy.
 #include <algorithm>
 
 #include "bindings/python.h"
-#include "kernels/blend.h"
-#include "kernels/copy.h"
 #include "kernels/pad.h"
+#include "runtime/copy.h"
 
 namespace plait::py {
 namespace {
@@ -104,18 +103,6 @@ MaybeStarted pad_ragged(const Array& values, const Array& splits, i64 width, con
   return start_rows(rows, out.nbytes() + 16 * rows, out, values, std::move(copy));
 }
 
-MaybeStarted blend_rows(const Array& a, const Array& b, const Array& weights) {
-  int type = PyArray_TYPE(a.raw());
-  auto kernel = type == NPY_FLOAT32 ? blend<float> : type == NPY_FLOAT64 ? blend<double> : type == NPY_UINT8 ? blend<u8> : nullptr;
-  size_t rows = weights.size();
-  if (!kernel || !a.holds(type) || !b.holds(type)) return {};
-  if (!rows || a.shape() != b.shape() || a.shape().empty() || size_t(a.shape()[0]) != rows) throw nb::value_error("shapes differ");
-  Array out = new_array(type == NPY_FLOAT64 ? type : NPY_FLOAT32, a.shape());
-  auto mix = [=, x = a.data(), y = b.data(), to = out.data(), w = weights.values<double>(NPY_FLOAT64), count = a.size() / rows,
-              in = a.nbytes() / rows, size = out.nbytes() / rows](size_t row) { kernel(x + row * in, y + row * in, w[row], to + row * size, count); };
-  return start_rows(rows, 2 * a.nbytes() + out.nbytes(), out, nb::make_tuple(a, b, weights), mix);
-}
-
 Array empty(const Shape& shape, const Any& dtype) {
   if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
   auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
@@ -130,7 +117,6 @@ Binder binder([](nb::module_& m) {
   m.def("gather", gather, "source"_a, "positions"_a);
   m.def("collate", collate, "rows"_a, "limits"_a.none(), "fill"_a.none());
   m.def("pad_ragged", pad_ragged, "values"_a, "row_splits"_a, "width"_a, "fill"_a);
-  m.def("blend", blend_rows, "a"_a, "b"_a, "weights"_a);
   m.def("empty", empty, "shape"_a, "dtype"_a, "An uninitialised array in recycled memory.");
 });
 

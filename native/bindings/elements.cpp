@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "bindings/python.h"
-#include "kernels/copy.h"
+#include "runtime/copy.h"
 
 namespace plait::py {
 namespace {

@@ -1,19 +1,9 @@
 // Parsing and surveying Examples.
 #include "bindings/python.h"
-#include "formats/parse_job.h"
 #include "formats/survey.h"
+#include "kernels/parse.h"
 
 namespace plait::py {
-
-std::pair<const Records*, nb::object> records_of(const Any& source) {
-  if (nb::isinstance<Records>(source)) return {nb::inst_ptr<Records>(source), source};
-  nb::tuple payloads(source);
-  std::vector<Bytes> views;
-  for (nb::handle payload : payloads) views.push_back(view(nb::cast<nb::bytes>(payload)));
-  nb::object records = nb::cast(Records(std::move(views)));
-  return {nb::inst_ptr<Records>(records), nb::make_tuple(records, payloads)};
-}
-
 namespace {
 
 // How a column's values become arrays.
@@ -63,7 +53,7 @@ Column read_column(nb::handle spec) {
   return column;
 }
 
-void make_parser(Parser* self, const nb::list& specs, bool closed) {
+void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare) {
   std::vector<Column> columns;
   std::vector<Layout> layouts;
   for (nb::handle spec : specs) {
@@ -78,7 +68,7 @@ void make_parser(Parser* self, const nb::list& specs, bool closed) {
                                : column.form != Form::Fixed || items == column.count;
     if (!fits || PyDataType_REFCHK(layout.descriptor()) != column.strings()) throw nb::value_error("an inconsistent column");
   }
-  new (self) Parser{Plan(std::move(columns), closed), std::move(layouts), nullptr};
+  new (self) Parser{Plan(std::move(columns), closed, bare), std::move(layouts), nullptr};
   self->single = std::make_unique<RecordParser>(self->plan);
 }
 
@@ -94,44 +84,33 @@ nb::object finish_column(const Column& column, const Layout& layout, Joined& joi
   return nb::make_tuple(values, splits, wrap_buffer(std::move(joined.step_splits), NPY_INT64, {npy_intp(joined.steps + 1)}));
 }
 
-Started start_parse(nb::pointer_and_handle<Parser> self, const Any& source, std::optional<Partner> partner, nb::object keep) {
-  const Parser& parser = *self.p;
-  auto held = records_of(source);
-  const Records* records = held.first;
-  if (partner && partner->records->size() != records->size()) throw nb::value_error("the partners differ in length");
-  nb::list columns;
-  std::vector<u8*> bases;
-  for (size_t i = 0; i < parser.layouts.size(); i++) {
-    const Layout& layout = parser.layouts[i];
-    bool dense = parser.plan.columns[i].dense();
-    nb::object column = dense ? nb::object(new_array(layout.descriptor(), layout.batched(records->size()))) : nb::none();
-    bases.push_back(dense ? nb::borrow<Array>(column).data() : nullptr);
-    columns.append(column);
-  }
-  auto job = std::make_unique<ParseJob>(parser.plan, *records, std::move(bases), std::move(partner));
-  auto finish = [&parser, records, columns, done = job.get()]() mutable -> nb::object {
-    for (size_t i = 0; i < parser.layouts.size(); i++) {
-      if (columns[i].is_none()) columns[i] = finish_column(parser.plan.columns[i], parser.layouts[i], done->joined[i], records->size());
-    }
-    if (parser.plan.keeps_payloads) check_intact(*records);
-    nb::list unlabelled;
-    for (Unlabelled found : done->unlabelled) unlabelled.append(nb::make_tuple(found.partner, found.column, found.row));
-    return nb::make_tuple(columns, unlabelled);
-  };
-  return std::make_unique<Pending>(std::move(job), nb::make_tuple(self.h, held.second, keep), finish);
-}
+// The kernel, with the arrays that it writes.
+struct Parsing : Parse {
+  Parsing(const Parser& parser, size_t rows) : Parse(parser.plan), parser(parser), rows(rows), arrays(parser.layouts.size()) {}
 
-Started start_blend(nb::pointer_and_handle<Parser> self, const Any& source, nb::pointer_and_handle<Parser> other, const Any& other_source,
-                    const Array& weights, std::vector<std::pair<size_t, size_t>> pairs) {
-  auto [records, keep] = records_of(other_source);
-  for (auto [ours, theirs] : pairs) {
-    const Column &a = self.p->plan.columns.at(ours), &b = other.p->plan.columns.at(theirs);
-    if (!a.dense() || !b.dense() || a.row_bytes() != b.row_bytes()) throw nb::value_error("these columns cannot be blended");
+  void want_columns(size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) {
+      const Layout& layout = parser.layouts.at(i);
+      if (parser.plan.columns[i].dense()) arrays[i] = new_array(layout.descriptor(), layout.batched(rows));
+      want(i, arrays[i].is_valid() ? nb::borrow<Array>(arrays[i]).data() : nullptr);
+    }
   }
-  if (weights.size() != records->size()) throw nb::value_error("the partners differ in length");
-  Partner partner{&other.p->plan, records, weights.values<double>(NPY_FLOAT64), std::move(pairs)};
-  return start_parse(self, source, std::move(partner), nb::make_tuple(other.h, keep, weights));
-}
+
+  nb::list columns(size_t begin, size_t end) {
+    nb::list out;
+    for (size_t i = begin; i < end; i++) out.append(arrays.at(i).is_valid() ? std::move(arrays[i]) : finish_column(parser.plan.columns[i], parser.layouts[i], joined[i], rows));
+    return out;
+  }
+
+  AnyKernel feature(size_t column) {
+    const Layout& layout = parser.layouts.at(column);
+    return std::make_unique<Feature>(*this, column, format_of(new_array(layout.descriptor(), layout.batched(0)), 1));
+  }
+
+  const Parser& parser;
+  size_t rows;
+  std::vector<nb::object> arrays;
+};
 
 nb::object parse_single_column(RecordParser& reader, size_t index, const Column& column, const Layout& layout) {
   if (column.dense() && layout.shape.empty() && column.row_bytes() <= 8) {
@@ -159,6 +138,7 @@ nb::object parse_single_column(RecordParser& reader, size_t index, const Column&
 nb::dict parse_single(Parser& self, const nb::bytes& record) {
   // Making an array can run the garbage collector, and so another thread: the reader is taken, not shared.
   auto reader = self.single ? std::move(self.single) : std::make_unique<RecordParser>(self.plan);
+  reader->unlabelled.clear();
   reader->open(view(record));
   nb::dict out;
   for (size_t i = 0; i < self.layouts.size(); i++) {
@@ -183,14 +163,13 @@ struct Surveyor {
   Survey total;
 
   // Returns the first of these records that is not an Example, if any.
-  Any add(const Any& source) {
-    auto [records, keep] = records_of(source);
-    auto job = std::make_unique<SurveyJob>(*records);
+  Any add(const Spans& records) {
+    auto job = std::make_unique<SurveyJob>(records);
     auto finish = [this, done = job.get()]() -> nb::object {
       total.merge(done->survey);
       return done->survey.foreign ? nb::cast(done->survey.first_foreign) : nb::none();
     };
-    return Pending(std::move(job), keep, finish).result();
+    return Pending(std::move(job), nb::none(), finish).result();
   }
 
   Any report() const {
@@ -201,11 +180,14 @@ struct Surveyor {
 
 Binder binder([](nb::module_& m) {
   nb::class_<Parser>(m, "Parser")
-      .def("__init__", make_parser, "columns"_a, "closed"_a)
-      .def("start", [](nb::pointer_and_handle<Parser> self, const Any& records) { return start_parse(self, records, {}, nb::none()); },
-           "records"_a, "The result is the columns, and (partner, column, row) for each row that had no label.")
-      .def("start_blend", start_blend, "records"_a, "other"_a, "other_records"_a, "weights"_a, "pairs"_a)
+      .def("__init__", make_parser, "columns"_a, "closed"_a, "bare"_a)
       .def("single", parse_single, "record"_a, "One record as a dict, for plans with no feature lists.");
+  nb::class_<Parsing, Kernel>(m, "Parse")
+      .def(nb::init<const Parser&, size_t>(), "parser"_a, "rows"_a, nb::keep_alive<1, 2>())
+      .def("want", &Parsing::want_columns, "begin"_a, "end"_a, "Has this range of columns written.")
+      .def("columns", &Parsing::columns, "begin"_a, "end"_a, "Hands over columns that were wanted.")
+      .def("feature", &Parsing::feature, "column"_a, nb::keep_alive<0, 1>())
+      .def("unlabelled", &Parsing::unlabelled);
   nb::class_<Surveyor>(m, "Surveyor").def(nb::init<>()).def("add", &Surveyor::add, "records"_a).def("report", &Surveyor::report);
 });
 

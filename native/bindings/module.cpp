@@ -1,6 +1,6 @@
 // The module itself: start-up, errors, jobs and settings.
 #define PLAIT_IMPORTS_NUMPY
-#include <system_error>
+#include <cerrno>
 
 #include "bindings/python.h"
 #include "storage/segment.h"
@@ -20,10 +20,11 @@ void translate(const std::exception_ptr& thrown, void*) {
     std::rethrow_exception(thrown);
   } catch (const DataError& fault) {
     nb::object error = nb::handle(make_error)(fault.kind == DataError::Loss, to_text(fault.what()), to_text(fault.path),
-                                              fault.offset, fault.record, to_text(fault.feature));
+                                              fault.offset, fault.record, to_text(fault.feature), fault.step);
     PyErr_SetObject(error.type().ptr(), error.ptr());
-  } catch (const std::system_error& failure) {
-    PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code().value(), to_text(failure.what())).ptr());
+  } catch (const FileError& failure) {
+    errno = failure.code;
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, failure.what());
   }
 }
 
@@ -66,5 +67,6 @@ NB_MODULE(_native, m) {
   m.def("set_thread_count", set_thread_count, "count"_a);
   m.def("set_accelerated", set_accelerated, "on"_a);
   nb::class_<Pending>(m, "Pending").def("result", &Pending::result);
+  nb::class_<Kernel>(m, "Kernel").def(nb::init<>(), "One that declines every row.");
   for (auto bind : binders()) bind(m);
 }

@@ -56,6 +56,35 @@ Array bytes_array(const Bytes* strings, const Shape& shape) {
   return array;
 }
 
+static constexpr int kNumbers[] = {NPY_OBJECT, NPY_UINT8, NPY_INT64, NPY_FLOAT32, NPY_FLOAT64};  // of each Type
+
+Format format_of(const Array& array, int first_axis) {
+  Format format{Type::Other, u32(PyArray_ITEMSIZE(array.raw()))};
+  format.dtype = array.dtype();
+  for (Type type : {Type::U8, Type::I64, Type::F32, Type::F64}) {
+    if (PyArray_TYPE(array.raw()) == kNumbers[int(type)] && PyArray_ISNOTSWAPPED(array.raw())) format.type = type;
+  }
+  for (int axis = first_axis; axis < PyArray_NDIM(array.raw()); axis++) {
+    format.rank = std::min(format.rank + 1, Format::kMaxRank);
+    format.shape[format.rank - 1] *= PyArray_DIM(array.raw(), axis);
+  }
+  return format;
+}
+
+View view_of(nb::handle object) {
+  Array array = nb::cast<Array>(object);
+  if (!PyArray_IS_C_CONTIGUOUS(array.raw())) throw nb::type_error("the array is not contiguous");
+  // Objects pass as a value that no kernel takes.
+  return PyDataType_REFCHK(array.dtype()) ? View{} : View{{array.data(), array.nbytes()}, format_of(array), true};
+}
+
+nb::object object_of(Value& value) {
+  const Format& format = value.format;
+  if (format.type == Type::Other && !format.dtype) return to_bytes(value.bytes);
+  auto* dtype = format.dtype ? static_cast<PyArray_Descr*>(format.dtype) : builtin(kNumbers[int(format.type)]);
+  return wrap_buffer(value.detach(), dtype, Shape(format.shape, format.shape + format.rank));
+}
+
 nb::str to_text(std::string_view text) {
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape");
   if (!decoded) throw nb::python_error();

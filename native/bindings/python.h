@@ -20,14 +20,9 @@
 
 #include <functional>
 
-#include "runtime/buffer.h"
-#include "runtime/pool.h"
+#include "runtime/program.h"
 
 namespace nb = nanobind;
-
-namespace plait {
-class Records;
-}
 
 namespace plait::py {
 
@@ -84,8 +79,12 @@ inline nb::bytes to_bytes(Bytes bytes) { return nb::bytes(bytes.data ? bytes.tex
 nb::str to_text(std::string_view text);
 std::string from_text(nb::handle text);
 
-// Records, or a list of payloads, and what keeps them alive.
-std::pair<const Records*, nb::object> records_of(const Any& source);
+// The format of an array, or of one row of it, whose dtype must outlive the result.
+Format format_of(const Array& array, int first_axis = 0);
+// A contiguous array that outlives the result.
+View view_of(nb::handle array);
+// An array over a value's memory, or its bytes if it is a string. The value gives up memory that it owns.
+nb::object object_of(Value& value);
 
 // Throws IndexError unless every position is in [0, size).
 void check_positions(const i64* positions, size_t count, u64 size);
@@ -120,6 +119,9 @@ Started start_rows(size_t rows, u64 cost, nb::object out, nb::object keep, Actio
   };
   return std::make_unique<Pending>(std::make_unique<RowJob>(rows, cost, std::move(action)), std::move(keep), [out] { return out; });
 }
+
+// Kernels reach Python as this, so that a new one needs no class there.
+using AnyKernel = std::unique_ptr<Kernel>;
 
 // Each file of bindings defines one of these, which the module calls when it is imported.
 struct Binder {

@@ -104,12 +104,14 @@ void write_frame(Bytes payload, u8* to) {
   store<u32>(end, masked_crc32c(payload));
 }
 
-const char* frame_fault(Bytes frame) {
+const Framing kRecordFraming{[](Bytes& frame) -> const char* {
   if (frame.size < kFrameOverhead) return kCut;
   if (!valid_header(frame.data)) return kBadHeader;
   if (load<u64>(frame.data) != frame.size - kFrameOverhead) return "the file has changed since it was indexed";
-  return valid_payload(frame.data, frame.size - kFrameOverhead) ? nullptr : kBadPayload;
-}
+  if (!valid_payload(frame.data, frame.size - kFrameOverhead)) return kBadPayload;
+  frame = {frame.data + kHeaderSize, frame.size - kFrameOverhead};
+  return nullptr;
+}};
 
 Scan scan(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {
   Scan result;

@@ -16,8 +16,8 @@ bool valid_header(const u8* header);
 // Writes the frame of `payload` into `to`, which has room for kFrameOverhead more bytes than the payload.
 void write_frame(Bytes payload, u8* to);
 
-// Why the frame, which must fill `frame` exactly, is not sound; null if it is.
-const char* frame_fault(Bytes frame);
+// A frame must fill its span exactly, and both of its checksums must hold.
+extern const Framing kRecordFraming;
 
 struct Scan {
   std::vector<u64> offsets;  // each whole record's start, then where the scan stopped

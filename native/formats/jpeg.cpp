@@ -5,7 +5,7 @@
 #include <csetjmp>
 #include <iterator>
 
-#include "runtime/buffer.h"
+#include "formats/libjpeg.h"
 
 #ifndef _WIN32
 #include <dlfcn.h>
@@ -14,43 +14,7 @@
 namespace plait {
 namespace {
 
-// The library's binary interface: only the leading fields of its two public structs, which are the same in versions
-// 6.2 and 8 and cannot move without a new soname. `jpeg_CreateDecompress` checks the version and the full size.
-struct Decompressor;
-
-struct Errors {
-  void (*fail)(Decompressor*);
-  void (*report)(Decompressor*, int level);
-  void (*print)(Decompressor*);
-  void (*format)(Decompressor*, char* text);
-  u8 rest[256];
-};
-
-struct Decompressor {
-  Errors* errors;
-  void *memory, *progress, *client;
-  int is_decompressor, state;
-  void* source;
-  unsigned image_width, image_height;
-  int components, stored_colours, output_colours;
-  unsigned scale_numerator, scale_denominator;
-  double gamma;
-  int buffered, raw, dct_method, fancy_upsampling, block_smoothing;
-  int quantization[7];
-  unsigned output_width, output_height;
-  int output_colour_components, output_components;
-  u8 rest[1024];
-};
-
-struct Interface {
-  int version;
-  size_t size;
-};
-
-constexpr Interface kInterfaces[] = {{62, 632}, {80, 656}};
-constexpr int kGrey = 1, kRgb = 2, kYCbCr = 3, kRgba = 12;
-constexpr int kFastTransform = 1;
-constexpr size_t kMessageSize = 200;
+using namespace libjpeg;
 
 struct Library {
   Interface abi;
@@ -110,13 +74,10 @@ class Session {
     std::longjmp(session.escape_, 1);
   }
 
-  // The library only warns when it has to make pixels up. Its codes differ between builds, and its texts do not.
+  // The library only warns when it has to make pixels up.
   static void report(Decompressor* state, int level) {
-    if (level >= 0) return;
-    char text[kMessageSize];
-    state->errors->format(state, text);
-    for (const char* loss : {"remature end", "bad Huffman code", "instead of RST"}) {
-      if (std::strstr(text, loss)) fail(state);
+    for (int loss : static_cast<Session*>(state->client)->library.abi.losses) {
+      if (level < 0 && state->errors->code == loss) fail(state);
     }
   }
 
@@ -178,9 +139,10 @@ Region decode_window(Session& session, const Window& window, unsigned reduction,
   return {first + size_t(window.left - left) * channels, stride, double(window.height), double(window.width)};
 }
 
+constexpr size_t kBlock = 8, kMostShared = 4;
+
 // Decodes the picture into `pixels` as it is stored, one row of blocks of colour at a time.
 Planes decode_planes(Session& session, const JpegHeader& header, Buffer& pixels) {
-  constexpr size_t kBlock = 8, kMostShared = 4;
   const Library& library = session.library;
   Decompressor* state = &session.state;
   state->raw = true;
@@ -268,15 +230,13 @@ std::optional<JpegHeader> probe_jpeg(Bytes data) {
   return {};
 }
 
-void render_jpeg_window(Bytes data, const Window& window, const Canvas& to, size_t channels, bool nearest) {
+Region decode_jpeg_window(Bytes data, const Window& window, size_t channels, Buffer& pixels) {
   Session session(library());
   session.read_header(data);
-  Buffer pixels;
-  Region from = decode_window(session, window, 1, channels, pixels);
-  nearest ? resize_nearest(from, to, channels) : resize_bilinear<u8>(from, to, channels);
+  return decode_window(session, window, 1, channels, pixels);
 }
 
-void render_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels) {
+void decode_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels) {
   Session session(library());
   session.read_header(data);
   Buffer pixels;

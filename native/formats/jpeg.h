@@ -5,6 +5,7 @@
 
 #include "kernels/resize.h"
 #include "kernels/window.h"
+#include "runtime/buffer.h"
 
 namespace plait {
 
@@ -25,11 +26,11 @@ std::optional<JpegHeader> probe_jpeg(Bytes data);
 
 // These write `channels` bytes a pixel (grey, RGB or RGBA), and throw DataError.
 
-// A window, resized. Its pixels are exactly those that decoding everything gives, but rows below it are not read,
+// A window, in `pixels`. Its pixels are exactly those that decoding everything gives, but rows below it are not read,
 // and the rest of what lies outside it goes only through the entropy decoder.
-void render_jpeg_window(Bytes data, const Window& window, const Canvas& to, size_t channels, bool nearest);
+Region decode_jpeg_window(Bytes data, const Window& window, size_t channels, Buffer& pixels);
 
 // The whole picture, resized. If it shrinks, as little is decoded as leaves a pixel for each of the canvas's.
-void render_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels);
+void decode_jpeg(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels);
 
 }  // namespace plait

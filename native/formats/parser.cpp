@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
+#include <sstream>
 
-#include "kernels/copy.h"
+#include "runtime/copy.h"
 
 namespace plait {
 namespace {
@@ -61,15 +63,36 @@ std::string_view trimmed(std::string_view text) {
   return first == text.npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
 }
 
+const u8* read_number(const Column& column, Bytes string, u8* out) {
+  std::string_view text = trimmed(string.text());
+  if (text.size() > 1 && text[0] == '+' && text[1] != '-') text.remove_prefix(1);
+  auto read = [&](auto number) {
+    auto [stop, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+    return failure == std::errc() && stop == text.data() + text.size() ? std::optional(number) : std::nullopt;
+  };
+  if (column.form == Form::Integer) {
+    if (auto number = read(i64())) return store(out, *number), out;
+    refuse(column.key, "is not the text of an integer that int64 can hold.");
+  }
+#ifdef __cpp_lib_to_chars
+  if (auto number = read(0.0)) return store(out, float(*number)), out;
+#else
+  std::istringstream stream{std::string(text)};
+  stream.imbue(std::locale::classic());
+  if (double number; stream >> number && stream.eof()) return store(out, float(number)), out;
+#endif
+  refuse(column.key, "is not the text of a number.");
+}
+
 }  // namespace
 
 RecordParser::RecordParser(const Plan& plan)
     : plan_(plan), keys_(plan.keys), list_keys_(plan.list_keys), found_(plan.keys.size()), found_lists_(plan.list_keys.size()) {}
 
-void RecordParser::open(Bytes record) {
-  record_ = record;
+void RecordParser::open(Bytes record, size_t row) {
+  record_ = record, row_ = row;
+  if (plan_.bare) return;
   const u64 stamp = ++stamp_;
-  unlabelled.clear();
   each_entry(record, kContextField, [&](const Entry& entry) PLAIT_INLINE_LAMBDA {
     u32 slot = keys_.find(entry.key);
     if (PLAIT_LIKELY(slot != KeyTable::kMissing)) found_[slot] = {{{}, entry.value, entry.pieces}, stamp};
@@ -95,7 +118,7 @@ void RecordParser::refuse_unknown(const Entry& entry, bool list) {
 
 PLAIT_INLINE Values RecordParser::values(size_t index) {
   const Found& found = found_[plan_.slots[index]];
-  return PLAIT_LIKELY(found.stamp == stamp_) ? reader_.read(found.entry) : Values{};
+  return PLAIT_LIKELY(found.stamp == stamp_) ? reader_.read(found.entry) : plan_.bare ? Values{Kind::Bytes, {}, &record_, 1} : Values{};
 }
 
 PLAIT_INLINE size_t RecordParser::ints(const Values& values, i64* out, size_t room) const {
@@ -123,7 +146,7 @@ PLAIT_INLINE const u8* RecordParser::dense_values(size_t index, u8* spare) {
     if (count != column.count) refuse_count(column, count);
     return spare;
   }
-  if (found.kind == Kind::Bytes) return raw_string(column, found).data;
+  if (found.kind == Kind::Bytes) return column.form == Form::Raw ? raw_string(column, found).data : read_number(column, found.strings[0], spare);
   if (found.packed.size != 4 * column.count) refuse_count(column, found.packed.size / 4);
   return found.packed.data;
 }
@@ -136,13 +159,13 @@ const u8* RecordParser::dense(size_t index, u8* spare) {
   }
 }
 
-void RecordParser::write_dense(u8* const* bases, size_t row) {
+void RecordParser::write_dense(u8* const* bases) {
   size_t index = 0;
   try {
     for (const size_t count = plan_.columns.size(); index < count; index++) {
       if (!bases[index]) continue;
       size_t size = plan_.row_bytes[index];
-      u8* to = bases[index] + row * size;
+      u8* to = bases[index] + row_ * size;
       const u8* from = dense_values(index, to);
       if (from == to) continue;
       if (size == 4) store(to, load<u32>(from));
@@ -187,7 +210,7 @@ void RecordParser::multi_hot(size_t index, const Values& found, float* row) {
   }
   if (any) return;
   if (column.required) refuse(column.key, "has no label that is among the classes.");
-  unlabelled.push_back(index);
+  unlabelled.emplace_back(index, row_);
 }
 
 PLAIT_INLINE size_t RecordParser::append(const Values& found, Collected& out) {
@@ -207,6 +230,12 @@ void RecordParser::collect(size_t index, Collected& out) {
   } catch (const DataError& error) {
     rethrow_for(plan_.columns[index], error);
   }
+}
+
+Bytes RecordParser::string(size_t index) {
+  single_.strings.resize(0), single_.row_lengths.resize(0);
+  collect(index, single_);
+  return single_.strings.data()[0];
 }
 
 void RecordParser::collect_values(size_t index, Collected& out) {

@@ -18,15 +18,17 @@ class RecordParser {
   explicit RecordParser(const Plan& plan);
 
   // Finds the plan's keys in a record, which must outlive the calls below.
-  void open(Bytes record);
+  void open(Bytes record, size_t row = 0);
   // The bytes of a dense column: where they lie in the record or the plan, or else written to `spare`.
   const u8* dense(size_t column, u8* spare);
   // Writes every dense column whose base is not null to its row.
-  void write_dense(u8* const* bases, size_t row);
+  void write_dense(u8* const* bases);
+  // The value of a column of one string.
+  Bytes string(size_t column);
   void collect(size_t column, Collected& out);
 
-  // The Labels columns in which the open record had no class.
-  std::vector<size_t> unlabelled;
+  // The column and row of each record in which a Labels column had no class.
+  std::vector<std::pair<size_t, size_t>> unlabelled;
 
  private:
   struct Found {
@@ -49,7 +51,9 @@ class RecordParser {
   FeatureReader reader_;
   std::vector<i64> labels_;
   Bytes record_;
-  u64 stamp_ = 0;
+  u64 stamp_ = 1;
+  size_t row_ = 0;
+  Collected single_;
 };
 
 }  // namespace plait

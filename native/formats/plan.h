@@ -14,6 +14,8 @@ enum class Form {
   RawList, // one string of any multiple of `count` bytes
   Labels,  // a multi-hot row of `count` floats
   Steps,   // a feature list whose steps each hold `count` values, or any number if that is 0
+  Integer, // one string that spells an int64
+  Real,    // one string that spells a float
 };
 
 struct Column {
@@ -31,20 +33,20 @@ struct Column {
   std::string separator;
 
   // Whether every record gives `row_bytes` bytes, which go straight into the batch.
-  bool dense() const { return form == Form::Raw || form == Form::Labels || (form == Form::Fixed && kind != Kind::Bytes); }
-  size_t item_bytes() const { return form == Form::Raw || form == Form::RawList ? 1 : kind == Kind::Int ? 8 : 4; }
+  bool dense() const { return form == Form::Raw || form == Form::Labels || form >= Form::Integer || (form == Form::Fixed && kind != Kind::Bytes); }
+  size_t item_bytes() const { return form == Form::Raw || form == Form::RawList ? 1 : kind == Kind::Int || form == Form::Integer ? 8 : 4; }
   size_t row_bytes() const { return count * item_bytes(); }
   bool strings() const { return kind == Kind::Bytes && (form == Form::Fixed || form == Form::List || form == Form::Steps); }
 };
 
 class Plan {
  public:
-  // A `closed` plan refuses a record that has values under a key it does not know.
-  Plan(std::vector<Column> columns, bool closed) : columns(std::move(columns)), closed(closed) {
+  // A `closed` plan refuses a record that has values under a key it does not know. For a `bare` one a record is no
+  // Example, but itself the one string of the only key.
+  Plan(std::vector<Column> columns, bool closed, bool bare = false) : columns(std::move(columns)), closed(closed), bare(bare) {
     for (const Column& column : this->columns) {
       slots.push_back((column.form == Form::Steps ? list_keys : keys).add(column.key));
       row_bytes.push_back(column.row_bytes());
-      keeps_payloads |= column.strings();
     }
   }
 
@@ -52,7 +54,7 @@ class Plan {
   std::vector<u32> slots;  // each column's key number
   std::vector<size_t> row_bytes;
   KeyTable keys, list_keys;
-  bool closed, keeps_payloads = false;
+  bool closed, bare;
 };
 
 }  // namespace plait

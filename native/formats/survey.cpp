@@ -105,16 +105,16 @@ void Survey::merge(const Survey& other) {
 void SurveyJob::run(size_t task, size_t begin, size_t end) {
   Survey& part = parts_[task];
   Tally features(kContextField), lists(kListsField);
-  PayloadReader reader(records_, begin, end);
+  SpanReader reader(records_, begin, end);
+  Buffer scratch;
   for (; begin + part.records < end; part.records++) {
-    Bytes record = reader.next();
+    Bytes record = reader.next(scratch);
     bool foreign = true;
     try {
       foreign = looks_foreign(record, features.add(record) + lists.add(record));
     } catch (const DataError&) {
       // Not an Example, which is what `foreign` counts.
     }
-    reader.check_intact();
     if (foreign && !part.foreign++) part.first_foreign = part.records;
   }
   features.report(part.features);
@@ -122,6 +122,7 @@ void SurveyJob::run(size_t task, size_t begin, size_t end) {
 }
 
 void SurveyJob::complete() {
+  records_.verify();
   for (const Survey& part : parts_) survey.merge(part);
 }
 

@@ -5,7 +5,7 @@
 
 #include "formats/example.h"
 #include "runtime/pool.h"
-#include "storage/records.h"
+#include "storage/spans.h"
 
 namespace plait {
 
@@ -38,7 +38,7 @@ struct Survey {
 // The records must outlive the job.
 class SurveyJob : public Job {
  public:
-  explicit SurveyJob(const Records& records) : Job(records.size(), records.bytes() / 8), records_(records), parts_(tasks()) {}
+  explicit SurveyJob(const Spans& records) : Job(records.size(), records.bytes() / 8), records_(records), parts_(tasks()) {}
 
   Survey survey;  // once the job is done
 
@@ -46,7 +46,7 @@ class SurveyJob : public Job {
   void run(size_t task, size_t begin, size_t end) override;
   void complete() override;
 
-  const Records& records_;
+  const Spans& records_;
   std::vector<Survey> parts_;
 };
 

@@ -40,4 +40,14 @@ template void blend<float>(const u8*, const u8*, double, u8*, size_t);
 template void blend<double>(const u8*, const u8*, double, u8*, size_t);
 template void blend<u8>(const u8*, const u8*, double, u8*, size_t);
 
+void Blend::run(Row& row) {
+  const Value &a = row.in(0), &b = row.in(1);
+  Type type = a.format.type;
+  if (b.format.type != type || a.bytes.size != b.bytes.size) throw std::invalid_argument("the formats differ");
+  Format format = a.format;
+  if (type == Type::U8) format.type = Type::F32, format.item_bytes = 4, format.dtype = nullptr;
+  auto kernel = type == Type::F32 ? blend<float> : type == Type::F64 ? blend<double> : blend<u8>;
+  kernel(a.bytes.data, b.bytes.data, weights[row.number], row.make(format), a.bytes.size / a.format.item_bytes);
+}
+
 }  // namespace plait

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "runtime/base.h"
+#include "runtime/program.h"
 
 namespace plait {
 
@@ -14,5 +14,14 @@ using Blended = std::conditional_t<std::is_same_v<In, double>, double, float>;
 // aligned. `out` may be `a`. A weight of 1 gives `a` exactly, even where `b` is not finite.
 template <class In>
 void blend(const u8* a, const u8* b, double weight, u8* out, size_t count);
+
+// Inputs: two arrays of one format, of type U8, F32 or F64. `weights` are those of the first.
+struct Blend : Kernel {
+  explicit Blend(const double* weights) : weights(weights) {}
+
+  void run(Row& row) override;
+
+  const double* weights;
+};
 
 }  // namespace plait

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/copy.h"
+#include "runtime/copy.h"
 
 namespace plait {
 

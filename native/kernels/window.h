@@ -9,7 +9,7 @@ namespace plait {
 
 struct Window {
   i64 top, left, height, width;
-  bool mirrored = false;
+  i64 mirrored = 0;
 };
 
 struct Range {

@@ -63,6 +63,14 @@ struct DataError : std::runtime_error {
   Kind kind;
   std::string path, feature;
   i64 offset = -1, record = -1;
+  i64 step = -1;  // of the row program
+};
+
+// A file that could not be read.
+struct FileError : std::runtime_error {
+  FileError(int code, const std::string& path) : std::runtime_error(path), code(code) {}
+
+  int code;  // errno
 };
 
 // Whether kernels may use the CPU's vector and CRC instructions. Tests turn it off to reach the portable twins.

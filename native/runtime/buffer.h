@@ -23,6 +23,9 @@ class Buffer {
 
   u8* data() const { return data_; }
   size_t capacity() const { return capacity_; }
+  bool holds(const u8* at) const { return uintptr_t(at) - uintptr_t(data_) < capacity_; }
+  // Keeps its memory if that is enough.
+  u8* reserve(size_t size) { return data_ && size <= capacity_ ? data_ : (*this = Buffer(size)).data_; }
 
  private:
   u8* data_ = nullptr;

@@ -6,6 +6,7 @@
 
 namespace plait {
 SegmentPtr mapped_segment(std::string, int, u64) { return nullptr; }
+bool any_cut() { return false; }
 void guard_mappings() {}
 }  // namespace plait
 
@@ -30,7 +31,7 @@ struct Slot {
 };
 Slot slots[kMaxMappings];
 std::atomic<size_t> next_slot{0};
-std::atomic<bool> any_mapped{false}, passed_on{false};
+std::atomic<bool> any_mapped{false}, passed_on{false}, some_cut{false};
 struct sigaction previous;
 const uintptr_t page = uintptr_t(sysconf(_SC_PAGESIZE));
 
@@ -39,7 +40,7 @@ void on_bus_error(int number, siginfo_t* info, void*) {
   for (Slot& slot : slots) {
     uintptr_t begin = slot.begin, end = slot.end, from = address / page * page;
     if (!begin || address < begin || address >= end) continue;
-    slot.cut = true;
+    slot.cut = some_cut = true;
     void* zeros = mmap(reinterpret_cast<void*>(from), end - from, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     if (zeros != MAP_FAILED) return;
   }
@@ -76,6 +77,8 @@ class MappedSegment : public Segment {
 };
 
 }  // namespace
+
+bool any_cut() { return some_cut; }
 
 void guard_mappings() {
   struct sigaction current;

@@ -6,9 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <system_error>
-
-#include "runtime/buffer.h"
 
 #ifdef _WIN32
 #define NOMINMAX
@@ -46,12 +43,40 @@ i64 read_at(int descriptor, u8* to, size_t size, u64 offset) {
 constexpr int kMaxOpen = 128;  // well under the usual limits of 256 and 1,024
 
 int duplicate(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }
-int open_for_reading(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }
+int open_for_reading(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }  // or a pipe would hang
 i64 read_at(int descriptor, u8* to, size_t size, u64 offset) { return pread(descriptor, to, size, off_t(offset)); }
 
 #endif
 
 std::atomic<int> open_files{0};
+
+// Returns how many bytes there were.
+size_t read_range(int descriptor, u8* to, size_t size, u64 offset, const std::string& name) {
+  size_t done = 0;
+  for (i64 got = 1; got && done < size; done += size_t(std::max<i64>(got, 0))) {
+    got = read_at(descriptor, to + done, std::min<size_t>(size - done, 1 << 30), offset + done);
+    if (got < 0 && errno != EINTR) throw FileError(errno, name);
+  }
+  return done;
+}
+
+struct WholeFiles : Segment {
+  Bytes read(const Span& span, Buffer& scratch) const override {
+    const std::string& path = paths[size_t(span.number)];
+    struct Open {
+      int descriptor;
+      ~Open() { descriptor >= 0 && close(descriptor); }
+    } file{path.find('\0') == path.npos ? open_for_reading(path) : (errno = ENOENT, -1)};
+    struct stat found;
+    if (file.descriptor < 0 || fstat(file.descriptor, &found)) throw FileError(errno, path);
+    if ((found.st_mode & S_IFMT) != S_IFREG) throw FileError((found.st_mode & S_IFMT) == S_IFDIR ? EISDIR : ESPIPE, path);
+    size_t size = size_t(found.st_size);
+    return read_range(file.descriptor, scratch.reserve(size), size, 0, path) == size ? Bytes{scratch.data(), size} : Bytes{};
+  }
+  std::pair<std::string, i64> origin(const Span& span) const override { return {paths[size_t(span.number)], -1}; }
+
+  std::vector<std::string> paths;
+};
 
 class FileSegment : public Segment {
  public:
@@ -65,15 +90,11 @@ class FileSegment : public Segment {
     if (kept_ >= 0) close(kept_), open_files--;
   }
 
-  bool read(u64 offset, u8* to, size_t size) const override {
+  Bytes read(const Span& span, Buffer& scratch) const override {
     Lease file(*this);
-    while (size && file.descriptor >= 0) {
-      i64 got = read_at(file.descriptor, to, std::min<size_t>(size, 1 << 30), offset);
-      if (got < 0 && errno == EINTR) continue;
-      if (got <= 0) return false;
-      to += got, offset += u64(got), size -= size_t(got);
-    }
-    return !size;
+    size_t size = span.end - span.offset;
+    bool whole = file.descriptor >= 0 && read_range(file.descriptor, scratch.reserve(size), size, span.offset, name) == size;
+    return whole ? Bytes{scratch.data(), size} : Bytes{};
   }
 
 #ifdef POSIX_FADV_WILLNEED
@@ -89,7 +110,7 @@ class FileSegment : public Segment {
     explicit Lease(const FileSegment& file) : descriptor(file.kept_), owned(descriptor < 0) {
       if (!owned) return;
       descriptor = open_for_reading(file.path_);
-      if (descriptor < 0 && errno != ENOENT) throw std::system_error(errno, std::generic_category(), file.name);
+      if (descriptor < 0 && errno != ENOENT) throw FileError(errno, file.name);
       struct stat now;
       const struct stat& then = file.identity_;
       if (descriptor >= 0 && (fstat(descriptor, &now) || now.st_ino != then.st_ino || now.st_mtime != then.st_mtime)) {
@@ -122,6 +143,12 @@ SegmentPtr memory_segment(std::string name, u64 begin, const std::vector<Bytes>&
   segment->data = segment->buffer.data();
   segment->begin = begin;
   segment->end = begin + size;
+  return segment;
+}
+
+SegmentPtr whole_files(std::vector<std::string> paths) {
+  auto segment = std::make_shared<WholeFiles>();
+  segment->paths = std::move(paths);
   return segment;
 }
 

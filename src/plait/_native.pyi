@@ -16,13 +16,15 @@ def set_accelerated(on: bool) -> None: ...
 class Pending:
     def result(self) -> Any: ...
 
+class Kernel:
+    def __init__(self) -> None:
+        """One that declines every row."""
+
 def gather(source: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Pending | None: ...
 
 def collate(rows: list[Any], limits: Sequence[int] | None, fill: bytes | None) -> Pending | None: ...
 
 def pad_ragged(values: numpy.typing.NDArray[Any], row_splits: numpy.typing.NDArray[Any], width: int, fill: bytes) -> Pending | None: ...
-
-def blend(a: numpy.typing.NDArray[Any], b: numpy.typing.NDArray[Any], weights: numpy.typing.NDArray[Any]) -> Pending | None: ...
 
 def empty(shape: Sequence[int], dtype: Any) -> numpy.typing.NDArray[Any]:
     """An uninitialised array in recycled memory."""
@@ -41,46 +43,41 @@ def split_dicts(rows: list[Any]) -> list[Any] | None: ...
 def identical(a: Any | None, b: Any | None) -> bool: ...
 
 class Parser:
-    def __init__(self, columns: list[Any], closed: bool) -> None: ...
-
-    def start(self, records: Any) -> Pending:
-        """
-        The result is the columns, and (partner, column, row) for each row that had no label.
-        """
-
-    def start_blend(self, records: Any, other: Parser, other_records: Any, weights: numpy.typing.NDArray[Any], pairs: Sequence[tuple[int, int]]) -> Pending: ...
+    def __init__(self, columns: list[Any], closed: bool, bare: bool) -> None: ...
 
     def single(self, record: bytes) -> dict[Any, Any]:
         """One record as a dict, for plans with no feature lists."""
 
+class Parse(Kernel):
+    def __init__(self, parser: Parser, rows: int) -> None: ...
+
+    def want(self, begin: int, end: int) -> None:
+        """Has this range of columns written."""
+
+    def columns(self, begin: int, end: int) -> list[Any]:
+        """Hands over columns that were wanted."""
+
+    def feature(self, column: int) -> Kernel: ...
+
+    def unlabelled(self) -> list[tuple[int, int]]: ...
+
 class Surveyor:
     def __init__(self) -> None: ...
 
-    def add(self, records: Any) -> Any: ...
+    def add(self, records: Spans) -> Any: ...
 
     def report(self) -> Any: ...
 
 def link_jpeg(shared_object: str) -> bool: ...
 
-def probe_jpegs(encoded: list[Any]) -> numpy.typing.NDArray[Any]:
-    """
-    The height and width of each JPEG that `render` can decode, and zeros for anything else.
-    """
+def decode_jpeg(size: tuple[int, int], channels: int, most_pixels: int) -> Kernel:
+    """A size of (0, 0) is the picture's own."""
 
-def crop_views(recipe: Any, keys: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]: ...
+def draw_window(size: tuple[int, int], scale: tuple[float, float] | None, ratio: tuple[float, float], flip: bool, keys: numpy.typing.NDArray[Any]) -> Kernel: ...
 
-def render_jpeg(encoded: bytes, target: numpy.typing.NDArray[Any]) -> Pending:
-    """Starts decoding a JPEG at its target's size."""
+def cut(size: tuple[int, int], nearest: bool) -> Kernel: ...
 
-def read_pictures(records: Any, feature: str, out: numpy.typing.NDArray[Any], most_pixels: int, crop: tuple[Any, numpy.typing.NDArray[Any]] | None) -> Pending:
-    """
-    Starts decoding a feature's JPEGs into a batch; `crop` is a recipe and each row's key. The result has the bytes of each row that was left unwritten, by its number.
-    """
-
-def render(sources: list[Any], views: numpy.typing.NDArray[Any], targets: list[Any], nearest: bool) -> Pending:
-    """
-    Starts resizing a view of each array or JPEG into its target. A view is top, left, height, width, mirrored.
-    """
+def resize(picture: numpy.typing.NDArray[Any], extent: tuple[float, float], size: tuple[int, int], nearest: bool, mirrored: bool) -> numpy.typing.NDArray[Any]: ...
 
 def span(epoch: int, start: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of `count` neighbours."""
@@ -98,6 +95,40 @@ def expand(epochs: numpy.typing.NDArray[Any], batches: numpy.typing.NDArray[Any]
 
 def sole_value(epochs: numpy.typing.NDArray[Any]) -> int | None:
     """The epoch that all share, if they do."""
+
+class Program:
+    def __init__(self, rows: int) -> None: ...
+
+    def add(self, kernel: Kernel, inputs: Sequence[int], rows: numpy.typing.NDArray[Any] | None) -> int: ...
+
+    def want(self, step: int, count: int, batch: numpy.typing.NDArray[Any] | None) -> int: ...
+
+    def start(self, timed: bool) -> Pending: ...
+
+    def verify(self) -> None: ...
+
+    def apart(self, step: int, output: int) -> list[Any]:
+        """
+        Each row's value, or None if it went into the batch; nothing if all did.
+        """
+
+    def declined(self, step: int) -> dict[Any, Any]:
+        """By row, copies of the inputs of each that the step declined."""
+
+    def supply(self, step: int, arrays: list[Any]) -> None:
+        """Gives the values of those rows, in their order."""
+
+    def nanoseconds(self) -> list[int]: ...
+
+def read(spans: Spans) -> Kernel: ...
+
+def given(arrays: tuple[Any, ...]) -> Kernel: ...
+
+def given_rows(source: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Kernel: ...
+
+def either() -> Kernel: ...
+
+def blend(weights: numpy.typing.NDArray[Any]) -> Kernel: ...
 
 def scramble(number: int) -> int: ...
 
@@ -119,6 +150,11 @@ def draw_keys(seed: int, epochs: numpy.typing.NDArray[Any], positions: numpy.typ
 
 def mixup_weights(keys: numpy.typing.NDArray[Any], alpha: float, probability: float) -> numpy.typing.NDArray[Any]: ...
 
+def serialize_rows(columns: list[Any], rows: int) -> list[Any]:
+    """An Example for each row of (key, values, row splits) columns."""
+
+def serialize(features: dict[Any, Any], lists: dict[Any, Any] | None) -> bytes: ...
+
 class Segment:
     @property
     def begin(self) -> int: ...
@@ -139,29 +175,38 @@ def mapped_segment(name: str, descriptor: int, size: int) -> Segment | None: ...
 
 def file_segment(name: str, path: str, descriptor: int, size: int) -> Segment: ...
 
-class Records:
+class Framing:
+    @staticmethod
+    def of_records() -> Framing: ...
+
+class Spans:
     def __len__(self) -> int: ...
 
     @property
     def nbytes(self) -> int: ...
 
-    def take(self, rows: numpy.typing.NDArray[Any]) -> Records: ...
+    def take(self, rows: numpy.typing.NDArray[Any]) -> Spans: ...
 
     @staticmethod
-    def join(parts: Sequence[Records]) -> Records: ...
+    def join(parts: Sequence[Spans]) -> Spans: ...
 
     @staticmethod
-    def of(segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> Records: ...
+    def of(segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any], framing: Framing | None) -> Spans: ...
 
-    def place(self, row: int) -> tuple[str, int, int]:
-        """The file's name, the record's number in it, and its offset."""
+    @staticmethod
+    def of_bytes(values: list[Any]) -> Spans: ...
+
+    @staticmethod
+    def of_files(paths: Sequence[bytes]) -> Spans: ...
+
+    def same_as(self, other: Spans) -> bool: ...
+
+    def place(self, row: int) -> tuple[str, int]:
+        """The file's name and the record's number in it, or -1 for a whole file."""
 
     def will_need(self) -> Pending: ...
 
-    def read(self) -> Pending:
-        """Starts checking the records; the result is an array of their payloads."""
-
-class RecordTable:
+class SpanTable:
     def __init__(self) -> None: ...
 
     def __len__(self) -> int: ...
@@ -169,9 +214,9 @@ class RecordTable:
     @property
     def nbytes(self) -> int: ...
 
-    def add(self, segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any]) -> None: ...
+    def add(self, segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], framing: Framing | None) -> None: ...
 
-    def records(self, positions: numpy.typing.NDArray[Any]) -> Records: ...
+    def spans(self, positions: numpy.typing.NDArray[Any]) -> Spans: ...
 
 @overload
 def crc32c(data: bytes) -> int: ...
@@ -192,11 +237,6 @@ def salvage(segment: Segment, offset: int, max_bytes: int) -> tuple[numpy.typing
     """
     The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.
     """
-
-def serialize_rows(columns: list[Any], rows: int) -> list[Any]:
-    """An Example for each row of (key, values, row splits) columns."""
-
-def serialize(features: dict[Any, Any], lists: dict[Any, Any] | None) -> bytes: ...
 
 def read_tensors(messages: Any, number: int, dtype: Any, shape: Sequence[int] | None, stack: bool) -> Any:
     """

@@ -32,10 +32,7 @@ def decode(
     """
     size, channels = None if size is None else _source.as_size(size), _source.as_channels(channels)
     with _source.opened(source) as file:
-        if size is None:
-            image: _npt.NDArray[_np.uint8] = _pictures.decode_images([file.read()], channels)[0]
-        else:
-            _pictures.decode_into(file.read(), image := _np.empty((*size, channels), _np.uint8))
+        image: _npt.NDArray[_np.uint8] = _pictures.decode_one(file.read(), _pictures.image_decoder(size, channels))
     return image
 
 

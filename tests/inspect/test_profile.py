@@ -7,11 +7,9 @@ from support import stream, write_records
 import plait
 from plait import Dataset, TFRecordDataset
 from plait._core import collate
-from plait._core.byte_column import ByteColumn
-from plait._formats.example.parsed import Parsed
+from plait._core.columns import Gathered
+from plait._core.program import Job
 from plait._inspect import timing
-from plait._ops.combine.blend import Blended
-from plait._ops.sources.memory import Gathered
 from plait.io import FixedLenFeature
 
 
@@ -70,23 +68,36 @@ def test_work_that_fills_a_shuffle_buffer_is_counted(clock):
     assert report.bottleneck.share == 1 and "generator" in report.advice
 
 
-@pytest.mark.parametrize(
-    ("chunk", "stage"),
-    [(ByteColumn, "TFRecordDataset(a.tfrecord)"), (Parsed, "parse"), (collate.Batched, "batch(4)")],
-)
-@pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.shuffle(), lambda ds: ds.ignore_errors().shuffle(9)])
-def test_lazy_work_is_charged_to_the_stage_that_planned_it(clock, monkeypatch, parsed, chunk, stage, between):
-    start = chunk.start
-    monkeypatch.setattr(chunk, "start", lambda self: clock.spend(start(self)))
-    assert shares(plait.profile(between(parsed).batch(4).map(dict).prefetch())) == {stage: 1}
+BETWEEN = [lambda ds: ds, lambda ds: ds.shuffle(), lambda ds: ds.ignore_errors().shuffle(9)]
 
 
-def test_columns_of_arrays_and_blends_are_charged_too(clock, monkeypatch, parsed):
-    for chunk in (Gathered, Blended):
-        monkeypatch.setattr(chunk, "start", lambda self, start=chunk.start: clock.spend(start(self)))
+@pytest.mark.parametrize("between", BETWEEN)
+def test_lazy_work_is_charged_to_the_stage_that_planned_it(clock, monkeypatch, parsed, between):
+    request = collate.Batched.request
+    monkeypatch.setattr(collate.Batched, "request", lambda *given: clock.spend(request(*given)))
+    assert shares(plait.profile(between(parsed).batch(4).map(dict).prefetch())) == {"batch(4)": 1}
+
+
+@pytest.mark.parametrize("between", BETWEEN)
+def test_a_native_job_is_shared_among_the_stages_whose_kernels_ran_in_it(clock, monkeypatch, parsed, between):
+    wait = Job._wait
+    monkeypatch.setattr(Job, "_wait", lambda job: clock.spend(seconds=job._pending is not None) or wait(job))
+    found = shares(plait.profile(between(parsed.mixup(seed=0)).batch(4).map(dict).prefetch()))
+    assert set(found) == {"TFRecordDataset(a.tfrecord)", "parse", "mixup(alpha=0.2, seed=0)"}
+
+
+def test_a_profile_runs_the_same_jobs_as_a_loop(parsed, jobs):
+    ds = parsed.shuffle(seed=0).mixup(seed=0).batch(64)
+    next(iter(ds))
+    plait.profile(ds, steps=1)
+    assert len(jobs) == 3 and jobs[0] == jobs[2] and "blend" in jobs[2].kernels
+
+
+def test_columns_of_arrays_are_charged_too(clock, monkeypatch):
+    request = Gathered.request
+    monkeypatch.setattr(Gathered, "request", lambda *given: clock.spend(request(*given)))
     arrays = Dataset.from_tensor_slices({"x": np.ones((9, 2))})
     assert shares(plait.profile(arrays.shuffle().batch(2))) == {"from_tensor_slices": 1}
-    assert plait.profile(parsed.mixup(seed=0).batch(4)).bottleneck.name.startswith("mixup")
 
 
 def test_inner_datasets_count_as_the_stage_that_makes_them(clock):

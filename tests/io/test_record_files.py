@@ -17,6 +17,7 @@ from framing import flipped, framed, header, until_loss
 from support import write_records
 
 from plait import DataLossError, Dataset, TFRecordDataset, _native
+from plait._core.byte_column import ByteColumn
 from plait._formats.tfrecord.verify import Damage, verify
 from plait._storage.data_file import find_files
 
@@ -352,8 +353,7 @@ def test_resuming_in_a_file_that_cannot_be_indexed_loses_nothing(save):
 def test_verify_gives_sound_records_and_damage_in_order(save, cache_dir, pack):
     (source,) = find_files(save(pack(flipped(DATA, STARTS[1] + 2) + DATA[:5])))
     found = [
-        part[:3] if isinstance(part, Damage) else (part.place(0)[1], part.read().result().tolist())
-        for part in verify(source)
+        part[:3] if isinstance(part, Damage) else (part.place(0)[1], ByteColumn(part).rows()) for part in verify(source)
     ]
     assert found == [(0, RECORDS[:1]), (STARTS[1], 1, 16), (2, RECORDS[2:]), (len(DATA), 4, 5)]
     assert not list(cache_dir.iterdir())

@@ -11,7 +11,7 @@ from PIL import Image
 from support import write_records
 
 from plait import Dataset, ParseError, TensorSpec, TFRecordDataset
-from plait._media import jpeg, pillow
+from plait._media import pictures, pillow
 from plait.image import decode
 from plait.io import (
     AudioFeature,
@@ -32,7 +32,7 @@ LABEL = FixedLenFeature((), np.int64)
 @pytest.fixture(params=["native", "pillow"])
 def either_decoder(request, monkeypatch):
     if request.param == "pillow":
-        monkeypatch.setattr(jpeg, "is_native", lambda: False)
+        monkeypatch.setattr(pictures, "is_native", lambda: False)
 
 
 def mask_of(data, size=None):
@@ -41,7 +41,12 @@ def mask_of(data, size=None):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Pillow's Linux builds are known to share the library")
 def test_jpegs_are_decoded_on_the_native_pool():
-    assert jpeg.native_sizes([JPEG, encode(PHOTO), JPEG + b"trailing"]).tolist() == [[75, 101], [0, 0], [75, 101]]
+    assert pictures.is_native()
+    decoder, native = pictures.image_decoder(None, 3), []
+    for data in (JPEG, encode(PHOTO), JPEG + b"trailing"):
+        assert pictures.decode_one(data, decoder).shape == (75, 101, 3)
+        native.append(decoder.light)
+    assert native == [True, False, True]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@
 
 #include "harness.h"
 #include "kernels/blend.h"
-#include "kernels/copy.h"
 #include "kernels/pad.h"
 #include "kernels/random.h"
+#include "runtime/copy.h"
 #include "storage/crc32c.h"
 
 using namespace plait;

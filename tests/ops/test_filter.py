@@ -50,13 +50,14 @@ def test_filter_over_positions_resumes_without_going_over_the_past():
     judged = []
     dataset = Dataset.range(10**12).filter(lambda x: judged.append(x) or x % 3 == 0).batch(10)
     with iter(dataset) as batches:
-        list(itertools.islice(batches, 3000))
+        list(itertools.islice(batches, 30_000))
         state = json.loads(json.dumps(batches.state_dict()))
     judged.clear()
     with iter(dataset) as batches:
         batches.load_state_dict(state)
-        assert next(batches)[0] == 90_000
-    assert min(judged) > 90_000 - 3 * 4096 - 30
+        assert next(batches)[0] == 900_000
+    # A state is at most one read behind: 4,096 batches, and one lot of the filter, which keeps a third.
+    assert min(judged) > 900_000 - 3 * 4096 * 11
 
 
 def test_errors_arrive_in_their_place_and_name_the_stage():

@@ -7,6 +7,9 @@ from media_samples import encode, gap, noise, photo, pillow_resize
 from support import stream, values, write_records
 
 from plait import Dataset, StateError, TensorSpec, TFRecordDataset, _native
+from plait._core.chunk import Items
+from plait._core.columns import Slot, load
+from plait._core.program import Shared
 from plait._ops.transform.random_crop import Recipe
 from plait.image import resize
 from plait.io import FixedLenFeature, ImageFeature, MaskFeature
@@ -50,7 +53,11 @@ def test_windows_follow_the_documented_formula(scale):
     keys, sizes = rng.integers(0, 2**64, 300, np.uint64), rng.integers(5, 500, (300, 2))
     recipe = Recipe((4, 5), None, (), scale, (3 / 4, 4 / 3), True)
     expected = [window_by_the_docs(key, *size, recipe) for key, size in zip(keys.tolist(), sizes.tolist(), strict=True)]
-    assert _native.crop_views(recipe, keys, sizes).tolist() == expected
+    program = Shared().program(len(keys))
+    pictures = load(program, Items([np.zeros((*size, 0)) for size in sizes]))
+    kernel = _native.draw_window(recipe.size, recipe.scale, recipe.ratio, recipe.flip, keys)
+    windows = Slot(program, kernel, [pictures], TensorSpec((5,), np.int64)).request(program)
+    assert program.shared.submit(windows)().values.tolist() == expected
 
 
 def test_seeded_windows_are_frozen():
@@ -126,15 +133,17 @@ def test_encoded_and_decoded_pictures_crop_alike(records, features, names, optio
     same(*(source.random_crop(**names, **options, seed=1) for source in (parsed, parsed.prefetch())))
 
 
-def test_jpegs_stay_encoded_through_shuffle_repeat_and_zip(records, monkeypatch):
+def test_jpegs_stay_encoded_through_shuffle_repeat_and_zip(records, jobs):
     parsed = records.parse({"image": ImageFeature()})
     zipped = Dataset.zip(
         parsed.shuffle(seed=0).repeat(2), records.parse({"label": FixedLenFeature((), np.int64)}), lead=0
     )
     same(*(source.at_epoch(0).random_crop((9, 9), keys=0, seed=1) for source in (zipped, zipped.prefetch())))
-    monkeypatch.setattr("plait._media.pictures.decode_images", None)
+    jobs.clear()
     assert len(list(zipped.random_crop((9, 9), keys=0))) == 60
     assert len(list(parsed.shuffle().repeat(2).random_crop((9, 9)))) == 60
+    assert all("cut" in job.kernels for job in jobs if "decode_jpeg" in job.kernels)
+    assert sum(job.rows("decode_jpeg") for job in jobs) == 120
 
 
 def test_pictures_that_are_not_named_come_whole(records):

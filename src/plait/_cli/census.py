@@ -13,6 +13,7 @@ from plait import _native
 from plait._cli.raw import guess_array
 from plait._cli.records import Example, decode
 from plait._cli.scanning import Advance, Scan, bytes_bar
+from plait._core.byte_column import ByteColumn
 from plait._formats.example.survey import Survey
 from plait._inspect.content import BINARY, TEXT, Content, content_of
 from plait._storage.cache_folder import size_text
@@ -97,15 +98,15 @@ class Census:
                 limit = None if limit is None else limit - len(lot)
                 self._add(lot)
 
-    def _add(self, lot: _native.Records) -> None:
+    def _add(self, lot: _native.Spans) -> None:
         self._surveyor.add(lot)
         wanted = max(_FIRST_SAMPLED - self._sampled, self._sampled < _MOST_SAMPLED)
         for row in range(min(wanted, len(lot))):
             self._sample(lot, row)
         self._sample_rare_keys(lot)
 
-    def _sample(self, lot: _native.Records, row: int) -> None:
-        record = lot.take(np.array([row])).read().result()[0]
+    def _sample(self, lot: _native.Spans, row: int) -> None:
+        record = ByteColumn(lot).slice(row, row + 1).rows()[0]
         self._sampled += 1
         self.first = record if self.first is None else self.first
         if example := decode(record):
@@ -116,7 +117,7 @@ class Census:
                 for values in [step for step in steps if len(step)][:_MOST_VALUES]:
                     self.lists.setdefault(key, Samples()).add(example, key, values)
 
-    def _sample_rare_keys(self, lot: _native.Records) -> None:
+    def _sample_rare_keys(self, lot: _native.Spans) -> None:
         """Finds, by halving, a record for each key that has values in the lot but no sample yet."""
         if self._sampled > 10 * _MOST_SAMPLED:
             return

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait import _native
+from plait._core.byte_column import ByteColumn
 from plait._core.errors import ParseError
 from plait._core.progress import progress
 from plait._formats.example.survey import KeyStats, Survey
@@ -41,13 +43,13 @@ def records_from(sources: Sequence[DataFile], start: int, count: int) -> Iterato
             advance(len(lot))
             for row in rows:
                 skipping.close()
-                name, number, _ = lot.place(row)
-                yield Record(name, number, lot.take(np.array([row])).read().result()[0])
+                name, number = lot.place(row)
+                yield Record(name, number, ByteColumn(lot).slice(row, row + 1).rows()[0])
 
 
 def decode(record: bytes) -> Example | None:
     """The record's values, or None if it is some other message."""
-    survey = Survey.of_records([record])
+    survey = Survey.of_records(_native.Spans.of_bytes([record]))
     if survey.is_foreign:
         return None
     specs = _any_length(survey.features), _any_length(survey.lists)

@@ -8,6 +8,7 @@ import click
 
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import check_output, counted, damage_line
+from plait._core.byte_column import ByteColumn
 from plait._core.errors import printable
 from plait._storage.data_file import find_files
 from plait.io import TFRecordWriter
@@ -41,7 +42,7 @@ def command(name: str, output: str, compression: str | None, force: bool) -> Non
         chosen = scan.compression if compression is None else compression.upper().replace("NONE", "")
         with TFRecordWriter(output, chosen) as writer:
             for lot in scan:
-                for record in lot.read().result():
+                for record in ByteColumn(lot).rows():
                     writer.write(record)
             scan.require_records()
     left_out = f"Left out {counted(len(scan.damage), 'damaged place')}:" if scan.damage else "There was no damage."

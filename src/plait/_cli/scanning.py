@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from plait import _native
+from plait._core.byte_column import ByteColumn
 from plait._core.errors import DataLossError
 from plait._core.progress import progress
 from plait._formats.tfrecord import reading
@@ -37,20 +38,20 @@ class Scan:
         self.records = 0
         self.damage: list[Damage] = []
 
-    def __iter__(self) -> Iterator[_native.Records]:
+    def __iter__(self) -> Iterator[_native.Spans]:
         for lot in self._lots():
             self.records += len(lot)
             self._advance(lot.nbytes)
             yield lot
 
-    def _lots(self) -> Iterator[_native.Records]:
+    def _lots(self) -> Iterator[_native.Spans]:
         if not (self.compression or self.source.remote):
             yield from self._past_damage()
             return
         # Stepping over damage takes a plain copy of such a file, which a sound one is spared.
         try:
             for lot in stream(self.source):
-                lot.read().result()
+                ByteColumn(lot).force()
                 yield lot
         except DataLossError as loss:
             try:
@@ -59,7 +60,7 @@ class Scan:
                 loss.reason += f". What follows could not be read: {error}"
                 raise loss from None
 
-    def _past_damage(self) -> Iterator[_native.Records]:
+    def _past_damage(self) -> Iterator[_native.Spans]:
         """The lots that follow the records already given."""
         given = self.records
         for found in verify(self.source):

@@ -1,36 +1,41 @@
-"""References to bytes."""
+"""The lazy column of bytes, which every format produces and every decoder takes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from plait import _native
-from plait._core.chunk import Chunk, Finish, Items, Lazy, Origin, Positions
+from plait._core.chunk import Chunk, Finish, Origin, Positions
+from plait._core.columns import BYTES, Column, Slot, read
+from plait._core.program import Program
 
 
-class ByteColumn(Lazy):
-    """Records that have not been read. Forcing it checks them and gives their bytes."""
+class ByteColumn(Column):
+    """Strings that have not been read: for each a place, an offset, a length, and how to check it."""
 
-    __slots__ = ("records",)
+    spec, exact = BYTES, True
 
-    def __init__(self, records: _native.Records) -> None:
-        self.records = records
+    def __init__(self, spans: _native.Spans) -> None:
+        self.spans = spans
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self.spans)
 
     def take(self, rows: Positions) -> Chunk:
-        return ByteColumn(self.records.take(rows))
+        return ByteColumn(self.spans.take(rows))
 
     def merge(self, others: Sequence[ByteColumn]) -> Chunk:
-        return ByteColumn(_native.Records.join([self.records, *(other.records for other in others)]))
+        return ByteColumn(_native.Spans.join([self.spans, *(other.spans for other in others)]))
 
-    def start(self) -> Finish:
-        job = self.records.read()
-        return lambda: Items(job.result().tolist(), owned=True, source=self)
+    def slot(self, program: Program) -> Slot:
+        return read(program, self.spans, self)
+
+    def request(self, program: Program) -> Finish:
+        return self.slot(program).request(program)
 
     def trace(self) -> Chunk:
         return self
 
     def origin(self, row: int, within: int = 0) -> Origin:
-        return Origin(*self.records.place(row)[:2])
+        path, record = self.spans.place(row)
+        return Origin(path, record if record >= 0 else None)

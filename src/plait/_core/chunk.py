@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
+from plait._core.program import Program, Shared
 from plait._core.ragged import Ragged, flat_values, join_rows, take_rows, unchecked
 from plait._core.structure import Layout
 from plait._core.values import as_array, is_array_like, object_array
@@ -29,7 +30,7 @@ _READY, _LIGHT = operator.attrgetter("ready"), operator.attrgetter("light")
 
 class Origin(NamedTuple):
     path: str | None
-    record: int
+    record: int | None
 
 
 class Chunk:
@@ -68,6 +69,11 @@ class Chunk:
 
     def start(self) -> Finish:
         """Begins the native work, without waiting. The result, called once, gives the ready chunk."""
+        program = Shared().program(len(self))
+        return program.shared.submit(self.request(program))
+
+    def request(self, program: Program) -> Finish:
+        """As `start`, but its kernels join a program for as many rows, which the caller then submits."""
         return lambda: self
 
     def force(self) -> Chunk:
@@ -83,6 +89,10 @@ class Chunk:
 
     def origin(self, row: int, within: int = 0) -> Origin | None:
         """On a `trace`: the record behind a row, or behind row `within` of it if it is a batch."""
+        return None
+
+    def unbatched(self) -> tuple[Chunk, Sequence[int]] | None:
+        """If it is plain batches that are yet to be stacked: their rows, and their bounds among those."""
         return None
 
 
@@ -206,7 +216,7 @@ class Items(Chunk):
 
     def split(self, path: structure.Path = ()) -> Struct | None:
         """The same elements with their top level of structure as columns, or None if they are leaves."""
-        layout = structure.layout_of(self.values[0])
+        layout = structure.layout_of(self.values[0]) if self.values else None
         if layout is None:
             return None
         columns = _native.split_dicts(self.values)
@@ -262,8 +272,8 @@ class Struct(Chunk):
         columns = zip(self.columns, *(other.columns for other in others), strict=True)
         return Struct(self.layout, [concat(parts) for parts in columns], self.count + sum(map(len, others)))
 
-    def start(self) -> Finish:
-        finishes = [column.start() for column in self.columns]
+    def request(self, program: Program) -> Finish:
+        finishes = [column.request(program) for column in self.columns]
         return lambda: Struct(self.layout, [finish() for finish in finishes], self.count)
 
     def rows(self) -> list[Any]:
@@ -292,7 +302,7 @@ class Failure(Lazy):
     def take(self, rows: Positions) -> Chunk:
         return Failure(self.error, len(rows))
 
-    def start(self) -> Finish:
+    def request(self, program: Program) -> Finish:
         def finish() -> Chunk:
             raise self.error
 
@@ -324,8 +334,8 @@ class Joined(Lazy):
         ]
         return weave(taken, owners)
 
-    def start(self) -> Finish:
-        finishes = [part.start() for part in self.parts]
+    def request(self, program: Program) -> Finish:
+        finishes = [part.request(program.shared.program(len(part))) for part in self.parts]
 
         def finish() -> Chunk:
             whole = _concat_ready([finish() for finish in finishes])

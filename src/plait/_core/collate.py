@@ -13,6 +13,7 @@ from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positions, Struct, VarLen, concat
 from plait._core.padding import Padding
+from plait._core.program import Program
 from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, splits_of, unchecked
 from plait._core.structure import Path
 from plait._core.values import as_array, cast, common_arrays
@@ -66,8 +67,11 @@ class Batched(Lazy):
         sizes = [stop - start for part in parts for start, stop in itertools.pairwise(part.bounds)]
         return Batched(concat([part.source for part in parts]), splits_of(sizes).tolist(), self.style)
 
-    def start(self) -> Finish:
-        return _start(self.source, self.bounds, self.style, ())
+    def request(self, program: Program) -> Finish:
+        return _start(self.source, self.bounds, self.style, (), program.shared.program(len(self.source)))
+
+    def unbatched(self) -> tuple[Chunk, Sequence[int]] | None:
+        return (self.source, self.bounds) if self.style == Style() else None
 
     def trace(self) -> Chunk | None:
         trace = self.source.trace()
@@ -83,7 +87,7 @@ def even_bounds(count: int, size: int) -> Sequence[int]:
     return [*range(0, count, size), count] if count % size else range(0, count + 1, size)
 
 
-def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path) -> Finish:
+def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, program: Program) -> Finish:
     count = len(bounds) - 1
     if isinstance(chunk, Items):
         chunk = chunk.split(path) or chunk
@@ -93,28 +97,29 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path) -> Fin
         if style.padding is not None:
             styles = [Style(padding) for padding in style.padding.parts(layout, path)]
         finishes = [
-            _start(c, bounds, s, (*path, k)) for k, c, s in zip(layout.keys, chunk.columns, styles, strict=True)
+            _start(c, bounds, s, (*path, k), program)
+            for k, c, s in zip(layout.keys, chunk.columns, styles, strict=True)
         ]
         return lambda: Struct(layout, [finish() for finish in finishes], count)
     if not chunk.ready:
-        finish = chunk.start()
-        return lambda: _start(finish(), bounds, style, path)()
+        finish = chunk.request(program)
+        return lambda: _start(finish(), bounds, style, path, program)()
     if isinstance(chunk, Array) and (
         (style.ragged is None or not style.depth(chunk.values.ndim - 1, path))
         if style.padding is None
         else style.padding.leaves_alone(chunk.values.shape[1:], path)
     ):
-        return _split(chunk.values, bounds).start()
+        return _split(chunk.values, bounds).request(program)
     spans = itertools.pairwise(bounds)
     if isinstance(chunk, VarLen):
         padding = style.padding
         batches = [chunk.values if count == 1 else chunk.values[start:stop] for start, stop in spans]
         if padding is None:
-            return Items(batches, owned=True).start()
+            return Items(batches, owned=True).request(program)
         return lambda: Items([_pad_ragged(batch, padding, path) for batch in batches], owned=True)
     values = chunk.values if isinstance(chunk, Items) else chunk.rows()
     if style.padding is None and (scalars := _native.stack_scalars(values)) is not None:
-        return _split(scalars, bounds).start()
+        return _split(scalars, bounds).request(program)
     makers = [start_batch(values[start:stop], style, path) for start, stop in spans]
     return lambda: Items([make() for make in makers], owned=True)
 

@@ -107,11 +107,14 @@ def warn(message: str) -> None:
     warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def _from_native(loss: bool, reason: str, path: str, offset: int, record: int, feature: str) -> Exception:
+def _from_native(loss: bool, reason: str, path: str, offset: int, record: int, feature: str, step: int) -> Exception:
     number = record if record >= 0 else None
     if loss:
         return DataLossError(reason, path or None, offset if offset >= 0 else None, number)
-    return ParseError(reason, path or None, number, feature or None)
+    error = ParseError(reason, path or None, number, feature or None)
+    # The row program takes this off again.
+    vars(error).update({"step": step} if step >= 0 else {})
+    return error
 
 
 _native.set_error_factory(_from_native)

@@ -116,6 +116,11 @@ class Node:
         return self.work not in (Work.PYTHON, Work.WAITS) and all(node.instant for node in self.inputs)
 
     @lazy
+    def cheap(self) -> bool:
+        """Whether making an element again costs about as little as copying it."""
+        return self.instant and self.work is not Work.DECODES and all(node.cheap for node in self.inputs)
+
+    @lazy
     def pacing(self) -> Pacing:
         return Pacing(*map(max, zip(Pacing(), *(node.pacing for node in self.inputs), strict=True)))
 

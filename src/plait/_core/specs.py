@@ -196,6 +196,15 @@ def fits(shape: Sequence[int | None], wanted: Shape | None) -> bool:
     )
 
 
+def could_agree(first: Shape | None, second: Shape | None) -> bool:
+    """Whether some array fits both shapes."""
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(first, second, strict=True)
+    )
+
+
 def conform(element: Any, spec: Any, path: structure.Path = ()) -> Any:
     """The element with the spec's structure and dtypes. Raises ValueError, naming the leaf, if it does not fit."""
     name, layout = structure.path_name(path), structure.layout_of(spec)

@@ -15,6 +15,7 @@ class Work(enum.Enum):
     PYTHON = enum.auto()  # runs Python for each element, for any length of time
     LOOKS_UP = enum.auto()  # runs Python for each element, but only to fetch it from memory
     WAITS = enum.auto()  # runs no Python for each element, but may wait
+    DECODES = enum.auto()  # as PLANS, but an element costs the pool far more than a copy of it would
     PLANS = enum.auto()  # only arithmetic; the rest is left to the native pool
     AHEAD = enum.auto()  # nothing but to move its input's work to the background, so it can be left out
 

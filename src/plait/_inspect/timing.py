@@ -1,24 +1,25 @@
 """A run that charges its time to stages.
 
 Stages mostly plan, and hand on lazy chunks whose work is done by whichever later stage forces them. So each lazy
-chunk is moved to a subclass of its own class that knows which stage made it. A wrapper would not do: operators
-look at a chunk's class to fuse their work, and the profile would be of a slower pipeline.
+chunk is wrapped in one that knows which stage made it, and a row program's time is shared out by its kernels' clocks.
 """
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter, thread_time
-from typing import Any
+from typing import Any, cast
 
-from plait._core.chunk import Chunk, Failure, Finish, Lazy, Positions
+from plait._core import structure
+from plait._core.chunk import Chunk, Failure, Finish, Positions, concat
+from plait._core.columns import Column, leaves
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.node import Epochs, Node, Run
+from plait._core.program import Program
 from plait._core.traits import Work
-from plait._formats.example.parsed import Parsed
 from plait._inspect.stages import rows
 
 
@@ -42,7 +43,6 @@ class Ledger:
         self.last = root
         self._stack = [root]
         self._thread = threading.get_ident()
-        self._classes: dict[tuple[type, Node], type] = {}
         self._since = perf_counter(), thread_time()
 
     def _settle(self) -> None:
@@ -52,8 +52,9 @@ class Ledger:
         account.busy += self._since[1] - before[1]
 
     @contextlib.contextmanager
-    def charging(self, node: Node) -> Iterator[None]:
-        if threading.get_ident() != self._thread:
+    def charging(self, node: Node | None) -> Iterator[None]:
+        # Stages that an operator builds as it runs, such as the datasets of flat_map, count as that operator.
+        if node not in self.accounts or threading.get_ident() != self._thread:
             yield
             return
         self._settle()
@@ -66,7 +67,6 @@ class Ledger:
 
     def produce(self, node: Node, make: Callable[..., Any], *arguments: Any) -> Any:
         """The chunk, or None, that `make` gives on a node's behalf."""
-        # Stages that an operator builds as it runs, such as the datasets of flat_map, count as that operator.
         if node not in self.accounts or threading.get_ident() != self._thread:
             return make(*arguments)
         outermost = len(self._stack) == 1 or self._stack[-1] is not node
@@ -74,49 +74,68 @@ class Ledger:
             chunk = make(*arguments)
         if chunk is not None and outermost:
             self.accounts[node].elements += len(chunk)
-        return self.claim(chunk, node)
+        return chunk and _owned(chunk, node, self)
 
-    def claim(self, found: Any, node: Node) -> Any:
-        """Makes the node the owner of all the lazy work in a chunk that has no owner yet."""
-        if isinstance(found, list | tuple):
-            for part in found:
-                self.claim(part, node)
-        elif isinstance(found, Chunk) and not (found.ready or isinstance(found, Failure) or hasattr(found, "owner")):
-            for name in (name for kind in type(found).__mro__ for name in vars(kind).get("__slots__", ())):
-                self.claim(getattr(found, name, None), node)
-            if isinstance(found, Lazy):
-                key = type(found), node
-                if key not in self._classes:
-                    self._classes[key] = _owned_class(self, *key)
-                found.__class__ = self._classes[key]
-        return found
+    @contextlib.contextmanager
+    def sharing(self, clocks: Callable[[], Iterable[tuple[Node | None, int]]]) -> Iterator[None]:
+        """Shares the time of a native job among the stages whose kernels ran in it."""
+        if threading.get_ident() != self._thread:
+            yield
+            return
+        self._settle()
+        yield
+        before, self._since = self._since, (perf_counter(), thread_time())
+        times = [(self.accounts[node or self._stack[-1]], time + 1) for node, time in clocks()]
+        for account, time in times:
+            account.seconds += (self._since[0] - before[0]) * time / sum(time for _, time in times)
 
 
-def _owned_class(ledger: Ledger, base: Any, node: Node) -> type:
-    def derived(name: str) -> Callable[..., Any]:
-        return lambda self, *arguments: ledger.claim(getattr(base, name)(self, *arguments), node)
+def _owned(chunk: Chunk, node: Node, ledger: Ledger) -> Chunk:
+    """The chunk, with the node as the owner of all the lazy work in it that has none yet."""
+    return chunk if chunk.ready or isinstance(chunk, Failure | _Owned) else _Owned(chunk, node, ledger)
 
-    def read_first(*chunks: Any) -> None:
-        # The parser reads its records in the same pass, which would hide a slow disk in the time of parse.
-        for chunk in chunks:
-            if isinstance(chunk, Parsed):
-                chunk.records = chunk.records.force()
 
-    def start(self: Chunk) -> Finish:
-        # It waits here, since work left running would overlap the next stage's.
-        with ledger.charging(node):
-            read_first(self)
-            done: Chunk = base.start(self)()
-        return lambda: done
+class _Owned(Column):
+    """A lazy chunk whose work, and whose kernels, count as one stage's."""
 
-    def start_blend(self: Parsed, other: Parsed, *arguments: Any) -> Any:
-        read_first(self, other)
-        return base.start_blend(self, other, *arguments)
+    def __init__(self, chunk: Chunk, node: Node, ledger: Ledger) -> None:
+        self.chunk, self.node, self.ledger = chunk, node, ledger
+        vars(self).update({name: getattr(chunk, name) for name in ("spec", "exact") if hasattr(chunk, name)})
 
-    methods = {name: derived(name) for name in ("take", "slice", "merge")} | {"start": start}
-    if issubclass(base, Parsed):
-        methods["start_blend"] = start_blend
-    return type(base.__name__, (base,), {"__slots__": (), "owner": node, **methods})
+    def __len__(self) -> int:
+        return len(self.chunk)
+
+    def take(self, rows: Positions) -> Chunk:
+        return _owned(self.chunk.take(rows), self.node, self.ledger)
+
+    def merge(self, others: Sequence[_Owned]) -> Chunk | None:
+        if any(other.node is not self.node for other in others):
+            return None
+        return _owned(concat([part.chunk for part in (self, *others)]), self.node, self.ledger)
+
+    def trace(self) -> Chunk | None:
+        return self.chunk.trace()
+
+    def unbatched(self) -> tuple[Chunk, Sequence[int]] | None:
+        return self.chunk.unbatched()
+
+    def _as_owner(self, program: Program, plan: Callable[[Program], Any]) -> Any:
+        shared = program.shared
+        outer, shared.owner, shared.ledger = shared.owner, self.node, self.ledger
+        with self.ledger.charging(self.node):
+            planned = plan(program)
+        shared.owner = outer
+        return planned
+
+    def request(self, program: Program) -> Finish:
+        return self.ledger.charging(self.node)(self._as_owner(program, self.chunk.request))  # type: ignore[no-any-return]
+
+    def leaves(self, program: Program) -> Any:
+        tree = self._as_owner(program, lambda program: leaves(program, self.chunk))
+        return structure.map_leaves(lambda leaf: _owned(leaf, self.node, self.ledger), tree)
+
+    def slot(self, program: Program) -> Any:
+        return self._as_owner(program, cast(Column, self.chunk).slot)
 
 
 class TimedRun(Run):
@@ -134,7 +153,7 @@ class TimedRun(Run):
         if node.work is Work.AHEAD:
             return self.open(node.inputs[0], epoch, mark)
         ledger = self.ledger
-        with ledger.charging(node) if node in ledger.accounts else contextlib.nullcontext():
+        with ledger.charging(node):
             cursor = super().open(node, epoch, mark)
         read = cursor.read
         cursor.read = lambda count: ledger.produce(node, read, count)  # type: ignore[method-assign]

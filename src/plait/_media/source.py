@@ -6,14 +6,11 @@ import contextlib
 import io
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from plait._core.arguments import integer, real
-from plait._core.chunk import Failure
 from plait._core.errors import ParseError
-from plait._core.threads import thread_count
-from plait._runtime.threads import ThreadPool
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]
 Size = tuple[int, int]
@@ -25,29 +22,14 @@ MAX_PIXELS = 2**26
 class Broken(Exception):
     """A fault in the media. The text has no subject ("is not an image."): whoever knows the place supplies one."""
 
-    def __init__(self, reason: str, row: int | None = None) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(reason)
-        self.reason, self.row = reason, row
+        self.reason = reason
 
 
-def check_pixels(height: int, width: int, row: int | None = None) -> None:
+def check_pixels(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
-        raise Broken(f"is {height} × {width} pixels, more than the limit of {MAX_PIXELS:,}. Tile or shrink it.", row)
-
-
-_decoders = ThreadPool("plait-decode", 1, lasting=True)
-
-
-def map_rows(decode: Callable[[int], Any], rows: Sequence[int]) -> list[Any]:
-    """``decode(row)`` for each row, on as many threads as the native pool has. The first to fail raises."""
-    _decoders.most = thread_count()
-    results = _decoders.map(decode, rows)
-    for row, result in zip(rows, results, strict=True):
-        if isinstance(result, Failure):
-            if isinstance(result.error, Broken):
-                result.error.row = row
-            raise result.error
-    return results
+        raise Broken(f"is {height} × {width} pixels, more than the limit of {MAX_PIXELS:,}. Tile or shrink it.")
 
 
 @contextlib.contextmanager

@@ -78,10 +78,10 @@ class _Block:
         self._task = requests.submit(work)
         return self._task
 
-    def records(self, positions: Positions, check: Check) -> _native.Records:
+    def spans(self, positions: Positions, check: Check, framing: _native.Framing | None) -> _native.Spans:
         numbers = positions - self.base
         segment = self.segment or self._arrived(check)
-        return _native.Records.of(segment, self.starts[numbers], self.ends[numbers], numbers)
+        return _native.Spans.of(segment, self.starts[numbers], self.ends[numbers], numbers, framing)
 
     def _arrived(self, check: Check) -> _native.Segment:
         task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
@@ -115,13 +115,14 @@ class _Lookup:
 
 
 class RemoteTable:
-    """As `_native.RecordTable`, for files of which some are remote.
+    """As `_native.SpanTable`, for files of which some are remote.
 
     Blocks leave the cache in the order in which they were asked for. By last use, the window that a shuffle is
     about to read would go before the one that it has just finished.
     """
 
-    def __init__(self, sources: Sequence[DataFile], opened: Sequence[Indexed]) -> None:
+    def __init__(self, sources: Sequence[DataFile], opened: Sequence[Indexed], framing: _native.Framing | None) -> None:
+        self._framing = framing
         kept = [(source, found) for source, found in zip(sources, opened, strict=True) if found.index.records]
         self._files = [(source, found.index) for source, found in kept]
         self._bases = np.cumsum([0, *(index.records for _, index in self._files)], dtype=np.int64)
@@ -299,17 +300,17 @@ class RemoteTable:
         for start, stop in itertools.pairwise(_cuts(numbers[1:] != numbers[:-1])):
             block = blocks[numbers[start]]
             try:
-                parts.append(ByteColumn(block.records(grouped[start:stop], check)))
+                parts.append(ByteColumn(block.spans(grouped[start:stop], check, self._framing)))
             except (OSError, DataLossError) as error:
                 if isinstance(error, DataLossError):
                     error.offset, error.record = block.begin, block.first - block.base
                 parts.append(Failure(error, stop - start))
         return weave(parts, owners)
 
-    def records(self, positions: Positions) -> _native.Records:
+    def spans(self, positions: Positions) -> _native.Spans:
         """As `gather`, raising if a request failed."""
         chunk = self.gather(positions, carry_on)
-        return cast(ByteColumn, chunk if isinstance(chunk, ByteColumn) else chunk.force()).records
+        return cast(ByteColumn, chunk if isinstance(chunk, ByteColumn) else chunk.force()).spans
 
 
 def _size(blocks: list[_Block]) -> int:

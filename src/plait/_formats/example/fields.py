@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from plait._core.chunk import Chunk, Finish
+from plait._core.chunk import Array, Chunk
 from plait._core.specs import TensorSpec
+from plait._media.decoder import Decoder
 
 
 class Form(enum.IntEnum):
@@ -21,6 +22,8 @@ class Form(enum.IntEnum):
     RAW_LIST = 3  # values, row splits in bytes
     LABELS = 4  # an array
     STEPS = 5  # values, row splits in steps, step splits
+    INTEGER = 6  # an array
+    REAL = 7  # an array
 
 
 class Kind(enum.IntEnum):
@@ -50,33 +53,30 @@ class Column(NamedTuple):
     separator: bytes = b""
 
 
-class Reader(Protocol):
-    """Makes a field's chunk from the records themselves, in a native job beside the parser's."""
-
-    # As `Chunk.light`, going by the records that it has met.
-    light: bool
-
-    def start(self, payloads: Any) -> Finish: ...
-
-
 class Field(NamedTuple):
     """One entry of the parsed dict.
 
     Args:
-        finish: Makes the chunk from what the parser returns for the columns. Without it there is one column, of
-            an array. A `ParseError` from it names the feature, and its `record` is the row.
+        finish: Makes the chunk from what the parser returns for the columns. A `ParseError` from it
+            names the feature, and its `record` is the row.
         direct: The native parser's result for a single record needs no finishing.
         heavy: Finishing is real work, such as decoding, which `prefetch` must keep off the caller's thread.
         padding: For a feature that `parse_example` gives dense, the value to pad with.
         warns: A record with no label gets a warning.
-        reader: Takes the place of the columns and `finish`. Its errors are like those of `finish`.
+        decoder: Takes the place of `finish`, for a column of one string.
     """
 
     columns: tuple[Column, ...]
     spec: TensorSpec
-    finish: Callable[..., Chunk] | None = None
+    finish: Callable[..., Chunk] = Array
     direct: bool = False
     heavy: bool = False
     padding: Any = None
     warns: bool = False
-    reader: Reader | None = None
+    decoder: Decoder | None = None
+
+    @property
+    def in_place(self) -> bool:
+        """Whether a later kernel can take it from the record: as numbers of one shape, or as one string."""
+        column = self.columns[0]
+        return self.finish is Array and not (column.dtype.hasobject and column.shape)

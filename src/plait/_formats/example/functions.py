@@ -11,6 +11,7 @@ from plait._core.chunk import Array, Chunk, Items, Struct, VarLen
 from plait._core.collate import Style, start_batch
 from plait._core.errors import ParseError
 from plait._core.ragged import pad_rows
+from plait._core.threads import thread_count
 from plait._formats.example.fields import Field
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec, parser_for
@@ -31,7 +32,7 @@ def _one(parser: Parser, serialized: Any) -> Any:
     if parser.direct:
         return parser.native.single(record)
     try:
-        return Parsed(Items([record]), parser).rows()[0]
+        return _many(parser, [record]).rows()[0]
     except ParseError as error:
         error.record = None
         raise
@@ -45,7 +46,10 @@ def _many(parser: Parser, serialized: Any) -> Chunk:
     records = serialized.tolist() if isinstance(serialized, np.ndarray) else list(serialized)
     if set(map(type, records)) != {bytes}:
         records = [as_record(record) for record in records]
-    return Parsed(Items(records), parser).force()
+    if parser.decoders:
+        # Outside a pipeline nothing else sizes the pool.
+        thread_count()
+    return Parsed(parser, np.arange(len(records)), Items(records)).force()
 
 
 def _columns(chunk: Chunk) -> list[Chunk]:

@@ -3,60 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from plait import _native
-from plait._core.chunk import Array, Chunk, Finish, Items
-from plait._core.errors import ParseError
 from plait._core.specs import TensorSpec
-from plait._core.threads import thread_count
 from plait._core.values import OBJECT
 from plait._formats.example.fields import Column, Field, Form, Kind
-from plait._media import ffmpeg, jpeg, pictures, pillow, sound
-from plait._media.source import Broken, as_channels, as_size, map_rows
+from plait._media import ffmpeg, pictures, sound
+from plait._media.decoder import Decoder
+from plait._media.source import as_channels, as_size
 
 
-def chunk_of(decoded: pictures.Pictures) -> Chunk:
-    return Items(decoded, owned=True) if isinstance(decoded, list) else Array(decoded)
-
-
-def _decoding(name: str, spec: TensorSpec, decode: Callable[[list[bytes]], pictures.Pictures]) -> Field:
-    def finish(column: NDArray[Any]) -> Chunk:
-        try:
-            return chunk_of(decode(column.tolist()))
-        except Broken as fault:
-            raise ParseError(fault.reason, None, fault.row, name) from None
-
-    return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), spec, finish, heavy=True)
-
-
-class _Resizing:
-    """Reads pictures at one size: JPEGs on the native pool, and what that leaves on Python's threads."""
-
-    def __init__(self, name: str, shape: tuple[int, int, int]) -> None:
-        self.name, self.shape = name, shape
-        self.light = True
-        # `parse_example` runs outside any pipeline, where nothing else sizes the pool.
-        thread_count()
-
-    def start(self, payloads: Any) -> Finish:
-        out = _native.empty((len(payloads), *self.shape), np.dtype(np.uint8))
-        job = _native.read_pictures(payloads, self.name, out, jpeg.most_native_pixels(), None)
-
-        def finish() -> Chunk:
-            left = job.result()
-            self.light = not left
-            try:
-                map_rows(lambda row: pictures.decode_into(left[row], out[row]), list(left))
-            except Broken as fault:
-                raise ParseError(fault.reason, None, fault.row, self.name) from None
-            return Array(out)
-
-        return finish
+def _decoding(name: str, decoder: Decoder) -> Field:
+    return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), decoder.spec, decoder=decoder)
 
 
 class _Image(NamedTuple):
@@ -88,11 +48,7 @@ class ImageFeature(_Image):
 
     def _field(self, name: str) -> Field:
         size, channels = None if self.size is None else as_size(self.size), as_channels(self.channels)
-        pillow.load_pillow()
-        if size is not None:
-            return Field((), TensorSpec((*size, channels), np.uint8), reader=_Resizing(name, (*size, channels)))
-        spec = TensorSpec((None, None, channels), np.uint8)
-        return _decoding(name, spec, lambda encoded: pictures.decode_images(encoded, channels))
+        return _decoding(name, pictures.image_decoder(size, channels))
 
 
 class MaskFeature(NamedTuple):
@@ -112,10 +68,7 @@ class MaskFeature(NamedTuple):
     size: tuple[int, int] | None = None
 
     def _field(self, name: str) -> Field:
-        size = None if self.size is None else as_size(self.size)
-        pillow.load_pillow()
-        spec = TensorSpec(size or (None, None), np.uint8)
-        return _decoding(name, spec, lambda encoded: pictures.decode_masks(encoded, size))
+        return _decoding(name, pictures.mask_decoder(None if self.size is None else as_size(self.size)))
 
 
 class _Audio(NamedTuple):
@@ -152,9 +105,9 @@ class AudioFeature(_Audio):
         rate, mono = sound.as_rate(self.sample_rate), bool(self.mono)
         ffmpeg.load_av("audio")
 
-        def decode(encoded: list[bytes]) -> pictures.Pictures:
-            return map_rows(
-                lambda row: sound.load(io.BytesIO(encoded[row]), 0, rate, mono, 0, None)[0], range(len(encoded))
-            )
+        def decode(data: bytes) -> Any:
+            return np.ascontiguousarray(sound.load(io.BytesIO(data), 0, rate, mono, 0, None)[0])
 
-        return _decoding(name, TensorSpec((None, 1 if mono else None), np.float32), decode)
+        return _decoding(
+            name, Decoder(("sound", rate, mono), TensorSpec((None, 1 if mono else None), np.float32), decode)
+        )

@@ -1,133 +1,126 @@
-"""Lazy chunks of records: references to them, and their parse."""
+"""Records that have not been parsed, and the parser's part in a row program."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from plait import _native
-from plait._core.byte_column import ByteColumn
-from plait._core.chunk import Chunk, Finish, Items, Lazy, Origin, Positions, concat
+from plait._core.chunk import Chunk, Finish, Origin, tree_of
+from plait._core.columns import Applied, Column, Slot, leaves, load
 from plait._core.errors import DataLossError, ParseError, place_name, warn
+from plait._core.program import Program
+from plait._formats.example.fields import Field
 from plait._formats.example.parser import Parser
 
 
-class Numbered(Lazy):
-    """The trace of records that come from no file: their positions."""
+class Parsed(Applied):
+    """Its source is of bytes, and its draws are their positions, which stand in errors for those from no file."""
 
-    __slots__ = ("positions",)
-
-    def __init__(self, positions: Positions) -> None:
-        self.positions = positions
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def take(self, rows: Positions) -> Chunk:
-        return Numbered(self.positions[rows])
-
-    def merge(self, others: Sequence[Numbered]) -> Chunk:
-        return Numbered(np.concatenate([self.positions, *(other.positions for other in others)]))
-
-    def trace(self) -> Chunk:
-        return self
-
-    def origin(self, row: int, within: int = 0) -> Origin:
-        return Origin(None, int(self.positions[row]))
-
-
-def payloads(records: Chunk) -> Any:
-    """What the native code takes for a `ByteColumn`, or for `Items` of bytes."""
-    return (
-        records.records if isinstance(records, ByteColumn) else records.values if isinstance(records, Items) else None
-    )
-
-
-class Parsed(Lazy):
-    """Records that have not been parsed: a `ByteColumn`, or `Items` of bytes."""
-
-    __slots__ = ("parser", "records")
-
-    def __init__(self, records: Chunk, parser: Parser) -> None:
-        self.records, self.parser = records, parser
-
-    def __len__(self) -> int:
-        return len(self.records)
+    settings: Parser
 
     @property
     def light(self) -> bool:
-        return self.parser.light
-
-    def take(self, rows: Positions) -> Chunk:
-        return Parsed(self.records.take(rows), self.parser)
-
-    def slice(self, start: int, stop: int) -> Chunk:
-        return Parsed(self.records.slice(start, stop), self.parser)
-
-    def merge(self, others: Sequence[Parsed]) -> Chunk | None:
-        if not all(type(other.records) is type(self.records) and self.parser.same_as(other.parser) for other in others):
-            return None
-        return Parsed(concat([self.records, *(other.records for other in others)]), self.parser)
-
-    def trace(self) -> Chunk | None:
-        return self.records.trace()
-
-    def start(self) -> Finish:
-        job = self.parser.native.start(payloads(self.records))
-        reading = [reader.start(payloads(self.records)) for reader in self.parser.readers]
-        return lambda: self._finish(job, self, reading)
-
-    def start_blend(self, other: Parsed, weights: NDArray[np.float64], keys: Sequence[str]) -> Finish:
-        """As `start`, with these features blended with the other's."""
-        pairs = [(self.parser.column_of(key), other.parser.column_of(key)) for key in keys]
-        job = self.parser.native.start_blend(
-            payloads(self.records), other.parser.native, payloads(other.records), weights, pairs
-        )
-
-        def finish() -> Chunk:
-            try:
-                return self._finish(job, other)
-            except ParseError:
-                # Parsed apart, the side that is at fault raises with its own place and advice.
-                self.force(), other.force()
-                raise
-
-        return finish
-
-    def _finish(self, job: _native.Pending, partner: Parsed, reading: Sequence[Finish] = ()) -> Chunk:
-        try:
-            columns, unlabelled = job.result()
-            chunk = self.parser.assemble(columns, len(self), reading)
-        except ParseError as error:
-            if error.path is None and error.record is not None:
-                error.path, error.record = self._origin(error.record) or (None, error.record)
-            if self.parser.advise:
-                # Damage to another record of the batch must not take this error's place.
-                with contextlib.suppress(DataLossError):
-                    error.reason += self.parser.advise(payloads(self.records))
-            raise
-        for of_partner, column, row in unlabelled:
-            (partner if of_partner else self)._warn_unlabelled(column, row)
-        return chunk
+        return self.settings.light and super().light
 
     def _origin(self, row: int) -> Origin | None:
         trace = self.trace()
         return None if trace is None else trace.origin(row)
 
-    def _warn_unlabelled(self, column: int, row: int) -> None:
-        parser = self.parser
-        key = parser.columns[column].name
-        if not parser.fields[key].warns or key in parser.warned:
-            return
-        origin = self._origin(row)
-        if origin is not None:
-            parser.warned.add(key)
-        where = f"{place_name(*origin)} (and perhaps others)" if origin else "A record"
-        warn(
-            f"{where}: {key!r} has no label that is among the classes, so its row is all zeros. on_empty can "
-            "make this an error, or silent."
+    def blame(self, error: ParseError) -> ParseError:
+        """Gives an error that has only its row the place of that."""
+        if error.path is None and error.record is not None:
+            error.path, error.record = self._origin(error.record) or (None, int(self.draws[error.record]))
+        if self.settings.advise:
+            # Damage to another record of the batch must not take this error's place.
+            with contextlib.suppress(DataLossError):
+                error.reason += self.settings.advise(_native.Spans.of_bytes(self.sources[0].rows()))
+        return error
+
+    def _warn_of_unlabelled(self, kernel: _native.Parse, _: Any) -> list[Any]:
+        parser = self.settings
+        for column, row in kernel.unlabelled():
+            key = parser.columns[column].name
+            if parser.fields[key].warns and key not in parser.warned:
+                origin = self._origin(row)
+                if origin is not None:
+                    parser.warned.add(key)
+                where = f"{place_name(*origin)} (and perhaps others)" if origin else "A record"
+                warn(
+                    f"{where}: {key!r} has no label that is among the classes, so its row is all zeros. on_empty can "
+                    "make this an error, or silent."
+                )
+        return []
+
+    def _open(self, program: Program) -> tuple[_native.Parse, Slot]:
+        kernel = _native.Parse(self.settings.native, len(self))
+        records = load(program, leaves(program, self.sources[0]))
+        warns = functools.partial(self._warn_of_unlabelled, kernel) if self.settings.warns else None
+        return kernel, Slot(program, kernel, [records], fallback=warns, blame=self.blame)
+
+    def finisher(self, kernel: _native.Parse, opened: Slot, fields: list[Field], first: int) -> Any:
+        """Asks for neighbouring fields whose columns start at `first`. Calling the result gives their chunks."""
+        last, number, job = first + sum([len(field.columns) for field in fields]), opened.number(), opened.program.job
+        kernel.want(first, last)
+
+        def finish() -> list[Chunk]:
+            job.finish(number)
+            columns = iter(kernel.columns(first, last))
+            job.native.verify()
+            try:
+                return [field.finish(*[next(columns) for _ in field.columns]) for field in fields]
+            except ParseError as error:
+                raise self.blame(error) from None
+
+        return opened.program.charged(finish)
+
+    def request(self, program: Program) -> Finish:
+        parser, count = self.settings, len(self)
+        if parser.decoders:
+            return super().request(program)
+        # With many features, a column for each would cost as much as parsing them.
+        finish = self.finisher(*self._open(program), parser.every, 0)
+        return lambda: parser.assemble(finish(), count)
+
+    def leaves(self, program: Program) -> Any:
+        (kernel, opened), columns, first = self._open(program), list[Chunk](), 0
+        for field in self.settings.every:
+            feature = _Feature(self, kernel, opened, field, first)
+            columns.append(field.decoder.apply(feature.value(), feature.blame) if field.decoder else feature)
+            first += len(field.columns)
+        return tree_of(self.settings.assemble(columns, len(self)))
+
+
+class _Feature(Column):
+    """One field of some records."""
+
+    def __init__(self, parsed: Parsed, kernel: _native.Parse, opened: Slot, field: Field, first: int) -> None:
+        self._parsed, self._kernel, self._opened, self._field, self._first = parsed, kernel, opened, field, first
+        self.spec, self.exact = field.spec, field.in_place
+
+    def __len__(self) -> int:
+        return len(self._parsed)
+
+    def trace(self) -> Chunk | None:
+        return self._parsed.trace()
+
+    def blame(self, error: ParseError) -> ParseError:
+        error.feature = self._field.columns[0].name
+        return self._parsed.blame(error)
+
+    def request(self, program: Program) -> Finish:
+        finish = self._parsed.finisher(self._kernel, self._opened, [self._field], self._first)
+        return lambda: finish()[0]
+
+    def slot(self, program: Program) -> Slot | None:
+        return self.value() if self.exact else None
+
+    def value(self) -> Slot:
+        """The field's one column, where it lies in the record."""
+        (records,), column = self._opened.inputs, self._field.columns[0]
+        identity = records.identity, None if self._parsed.settings.bare else column.key, column.required
+        kernel, inputs = self._kernel.feature(self._first), [records, self._opened]
+        return Slot(
+            records.program, kernel, inputs, self.spec, blame=self._parsed.blame, source=self.trace(), identity=identity
         )

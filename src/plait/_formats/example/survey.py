@@ -58,8 +58,7 @@ class Survey(NamedTuple):
         return cls(int(records), int(foreign), first_foreign, features, lists)
 
     @classmethod
-    def of_records(cls, records: Any) -> Survey:
-        """Of records, given as the native code takes them."""
+    def of_records(cls, records: _native.Spans) -> Survey:
         surveyor = _native.Surveyor()
         surveyor.add(records)
         return cls.of(surveyor.report())
@@ -73,7 +72,7 @@ class Survey(NamedTuple):
         # A message that wraps Examples parses as one whose keys are whole serialized entries, with no values.
         return not any(stats.typed for _, stats in keys) and not all(key.isprintable() for key, _ in keys)
 
-    def including(self, records: Any) -> Survey:
+    def including(self, records: _native.Spans) -> Survey:
         """The survey with more records."""
         more = Survey.of_records(records)
         features, lists = (

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Chunk, Finish, Items, Struct, tree_of
+from plait._core.chunk import Chunk, Items, Struct, tree_of
 from plait._core.specs import RaggedSpec, Shape, TensorSpec, VarLenSpec, fits
 from plait._core.structure import Path
 from plait._core.values import OBJECT
@@ -155,16 +155,11 @@ class Decoder(Parser):
         super().__init__({leaf.key: _Stored(leaf) for leaf in stored})
         self.least_bytes = sum(leaf.least_bytes for leaf in stored)
 
-    def same_as(self, other: Parser) -> bool:
+    def __eq__(self, other: object) -> bool:
         return self is other
 
-    def blendable(self, other: Parser, keys: tuple[Any, ...] | None) -> None:
-        return None
-
-    def assemble(self, columns: Sequence[Any], count: int, reading: Sequence[Finish] = ()) -> Chunk:
-        flat = super().assemble(columns, count, reading)
-        assert isinstance(flat, Struct)
-        return _nest(self._leaves, iter(flat.columns), count)
+    def assemble(self, chunks: list[Chunk], count: int) -> Chunk:
+        return _nest(self._leaves, iter(chunks), count)
 
 
 def _nest(tree: Any, columns: Iterator[Chunk], count: int) -> Chunk:

@@ -259,7 +259,7 @@ def leaf_field(leaf: Leaf) -> Field:
         column = Column(key, key, form, leaf.kind, dtype, shape, size, str(shape))
         if leaf.python:
             return Field((column,), leaf.spec, lambda values: Items(values.tolist(), owned=True))
-        return Field((column,), leaf.spec, (lambda v: Array(_decoded(leaf, v))) if leaf.dtype is str else None)
+        return Field((column,), leaf.spec, (lambda v: Array(_decoded(leaf, v))) if leaf.dtype is str else Array)
     form, size = (Form.RAW_LIST, dtype.itemsize) if leaf.raw else (Form.LIST, 1)
     column = Column(key, key, form, leaf.kind, dtype, (), size, dtype_name(leaf.dtype), required=False)
     others = [_ints(f"{key}:shape"), *(_ints(f"{key}:lengths{at}") for at in range(leaf.ragged))]

@@ -15,7 +15,7 @@ from plait import _native
 from plait._core.errors import printable, warn
 from plait._core.progress import progress
 from plait._core.threads import thread_count
-from plait._formats.tfrecord.reading import Lots, Walker, compression_of, contents, read_head
+from plait._formats.tfrecord.reading import FRAMING, Lots, Walker, compression_of, contents, read_head
 from plait._formats.tfrecord.verify import (
     CopyError,
     Damage,
@@ -32,7 +32,7 @@ from plait._storage.block_cache import RemoteTable
 from plait._storage.data_file import DataFile
 from plait._storage.index_file import Index, Indexed, Offsets
 
-Table = _native.RecordTable | RemoteTable
+Table = _native.SpanTable | RemoteTable
 
 _LOT = 1 << 16
 _REMOTE_AT_ONCE = 4
@@ -237,11 +237,11 @@ def open_table(sources: Sequence[DataFile], skip: bool) -> Table:
     damaged = {source.name: found.index.damaged for source, found in zip(sources, opened, strict=True)}
     _warn_of({name: count for name, count in damaged.items() if count})
     if any(found.segment is None for found in opened):
-        return RemoteTable(sources, opened)
-    table = _native.RecordTable()
+        return RemoteTable(sources, opened, FRAMING)
+    table = _native.SpanTable()
     for found in opened:
         if found.segment is not None:
-            table.add(found.segment, found.index.starts, found.index.ends)
+            table.add(found.segment, found.index.starts, found.index.ends, FRAMING)
     return table
 
 

@@ -18,6 +18,7 @@ from plait._storage.sniff import looks_like, opening_text
 
 Lots = Iterator[tuple[_native.Segment, Offsets]]
 
+FRAMING = _native.Framing.of_records()
 _HEADER_BYTES = 12
 HEAD_BYTES = 512
 BLOCK_BYTES = 1 << 20
@@ -127,18 +128,18 @@ class Walker:
         return loss(self._source, reason, self.offset, self.number, head)
 
 
-def stream(source: DataFile, file: BinaryIO | None = None) -> Generator[_native.Records, None, None]:
+def stream(source: DataFile, file: BinaryIO | None = None) -> Generator[_native.Spans, None, None]:
     """The file's records in order, in lots, with no index. It closes `file`, the source already open, if given."""
     walker = Walker(source, 4096)
     with file or source.open() as file:
         for segment, offsets in walker.file(file):
             count = len(offsets) - 1
-            yield _native.Records.of(
-                segment, offsets[:-1], offsets[1:], _native.span(0, walker.number - count, count)[1]
+            yield _native.Spans.of(
+                segment, offsets[:-1], offsets[1:], _native.span(0, walker.number - count, count)[1], FRAMING
             )
 
 
-def streams(sources: Iterable[DataFile], check: Check) -> Iterator[Generator[_native.Records, None, None]]:
+def streams(sources: Iterable[DataFile], check: Check) -> Iterator[Generator[_native.Spans, None, None]]:
     """The `stream` of each file. Remote ones are opened, which starts to fetch them, before their turn."""
     opened = ((source, source.open(check) if source.remote else None) for source in sources)
     ahead = deque(itertools.islice(opened, 1))

@@ -12,7 +12,7 @@ import numpy as np
 
 from plait import _native
 from plait._core.errors import DataLossError, printable
-from plait._formats.tfrecord.reading import HEAD_BYTES, compression_of, contents, loss, read_head
+from plait._formats.tfrecord.reading import FRAMING, HEAD_BYTES, compression_of, contents, loss, read_head
 from plait._storage import cache_folder
 from plait._storage.data_file import DataFile
 from plait._storage.index_file import Offsets
@@ -121,7 +121,7 @@ def salvage(source: DataFile, segment: _native.Segment, broken: str | None) -> I
         yield Damage(segment.end, number, 0, broken)
 
 
-def verify(source: DataFile) -> Generator[_native.Records | Damage, None, None]:
+def verify(source: DataFile) -> Generator[_native.Spans | Damage, None, None]:
     """A file's sound records, in lots, and its damaged places, in order. It neither reads nor writes the cache.
 
     A compressed or remote file is first copied to a temporary file, within the cache's size.
@@ -143,6 +143,6 @@ def verify(source: DataFile) -> Generator[_native.Records | Damage, None, None]:
                     yield found
                 else:
                     numbers = _native.span(0, found.first, len(found.offsets) - 1)[1]
-                    yield _native.Records.of(segment, found.offsets[:-1], found.offsets[1:], numbers)
+                    yield _native.Spans.of(segment, found.offsets[:-1], found.offsets[1:], numbers, FRAMING)
         except DataLossError as error:
             yield Damage(error.offset or 0, error.record or 0, 0, error.reason)

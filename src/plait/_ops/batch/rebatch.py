@@ -136,8 +136,8 @@ def _rows(chunk: Chunk, positions: Positions, sizes: Positions, borrow: bool = F
         sizes: How many failed rows each element stands for if it fails.
         borrow: The caller will copy what it needs, so the parts may be views of the user's arrays.
     """
-    if isinstance(chunk, Batched) and chunk.style == Style() and _of_arrays(chunk.source):
-        return [chunk.source]
+    if (found := chunk.unbatched()) and _of_arrays(found[0]):
+        return [found[0]]
     parts: list[Chunk] = []
     at = 0
     for piece in pieces(chunk):

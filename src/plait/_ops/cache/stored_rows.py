@@ -9,8 +9,8 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Failure, Items, Joined, Positions, Struct, VarLen, concat
+from plait._core.columns import Gathered
 from plait._core.structure import Layout
-from plait._ops.sources.memory import Gathered
 
 
 class _StoredArray(Array):

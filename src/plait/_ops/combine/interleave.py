@@ -155,7 +155,7 @@ class InterleaveCursor(Buffered):
         trace = chunk.trace()
         if not isinstance(trace, ByteColumn):
             return 0
-        return min(_AHEAD_ROWS, _AHEAD_BYTES * len(chunk) // max(trace.records.nbytes, 1))
+        return min(_AHEAD_ROWS, _AHEAD_BYTES * len(chunk) // max(trace.spans.nbytes, 1))
 
     def _plan_rounds(self, lot: _Lot, count: int) -> None:
         """Plans as many whole rounds as pass with no dataset ending, at one go."""

@@ -61,7 +61,7 @@ class Mixup(Node):
 
     def _blend(self, run: Run, first: Chunk, second: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         keys = _native.draw_keys(run.key(self), epochs, positions)
-        return Blended(first, second, _native.mixup_weights(keys, self.alpha, self.probability), self.keys)
+        return Blended(self.keys, _native.mixup_weights(keys, self.alpha, self.probability), first, second)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         partners = positions

@@ -11,7 +11,8 @@ from plait import _native
 from plait._core.arguments import choice
 from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
 from plait._core.cursor import Cursor, Mark, as_mark
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, require_indexed
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, distinct, require_indexed
+from plait._core.program import Program
 from plait._core.stage import stage
 from plait._core.traits import Order
 from plait._ops.combine.zip import Combining
@@ -70,12 +71,11 @@ class Product(Combining):
 
 def _gather_once(run: Run, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
     """Gathers a repeated element once, where making it costs more than copying it."""
-    if node.instant or _native.sole_value(epochs) is None:
-        return run.gather(node, epochs, positions)
-    distinct, rows = np.unique(positions, return_inverse=True)
-    if len(distinct) == len(positions):
-        return run.gather(node, epochs, positions)
-    return Repeated(run.gather(node, epochs[: len(distinct)], distinct), rows.astype(np.int64))
+    if not node.cheap:
+        distinct_epochs, places, which = distinct(epochs, positions)
+        if len(places) < len(positions):
+            return Repeated(run.gather(node, distinct_epochs, places), which)
+    return run.gather(node, epochs, positions)
 
 
 class _RowsCursor(Cursor):
@@ -134,8 +134,12 @@ class Repeated(Lazy):
         used, which = np.unique(self.which[rows], return_inverse=True)
         return Repeated(self.distinct.take(used), which.astype(np.int64))
 
-    def start(self) -> Finish:
-        finish = self.distinct.start()
+    def trace(self) -> Chunk | None:
+        trace = self.distinct.trace()
+        return None if trace is None else trace.take(self.which)
+
+    def request(self, program: Program) -> Finish:
+        finish = self.distinct.request(program.shared.program(len(self.distinct)))
         return lambda: finish().take(self.which)
 
 

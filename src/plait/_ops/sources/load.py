@@ -12,11 +12,12 @@ from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Items, Positions, concat, pieces
+from plait._core.columns import Column
 from plait._core.cursor import Cursor, Through
 from plait._core.errors import DataLossError
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
-from plait._core.specs import TensorSpec, as_signature, dtype_name
+from plait._core.specs import TensorSpec, as_signature, could_agree, dtype_name
 from plait._core.stage import stage
 from plait._core.traits import Values, Work
 from plait._formats.example.parsed import Parsed
@@ -133,8 +134,8 @@ class Load(Elementwise):
         super().expect(run, epochs, self._locate(positions))
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        if isinstance(chunk, ByteColumn):
-            return self._parsed(chunk, chunk.records.nbytes)
+        if isinstance(chunk, Column) and isinstance(trace := chunk.trace(), ByteColumn):
+            return self._parsed(chunk, trace.spans.nbytes)
         return concat([piece if isinstance(piece, Failure) else self._in_memory(piece) for piece in pieces(chunk)])
 
     def _in_memory(self, piece: Chunk) -> Chunk:
@@ -146,7 +147,7 @@ class Load(Elementwise):
         if size < self._decoder.least_bytes * len(records):
             error = DataLossError("the records are too small for the shapes in the description.", str(self.folder))
             return Failure(error, len(records))
-        return Parsed(records, self._decoder)
+        return Parsed(self._decoder, np.arange(len(records)), records)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _Counted(self, super().cursor(run, epoch, saved))
@@ -186,14 +187,7 @@ def _nothing_saved(folder: Folder) -> FileNotFoundError:
 def _check_leaf(path: structure.Path, given: Any, leaf: Any) -> None:
     saved = leaf.spec if isinstance(leaf, Leaf) else structure.describe(leaf)
     if isinstance(saved, TensorSpec):
-        axes = (
-            given.shape is None
-            or saved.shape is None
-            or (
-                len(given.shape) == len(saved.shape)
-                and all(None in pair or pair[0] == pair[1] for pair in zip(given.shape, saved.shape, strict=True))
-            )
-        )
+        axes = could_agree(given.shape, saved.shape)
         # TensorFlow has one dtype for bytes and text.
         if axes and dtype_name(given.dtype) in (dtype_name(saved.dtype), "bytes" if saved.dtype is str else None):
             return

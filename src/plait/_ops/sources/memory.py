@@ -6,42 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.bases import Source
-from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Positions, VarLen, columns_of
+from plait._core.chunk import Array, Chunk, Items, Positions, VarLen, columns_of
+from plait._core.columns import Gathered
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, as_dtype, row_spec, spec_of_leaf
 from plait._core.stage import stage
 from plait._core.values import as_array, cast
-
-
-class Gathered(Lazy):
-    """Rows of an array that are yet to be copied out."""
-
-    __slots__ = ("positions", "source")
-
-    def __init__(self, source: NDArray[Any], positions: Positions) -> None:
-        self.source, self.positions = source, positions
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def take(self, rows: Positions) -> Chunk:
-        return Gathered(self.source, self.positions[rows])
-
-    def merge(self, others: Sequence[Gathered]) -> Chunk | None:
-        if any(other.source is not self.source for other in others):
-            return None
-        return Gathered(self.source, np.concatenate([self.positions, *(other.positions for other in others)]))
-
-    def start(self) -> Finish:
-        job = _native.gather(self.source, self.positions)
-        return lambda: Array(take_rows(self.source, self.positions) if job is None else job.result())
 
 
 @stage

@@ -94,14 +94,14 @@ class RecordFiles(Node):
         table = self.table
         if isinstance(table, RemoteTable):
             return table.gather(positions, run.check)
-        return ByteColumn(table.records(positions))
+        return ByteColumn(table.spans(positions))
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
         table = self.table
         if isinstance(table, RemoteTable):
             return table.expect(positions, run.check)
         # Dropping a job cancels it, so the last few are kept.
-        run.memory.setdefault(self, deque(maxlen=4)).append(table.records(positions).will_need())
+        run.memory.setdefault(self, deque(maxlen=4)).append(table.spans(positions).will_need())
 
     def warn_of_scatter(self) -> None:
         if size := sum(file.size for file in self.files if file.remote):
@@ -127,7 +127,7 @@ class _InOrder(Buffered):
 
     def __init__(self, files: tuple[DataFile, ...], run: Run, skip: int) -> None:
         self._files, self._run, self._skip = streams(files, run.check), run, skip
-        self._lots: Iterator[_native.Records] | None = iter(())
+        self._lots: Iterator[_native.Spans] | None = iter(())
 
     def _make(self, count: int) -> Chunk | None:
         while self._lots is not None:

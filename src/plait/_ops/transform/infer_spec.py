@@ -17,7 +17,6 @@ from plait._core.errors import DataLossError
 from plait._core.node import Node, Run
 from plait._core.traits import Values
 from plait._formats.example.functions import as_record
-from plait._formats.example.parsed import payloads
 from plait._formats.example.parser import Parser
 from plait._formats.example.survey import Survey, foreign_error, spec_source
 from plait._formats.tfrecord.indexing import Table
@@ -51,8 +50,9 @@ class _Surveyor:
     def add(self, chunk: Chunk) -> None:
         if not self.records and (trace := chunk.trace()):
             self.first = trace.origin(0) or self.first
+        spans = chunk.spans if isinstance(chunk, ByteColumn) else _native.Spans.of_bytes(chunk.rows())
         try:
-            first_foreign = self.native.add(payloads(chunk))
+            first_foreign = self.native.add(spans)
         except DataLossError:
             for piece in pieces(chunk):
                 if not isinstance(piece, Failure):
@@ -62,9 +62,7 @@ class _Surveyor:
             trace = chunk.trace()
             self.foreign = (trace and trace.origin(first_foreign)) or Origin(None, self.records + first_foreign)
         self.records += len(chunk)
-        self.bytes += (
-            chunk.records.nbytes if isinstance(chunk, ByteColumn) else sum(map(len, payloads(chunk))) + 16 * len(chunk)
-        )
+        self.bytes += spans.nbytes + (0 if isinstance(chunk, ByteColumn) else 16 * len(chunk))
 
     def result(self) -> Survey:
         survey = Survey.of(self.native.report())
@@ -97,7 +95,7 @@ def _spread(table: Table) -> Iterator[Chunk]:
     for run in range(runs):
         size = wanted * (run + 1) // runs - wanted * run // runs
         start = wanted * run // runs + (total - wanted) * run // max(runs - 1, 1)
-        yield ByteColumn(table.records(np.arange(start, start + size, dtype=np.int64)))
+        yield ByteColumn(table.spans(np.arange(start, start + size, dtype=np.int64)))
 
 
 def survey_files(source: RecordFiles) -> Survey:

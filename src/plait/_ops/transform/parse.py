@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from plait._core.bases import Elementwise
-from plait._core.byte_column import ByteColumn
-from plait._core.chunk import Chunk, Failure, Items, Joined, Positions, concat, pieces
+from plait._core.chunk import Chunk, Failure, Items, Positions, concat, pieces
 from plait._core.collate import Batched, Style
+from plait._core.columns import BYTES, Column
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
@@ -17,7 +17,7 @@ from plait._core.specs import TensorSpec
 from plait._core.stage import stage
 from plait._core.traits import Values, Work
 from plait._formats.example.functions import as_record
-from plait._formats.example.parsed import Numbered, Parsed
+from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec
 from plait._ops.batch.batch import batch_spec
 from plait._ops.transform.calls import annotate
@@ -27,7 +27,7 @@ from plait._ops.transform.infer_spec import infer_parser
 @stage
 class Parse(Elementwise):
     name = "parse"
-    work, values = Work.PLANS, Values.COMPUTED
+    values = Values.COMPUTED
 
     features: Spec | None
     sequence_features: Spec | None
@@ -41,6 +41,10 @@ class Parse(Elementwise):
         return infer_parser(self.input) if self.inferred else Parser(self.features, self.sequence_features)
 
     @lazy
+    def work(self) -> Work:
+        return Work.DECODES if not self.inferred and self.parser.decoders else Work.PLANS
+
+    @lazy
     def free_spec(self) -> bool:
         return not self.inferred and (not self.batched or self.input.free_spec)
 
@@ -50,7 +54,7 @@ class Parse(Elementwise):
         return batch_spec(self.parser.spec, (self.input.spec.shape or (None,))[0], Style())
 
     def advice(self, root: Node, account: Any) -> str:
-        if self.parser.light:
+        if not (self.parser.decoders or self.parser.heavy):
             return (
                 "Name only the features that you use, and store large arrays as raw bytes (RawFeature), which are "
                 "copied rather than decoded."
@@ -61,17 +65,10 @@ class Parse(Elementwise):
         )
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        return self._parse(chunk, positions)
-
-    def _parse(self, chunk: Chunk, positions: Positions) -> Chunk:
-        if isinstance(chunk, ByteColumn):
-            return Parsed(chunk, self.parser)
-        if isinstance(chunk, Batched) and isinstance(chunk.source, ByteColumn):
-            return Batched(Parsed(chunk.source, self.parser), chunk.bounds, Style())
-        if isinstance(chunk, Joined) and all(isinstance(part, ByteColumn | Failure) for part in chunk.parts):
-            return Joined(
-                [part if isinstance(part, Failure) else Parsed(part, self.parser) for part in chunk.parts], chunk.order
-            )
+        records, bounds = chunk.unbatched() or (chunk, None)
+        if isinstance(records, Column) and records.exact and records.spec == BYTES:
+            parsed = Parsed(self.parser, positions if bounds is None else positions.repeat(np.diff(bounds)), records)
+            return parsed if bounds is None else Batched(parsed, bounds, Style())
         parts, start = [], 0
         for piece in pieces(chunk):
             here = positions[start : (start := start + len(piece))]
@@ -93,7 +90,7 @@ class Parse(Elementwise):
         except TypeError as error:
             annotate(error, self.name, int(positions[0]))
             return Failure(error, len(chunk))
-        parsed = Parsed(Items(records, True, source=trace or Numbered(positions)), parser)
+        parsed = Parsed(parser, positions, Items(records, True, source=trace))
         return parsed if bounds is None else Batched(parsed, bounds, Style())
 
 

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
 from plait._core.arguments import real
 from plait._core.bases import Elementwise
-from plait._core.chunk import Array, Chunk, Finish, Lazy, Positions, Struct, columns_of, concat, tree_of
+from plait._core.chunk import Chunk, Positions
+from plait._core.columns import Applied, Slot, describe, leaves, load
 from plait._core.errors import ParseError, place_name
 from plait._core.node import Epochs, Node, Run, checked
+from plait._core.program import Program
 from plait._core.seeds import Cell
-from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, spec_of_leaf
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
 from plait._core.stage import stage
-from plait._core.structure import Layout, Path
+from plait._core.structure import Path
 from plait._core.traits import Values, Work
-from plait._core.values import as_array
-from plait._formats.example.features import FixedLenFeature
-from plait._formats.example.media import ImageFeature, MaskFeature, chunk_of
-from plait._formats.example.parsed import Parsed, payloads
-from plait._formats.example.parser import Parser
-from plait._media import jpeg, pictures
-from plait._media.source import Broken, Size, as_size
+from plait._media import pictures
+from plait._media.source import Size, as_size
 
 
 class Recipe(NamedTuple):
@@ -90,215 +85,56 @@ def too_small(path: Path, sides: Sequence[int], recipe: Recipe) -> str | None:
     return None
 
 
-class _Encoded:
-    """A column of pictures that the parser was told to leave as bytes."""
+class Cropped(Applied):
+    """A window of a JPEG is decoded to the very pixels that the whole has there, so it may arrive encoded or not."""
 
-    def __init__(self, values: list[bytes], name: str, parsed: Parsed) -> None:
-        self.values, self.name, self.parsed = values, name, parsed
+    settings: Recipe
 
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except Broken as fault:
-            trace, row = self.parsed.trace(), fault.row or 0
-            path, record = (None if trace is None else trace.origin(row)) or (None, row)
-            raise ParseError(fault.reason, path, record, self.name) from None
+    def leaves(self, program: Program) -> Any:
+        recipe, tree = self.settings, leaves(program, self.sources[0])
+        chosen = choose(structure.map_leaves(lambda leaf: describe(leaf)[0], tree), recipe)
+        found = {path: load(program, leaf) for path, leaf in structure.leaves(tree) if path in chosen}
+        kernel = _native.draw_window(recipe.size, recipe.scale, recipe.ratio, recipe.flip, self.draws)
+        trace = self.trace() or next(iter(found.values())).trace()
+        window = Slot(program, kernel, [*found.values()], blame=functools.partial(self._explain, [*found], trace))
 
-    def open(self) -> pictures.Opened:
-        with self.blamed():
-            if isinstance(feature := self.parsed.parser.features[self.name], ImageFeature):
-                return pictures.open_images(self.values, feature.channels)
-            return pictures.open_masks(self.values)
+        def cut(path: Path, leaf: Chunk) -> Chunk:
+            if path not in chosen:
+                return leaf
+            picture, nearest = found[path], chosen[path] or recipe.scale is None
+            spec = TensorSpec(picture.spec.shape and (*recipe.size, *picture.spec.shape[2:]), picture.spec.dtype)
+            kernel, inputs = _native.cut(recipe.size, nearest), [picture, window]
+            return Slot(program, kernel, inputs, spec, picture.exact, fallback=self._interpolate, source=trace)
 
+        return structure.map_paths(cut, tree)
 
-@functools.lru_cache(maxsize=32)
-def _leaving_encoded(parser: Parser) -> tuple[Parser, list[str]]:
-    """A parser like this one that gives its full-size pictures as bytes, and their keys."""
-    features = parser.features or {}
-    names = [name for name, f in features.items() if isinstance(f, ImageFeature | MaskFeature) and f.size is None]
-    if not names:
-        return parser, names
-    twin = Parser({**features, **dict.fromkeys(names, FixedLenFeature((), bytes))}, parser.sequence_features)
-    twin.warned = parser.warned
-    return twin, names
+    def _interpolate(self, rows: dict[int, list[Any]]) -> list[Any]:
+        """For the dtypes that the kernel leaves."""
+        return [
+            pictures.resize(picture[top : top + height, left : left + width], self.settings.size, False, bool(mirrored))
+            for picture, (top, left, height, width, mirrored) in rows.values()
+        ]
 
-
-def _start_columns(chunk: Chunk) -> Callable[[], Any]:
-    """Starts the chunk. Calling the result gives its columns in the structure of an element."""
-    if isinstance(chunk, Struct):
-        finishes = [_start_columns(column) for column in chunk.columns]
-        return lambda: chunk.layout.build(finish() for finish in finishes)
-    if not isinstance(chunk, Parsed):
-        finish = chunk.start()
-        return lambda: tree_of(finish())
-    parser, names = _leaving_encoded(chunk.parser)
-    finish = Parsed(chunk.records, parser).start()
-
-    def columns() -> Any:
-        tree = tree_of(finish())
-        context = tree if parser.lists is None else tree[0]
-        for name in names:
-            context[name] = _Encoded(context[name].rows(), name, chunk)
-        return tree
-
-    return columns
-
-
-def _spec(column: Any) -> TensorSpec:
-    """The spec of a column's rows, as far as `choose` looks at it."""
-    if isinstance(column, _Encoded):
-        return column.parsed.parser.fields[column.name].spec
-    if isinstance(column, Array):
-        return TensorSpec(column.values.shape[1:], column.values.dtype)
-    try:
-        return spec_of_leaf(column.values[0])
-    except (TypeError, ValueError):
-        return TensorSpec((), object)
-
-
-def _open(column: Any, path: Path) -> pictures.Opened:
-    if isinstance(column, _Encoded):
-        return column.open()
-    arrays = list(column.values) if isinstance(column, Array) else [as_array(row) for row in column.values]
-    if len({(array.ndim, array.dtype.hasobject) for array in arrays}) > 1:
-        raise ValueError(f"random_crop needs {structure.path_name(path)} to be a picture in every element.")
-    return pictures.of_arrays(arrays)
-
-
-def _render(column: Any, opened: pictures.Opened, views: pictures.Views, size: Size | None, nearest: bool) -> Chunk:
-    with column.blamed() if isinstance(column, _Encoded) else contextlib.nullcontext():
-        return chunk_of(pictures.render(opened, views, size, nearest))
-
-
-class _Shortcut:
-    """The usual case, in which one image feature is all that is cropped, as one native job with no Python in it.
-
-    Attributes:
-        works: Whether the last records held only JPEGs that the job could take. Iterators share it, so it
-            may choose the way that a chunk is made, but never what is in it.
-    """
-
-    def __init__(self, parser: Parser, name: str, recipe: Recipe) -> None:
-        self.name, self.recipe, self.works = name, recipe, True
-        self.layout, self.channels = Layout(dict, tuple(parser.fields)), parser.features[name].channels
-        self.rest = Parser({key: feature for key, feature in parser.features.items() if key != name})
-        self.rest.warned = parser.warned
-
-    def start(self, parsed: Parsed, draws: NDArray[np.uint64], otherwise: Finish) -> Finish:
-        rest = Parsed(parsed.records, self.rest).start()
-        out = _native.empty((len(draws), *self.recipe.size, self.channels), np.dtype(np.uint8))
-        most_pixels, crop = jpeg.most_native_pixels(), (self.recipe, draws)
-        job = _native.read_pictures(payloads(parsed.records), self.name, out, most_pixels, crop)
-
-        def finish() -> Chunk:
-            try:
-                columns, left = tree_of(rest()), job.result()
-            except ParseError:
-                return otherwise()
-            if left:
-                self.works = False
-                return otherwise()
-            columns[self.name] = Array(out)
-            return Struct(self.layout, self.layout.values(columns), len(draws))
-
-        return finish
-
-
-@functools.lru_cache(maxsize=32)
-def _shortcut(parser: Parser, recipe: Recipe) -> _Shortcut | None:
-    try:
-        (((name,), is_mask),) = choose(parser.spec, recipe).items()
-    except ValueError:
-        return None
-    feature = None if is_mask or parser.lists is not None else parser.features[name]
-    return _Shortcut(parser, name, recipe) if isinstance(feature, ImageFeature) and feature.size is None else None
-
-
-class Cropped(Lazy):
-    """A chunk, and the key of each row's draws."""
-
-    __slots__ = ("draws", "recipe", "source")
-
-    def __init__(self, source: Chunk, draws: NDArray[np.uint64], recipe: Recipe) -> None:
-        self.source, self.draws, self.recipe = source, draws, recipe
-
-    def __len__(self) -> int:
-        return len(self.draws)
-
-    @property
-    def _shortcut(self) -> _Shortcut | None:
-        return _shortcut(self.source.parser, self.recipe) if isinstance(self.source, Parsed) else None
-
-    @property
-    def light(self) -> bool:
-        shortcut = self._shortcut
-        return shortcut is not None and shortcut.works and shortcut.rest.light
-
-    def take(self, rows: Positions) -> Chunk:
-        return Cropped(self.source.take(rows), self.draws[rows], self.recipe)
-
-    def merge(self, others: Sequence[Cropped]) -> Chunk | None:
-        parts = [self, *others]
-        if any(part.recipe != self.recipe for part in parts):
-            return None
-        draws = np.concatenate([part.draws for part in parts])
-        return Cropped(concat([part.source for part in parts]), draws, self.recipe)
-
-    def trace(self) -> Chunk | None:
-        return self.source.trace()
-
-    def start(self) -> Finish:
-        shortcut = self._shortcut
-        if shortcut is not None and shortcut.works and isinstance(self.source, Parsed):
-            return shortcut.start(self.source, self.draws, lambda: self._crop(_start_columns(self.source)()))
-        columns = _start_columns(self.source)
-        return lambda: self._crop(columns())
-
-    def _crop(self, columns: Any) -> Chunk:
-        recipe, leaves = self.recipe, dict(structure.leaves(columns))
-        chosen = choose(structure.map_leaves(_spec, columns), recipe)
-        opened = {path: _open(leaves[path], path) for path in chosen}
-        if shortcut := self._shortcut:
-            shortcut.works = all(type(source) is bytes for source in opened[shortcut.name,].sources)
-        sizes = self._shared_sizes(opened)
-        views = _native.crop_views(recipe, self.draws, sizes)
-
-        def finish(path: Path, column: Any) -> Any:
-            if path in chosen:
-                return _render(column, opened[path], views, recipe.size, chosen[path] or recipe.scale is None)
-            if not isinstance(column, _Encoded):
-                return column
-            others = column.open()
-            return _render(column, others, pictures.whole(others.sizes), None, True)
-
-        return columns_of(structure.map_paths(finish, columns), len(self))
-
-    def _shared_sizes(self, opened: dict[Path, pictures.Opened]) -> NDArray[np.int64]:
-        """Each element's size, which must be that of all its pictures and hold the window."""
-        (first, sizes), *rest = ((path, part.sizes) for path, part in opened.items())
-        for path, others in rest:
-            for row in np.flatnonzero((others != sizes).any(axis=1)).tolist():
-                raise self._error(
-                    row,
-                    f"random_crop cuts one window from all of an element's pictures, but {structure.path_name(first)} "
-                    f"is {sizes[row, 0]} × {sizes[row, 1]} and {structure.path_name(path)} is {others[row, 0]} × "
-                    f"{others[row, 1]}.",
+    def _explain(self, paths: list[Path], trace: Chunk | None, error: ParseError) -> ValueError:
+        sizes = np.array(error.reason.split(), int).reshape(-1, 2).tolist()
+        message = too_small(paths[0], sizes[0], self.settings)
+        for path, size in reversed([*zip(paths, sizes, strict=True)]):
+            if size[0] < 0:
+                message = f"random_crop needs {structure.path_name(path)} to be a picture in every element."
+            elif size != sizes[0]:
+                message = (
+                    f"random_crop cuts one window from all of an element's pictures, but "
+                    f"{structure.path_name(paths[0])} is {sizes[0][0]} × {sizes[0][1]} and "
+                    f"{structure.path_name(path)} is {size[0]} × {size[1]}."
                 )
-        for row in np.flatnonzero((sizes < (1 if self.recipe.scale else self.recipe.size)).any(axis=1)).tolist():
-            raise self._error(row, too_small(first, sizes[row].tolist(), self.recipe))
-        return sizes
-
-    def _error(self, row: int, message: str | None) -> ValueError:
-        trace = self.trace()
-        origin = None if trace is None else trace.origin(row)
+        origin = None if trace is None else trace.origin(error.record or 0)
         return ValueError(f"{place_name(*origin)}: {message}" if origin else message)
 
 
 @stage
 class RandomCrop(Elementwise):
     name = "random_crop"
-    work, values = Work.PLANS, Values.COMPUTED
+    work, values = Work.DECODES, Values.COMPUTED
 
     recipe: Recipe
     cell: Cell
@@ -322,7 +158,7 @@ class RandomCrop(Elementwise):
         return {"size": list(size), **resizing, "flip": flip}
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        return Cropped(chunk, _native.draw_keys(run.key(self), epochs, positions), self.recipe)
+        return Cropped(self.recipe, _native.draw_keys(run.key(self), epochs, positions), chunk)
 
 
 def _as_range(name: str, pair: Any) -> tuple[float, float]:

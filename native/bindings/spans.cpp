@@ -1,21 +1,27 @@
-// Segments, framing and record references.
+// Segments, framing, and spans of bytes.
 #include "bindings/python.h"
 #include "formats/framing.h"
-#include "formats/parse_job.h"
 #include "storage/crc32c.h"
+#include "storage/spans.h"
 
 namespace plait::py {
 namespace {
 
 // A table, with the arrays that it points into.
-struct Table : RecordTable {
+struct Table : SpanTable {
   std::vector<Array> arrays;
 };
 
-Bytes view_array(const Array& array) {
-  if (!PyArray_IS_C_CONTIGUOUS(array.raw())) throw nb::type_error("the array is not contiguous");
-  return {array.data(), array.nbytes()};
-}
+// Python's own strings, chosen by a span's number.
+struct Strings : Segment {
+  Bytes read(const Span& span, Buffer&) const override { return views[size_t(span.number)]; }
+
+  nb::tuple objects;
+  std::vector<Bytes> views;
+};
+
+// What a file is taken to hold until it is opened, for dividing the work.
+constexpr u64 kGuessedFileBytes = 128 << 10;
 
 void check_readable(const Segment& segment, u64 offset) {
   if (!segment.data || offset < segment.begin || offset > segment.end) throw nb::value_error("the offset is not in a segment in memory");
@@ -46,23 +52,32 @@ std::tuple<Array, Array, std::vector<std::tuple<u64, u64, std::string>>, u64> sa
   return {offsets_array(found.starts), offsets_array(found.ends), damage, found.stop};
 }
 
-Records list_records(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers) {
+Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing) {
   if (starts.size() != ends.size() || starts.size() != numbers.size()) throw nb::value_error("the arrays differ in length");
-  Records records;
+  Spans spans;
   const u64 *from = starts.words(), *to = ends.words();
   const i64* number = numbers.ints();
-  for (size_t i = 0, count = starts.size(); i < count; i++) records.add(segment, from[i], to[i], number[i]);
-  return records;
+  for (size_t i = 0, count = starts.size(); i < count; i++) spans.add(segment, {segment.get(), framing, from[i], to[i], number[i]});
+  return spans;
 }
 
-Started read_payloads(nb::pointer_and_handle<Records> self) {
-  auto job = std::make_unique<PayloadJob>(*self.p);
-  auto finish = [done = job.get(), records = self.p] {
-    Array out = bytes_array(done->payloads.data(), {npy_intp(done->payloads.size())});
-    check_intact(*records);
-    return out;
-  };
-  return std::make_unique<Pending>(std::move(job), nb::borrow(self.h), finish);
+Spans of_bytes(const nb::list& values) {
+  Spans spans;
+  auto strings = std::make_shared<Strings>();
+  SegmentPtr segment = strings;
+  for (nb::handle value : strings->objects = nb::tuple(values)) {
+    spans.add(segment, {segment.get(), nullptr, 0, strings->views.emplace_back(view(nb::cast<nb::bytes>(value))).size, i64(spans.size())});
+  }
+  return spans;
+}
+
+Spans of_files(const std::vector<nb::bytes>& paths) {
+  std::vector<std::string> names;
+  for (const nb::bytes& path : paths) names.emplace_back(view(path).text());
+  Spans spans;
+  SegmentPtr segment = whole_files(std::move(names));
+  while (spans.size() < paths.size()) spans.add(segment, {segment.get(), nullptr, 0, kGuessedFileBytes, i64(spans.size())});
+  return spans;
 }
 
 nb::bytes frame(const nb::bytes& payload) {
@@ -97,46 +112,50 @@ void bind_segments(nb::module_& m) {
   }, "name"_a, "path"_a, "descriptor"_a, "size"_a);
 }
 
-void bind_records(nb::module_& m) {
-  nb::class_<Records>(m, "Records")
-      .def("__len__", &Records::size)
-      .def_prop_ro("nbytes", &Records::bytes)
-      .def("take", [](const Records& self, const Array& rows) {
+void bind_spans(nb::module_& m) {
+  nb::class_<Framing>(m, "Framing").def_static("of_records", [] { return &kRecordFraming; }, nb::rv_policy::reference);
+  nb::class_<Spans>(m, "Spans")
+      .def("__len__", &Spans::size)
+      .def_prop_ro("nbytes", &Spans::bytes)
+      .def("take", [](const Spans& self, const Array& rows) {
         check_positions(rows.ints(), rows.size(), self.size());
         return self.take(rows.ints(), rows.size());
       }, "rows"_a)
-      .def_static("join", &Records::join, "parts"_a)
-      .def_static("of", list_records, "segment"_a, "starts"_a, "ends"_a, "numbers"_a)
-      .def("place", [](const Records& self, i64 row) {
+      .def_static("join", &Spans::join, "parts"_a)
+      .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
+      .def_static("of_bytes", of_bytes, "values"_a)
+      .def_static("of_files", of_files, "paths"_a)
+      .def("same_as", &Spans::same_as, "other"_a)
+      .def("place", [](const Spans& self, i64 row) {
         check_positions(&row, 1, self.size());
-        Place place = self.place(size_t(row));
-        return std::tuple(to_text(place.segment->name), place.number, place.offset);
-      }, "row"_a, "The file's name, the record's number in it, and its offset.")
-      .def("will_need", [](nb::pointer_and_handle<Records> self) {
+        Span place = self.place(size_t(row));
+        auto [name, number] = place.segment->origin(place);
+        return std::pair(to_text(name), number);
+      }, "row"_a, "The file's name and the record's number in it, or -1 for a whole file.")
+      .def("will_need", [](nb::pointer_and_handle<Spans> self) {
         return start_rows(1, 1 << 20, nb::none(), nb::borrow(self.h), [records = self.p](size_t) { records->will_need(); });
-      })
-      .def("read", read_payloads, "Starts checking the records; the result is an array of their payloads.");
-  nb::class_<Table>(m, "RecordTable")
+      });
+  nb::class_<Table>(m, "SpanTable")
       .def(nb::init<>())
       .def("__len__", &Table::size)
       .def_prop_ro("nbytes", &Table::bytes)
-      .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends) {
+      .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends, const Framing* framing) {
         if (starts.size() != ends.size()) throw nb::value_error("the arrays differ in length");
-        self.add(segment, starts.words(), ends.words(), starts.size());
+        self.add(segment, framing, starts.words(), ends.words(), starts.size());
         self.arrays.insert(self.arrays.end(), {starts, ends});
-      }, "segment"_a, "starts"_a, "ends"_a)
-      .def("records", [](const std::shared_ptr<Table>& self, const Array& positions) {
+      }, "segment"_a, "starts"_a, "ends"_a, "framing"_a.none())
+      .def("spans", [](const std::shared_ptr<Table>& self, const Array& positions) {
         const i64* at = positions.ints();
         check_positions(at, positions.size(), self->size());
-        return Records(self, {at, at + positions.size()});
+        return Spans(self, {at, at + positions.size()});
       }, "positions"_a);
 }
 
 Binder binder([](nb::module_& m) {
   bind_segments(m);
-  bind_records(m);
+  bind_spans(m);
   m.def("crc32c", [](const nb::bytes& data) { return crc32c(view(data)); }, "data"_a);
-  m.def("crc32c", [](const Array& data) { return crc32c(view_array(data)); }, "data"_a);
+  m.def("crc32c", [](const Array& data) { return crc32c(view_of(data).bytes); }, "data"_a);
   m.def("frame", frame, "payload"_a);
   m.def("valid_header", [](const nb::bytes& head) { return head.size() >= kHeaderSize && valid_header(view(head).data); }, "head"_a);
   m.def("scan", scan_segment, "segment"_a, "offset"_a, "max_records"_a, "max_bytes"_a,

@@ -1,63 +1,59 @@
-#include "storage/records.h"
+#include "storage/spans.h"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_map>
-
-#include "formats/framing.h"
 
 namespace plait {
 namespace {
 
 const char* const kCut = "the file was cut, replaced or removed while it was being read";
 
-DataError located(DataError error, const Place& place) {
-  error.record = place.number;
-  if (!place.segment) return error;
-  error.path = place.segment->name;
-  error.offset = i64(place.offset);
+DataError lost(const char* reason, const Span& span) {
+  DataError error(DataError::Loss, span.segment->cut() ? kCut : reason);
+  std::tie(error.path, error.record) = span.segment->origin(span);
+  error.offset = error.record < 0 ? -1 : i64(span.offset);
   return error;
 }
 
 }  // namespace
 
-void RecordTable::add(SegmentPtr segment, const u64* starts, const u64* ends, u64 count) {
+void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count) {
   if (!count) return;
   bytes_ += segment->end - segment->begin;
-  files_.push_back({std::move(segment), starts, ends});
+  files_.push_back({std::move(segment), framing, starts, ends});
   firsts_.push_back(size() + count);
 }
 
 // Without branches: shuffled positions would mispredict every one.
-size_t RecordTable::file_of(u64 position) const {
+size_t SpanTable::file_of(u64 position) const {
   size_t file = 0;
   for (size_t span = files_.size(); span > 1; span -= span / 2) file += firsts_[file + span / 2] <= position ? span / 2 : 0;
   return file;
 }
 
-Place RecordTable::place(u64 position) const {
+Span SpanTable::place(u64 position) const {
   size_t file = file_of(position);
   u64 number = position - firsts_[file];
   const File& found = files_[file];
-  return {found.segment.get(), found.starts[number], found.ends[number], i64(number)};
+  return {found.segment.get(), found.framing, found.starts[number], found.ends[number], i64(number)};
 }
 
-void RecordTable::prefetch_index(u64 position) const {
+void SpanTable::prefetch_index(u64 position) const {
   size_t file = file_of(position);
   PLAIT_PREFETCH(files_[file].starts + (position - firsts_[file]));
 }
 
-Records::Records(std::shared_ptr<const RecordTable> table, std::vector<i64> positions)
+Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
     : table_(std::move(table)), positions_(std::move(positions)) {}
 
-Records::Records(std::vector<Bytes> payloads) : payloads_(std::move(payloads)) {}
-
-void Records::add(const SegmentPtr& segment, u64 offset, u64 end, i64 number) {
+void Spans::add(const SegmentPtr& segment, const Span& span) {
   if (segments_.empty() || segments_.back() != segment) segments_.push_back(segment);
-  places_.push_back({{segment.get(), offset, end, number}, u32(segments_.size() - 1)});
+  places_.push_back({span, u32(segments_.size() - 1)});
 }
 
-Records Records::take(const i64* rows, size_t count) const {
-  Records taken;
+Spans Spans::take(const i64* rows, size_t count) const {
+  Spans taken;
   if (table_) {
     taken.table_ = table_;
     taken.positions_.resize(count);
@@ -76,8 +72,8 @@ Records Records::take(const i64* rows, size_t count) const {
   return taken;
 }
 
-Records Records::join(const std::vector<const Records*>& parts) {
-  Records joined;
+Spans Spans::join(const std::vector<const Spans*>& parts) {
+  Spans joined;
   if (parts.empty()) return joined;
   auto table = parts[0]->table_;
   if (table && std::all_of(parts.begin(), parts.end(), [&](auto* part) { return part->table_ == table; })) {
@@ -105,18 +101,17 @@ Records Records::join(const std::vector<const Records*>& parts) {
   return joined;
 }
 
-u64 Records::bytes() const {
+u64 Spans::bytes() const {
   u64 total = positions_.empty() ? 0 : table_->bytes() / table_->size() * positions_.size();
   for (auto& owned : places_) total += owned.place.end - owned.place.offset;
-  for (Bytes payload : payloads_) total += payload.size;
   return total;
 }
 
-void Records::will_need() const {
-  for (size_t row = 0; row < size() && !bare();) {
-    Place run = place(row);
+void Spans::will_need() const {
+  for (size_t row = 0; row < size();) {
+    Span run = place(row);
     for (row++; row < size(); row++) {
-      Place next = place(row);
+      Span next = place(row);
       if (next.segment != run.segment || next.offset != run.end) break;
       run.end = next.end;
     }
@@ -124,62 +119,47 @@ void Records::will_need() const {
   }
 }
 
-void check_intact(const Records& records) {
-  for (size_t row = 0; row < records.size() && !records.bare(); row++) {
-    Place place = records.place(row);
-    if (place.segment->cut()) throw located({DataError::Loss, kCut}, place);
+void Spans::verify() const {
+  for (size_t row = 0; any_cut() && row < size(); row++) {
+    if (place(row).segment->cut()) throw lost(kCut, place(row));
   }
 }
 
-PayloadReader::PayloadReader(const Records& records, size_t begin, size_t end, std::vector<Buffer>* kept)
-    : records_(records), row_(begin), end_(end), kept_(kept) {
-  for (size_t row = begin; row < std::min(begin + kAhead, end) && !records.bare(); row++) look_ahead(row);
+bool Spans::same_as(const Spans& other) const {
+  bool same = size() == other.size();
+  for (size_t row = 0; same && row < size(); row++) {
+    Span ours = place(row), theirs = other.place(row);
+    // Whole files that were named apart have segments of their own.
+    auto file = ours.segment->origin(ours);
+    same = ours.segment == theirs.segment ? std::tie(ours.framing, ours.offset, ours.end, ours.number) == std::tie(theirs.framing, theirs.offset, theirs.end, theirs.number)
+                                          : file.second < 0 && !ours.segment->data && file == theirs.segment->origin(theirs);
+  }
+  return same;
 }
 
-void PayloadReader::look_ahead(size_t row) {
-  if (records_.table_ && row + 2 * kAhead < end_) records_.table_->prefetch_index(u64(records_.positions_[row + 2 * kAhead]));
-  const Place& place = coming_[row % kAhead] = records_.place(row);
+SpanReader::SpanReader(const Spans& spans, size_t begin, size_t end) : spans_(spans), row_(begin), end_(end) {
+  for (size_t row = begin; row < std::min(begin + kAhead, end); row++) look_ahead(row);
+}
+
+void SpanReader::look_ahead(size_t row) {
+  if (spans_.table_ && row + 2 * kAhead < end_) spans_.table_->prefetch_index(u64(spans_.positions_[row + 2 * kAhead]));
+  const Span& place = coming_[row % kAhead] = spans_.place(row);
   const Segment& segment = *place.segment;
   if (!segment.data || place.offset < segment.begin || place.end > segment.end) return;
   // The hardware follows a long record by itself once it has begun.
   for (u64 at = place.offset, stop = std::min(place.end + 63, at + 1024); at < stop; at += 64) PLAIT_PREFETCH(segment.at(std::min(at, segment.end)));
 }
 
-Bytes PayloadReader::next() {
+Bytes SpanReader::next(Buffer& scratch) {
   size_t row = row_++;
-  if (records_.bare()) {
-    current_.number = i64(row);
-    return records_.payloads_[row];
-  }
-  current_ = coming_[row % kAhead];
+  const Span span = coming_[row % kAhead];
   if (row + kAhead < end_) look_ahead(row + kAhead);
-
-  const Segment& segment = *current_.segment;
-  u64 size = current_.end - current_.offset;
-  if (current_.offset < segment.begin || current_.end > segment.end || current_.end < current_.offset ||
-      size > kMaxRecordSize + kFrameOverhead) {
-    fail({DataError::Loss, "the index does not fit the file"});
-  }
-  Bytes frame{nullptr, size};
-  if (segment.data) {
-    frame.data = segment.at(current_.offset);
-  } else {
-    if (kept_ || scratch_.capacity() < size) scratch_ = Buffer(size);
-    if (!segment.read(current_.offset, scratch_.data(), size)) fail({DataError::Loss, kCut});
-    frame.data = scratch_.data();
-    if (kept_) kept_->push_back(std::move(scratch_));
-  }
-  if (const char* fault = frame_fault(frame)) fail({DataError::Loss, fault});
-  return {frame.data + kHeaderSize, size - kFrameOverhead};
-}
-
-void PayloadReader::fail(DataError error) const {
-  check_intact();
-  throw located(std::move(error), current_);
-}
-
-void PayloadReader::check_intact() const {
-  if (current_.segment && current_.segment->cut()) throw located({DataError::Loss, kCut}, current_);
+  const Segment& segment = *span.segment;
+  if (span.offset < segment.begin || span.end > segment.end || span.end < span.offset) throw lost("the index does not fit the file", span);
+  Bytes bytes = segment.data ? Bytes{segment.at(span.offset), span.end - span.offset} : segment.read(span, scratch);
+  if (!bytes.data) throw lost(kCut, span);
+  if (const char* fault = span.framing ? span.framing->open(bytes) : nullptr) throw lost(fault, span);
+  return bytes;
 }
 
 }  // namespace plait

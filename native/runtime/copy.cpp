@@ -1,4 +1,4 @@
-#include "kernels/copy.h"
+#include "runtime/copy.h"
 
 #ifdef PLAIT_X86
 #include <immintrin.h>

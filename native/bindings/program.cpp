@@ -1,0 +1,108 @@
+// The row program, and the kernels that need no file of their own.
+#include <algorithm>
+
+#include "bindings/python.h"
+#include "kernels/blend.h"
+#include "kernels/inputs.h"
+
+namespace plait::py {
+namespace {
+
+// A program, with the Python objects whose memory it uses.
+struct Holding : Program {
+  using Program::Program;
+
+  u32 add_kernel(nb::pointer_and_handle<Kernel> kernel, std::vector<u32> inputs, const std::optional<Array>& own_rows) {
+    if (own_rows && own_rows->size() != rows) throw nb::value_error("the rows are not the program's");
+    held.append(nb::make_tuple(kernel.h, own_rows));
+    return add(*kernel.p, std::move(inputs), own_rows ? own_rows->ints() : nullptr);
+  }
+
+  size_t want_batch(u32 step, size_t count, const std::optional<Array>& batch) {
+    held.append(batch);
+    return batch ? want(step, count, batch->data(), format_of(*batch, 1)) : want(step, count, nullptr, {});
+  }
+
+  nb::list apart(u32 step, size_t output) {
+    nb::list found;
+    std::vector<Value>& values = steps.at(step).outputs.at(output).apart;
+    if (std::none_of(values.begin(), values.end(), [](const Value& value) { return value.state == Value::Ready; })) return found;
+    for (Value& value : values) found.append(value.state == Value::Ready ? object_of(value) : nb::none());
+    // Rows that wait may still read these values.
+    if (std::any_of(parked.begin(), parked.end(), [](auto& row) { return !row.empty(); })) held.append(nb::tuple(found));
+    verify();
+    return found;
+  }
+
+  template <class Action>
+  void each_declined(u32 step, Action action) {
+    const i64* own_rows = steps.at(step).rows;
+    for (size_t row = 0; row < parked.size(); row++) {
+      if (!parked[row].empty() && parked[row][step].state == Value::Declined) action(own_rows ? own_rows[row] : i64(row), parked[row]);
+    }
+  }
+
+  nb::dict declined(u32 step) {
+    nb::dict found;
+    each_declined(step, [&](i64 row, std::vector<Value>& values) {
+      nb::list inputs;
+      for (u32 input : steps[step].inputs) {
+        Value copy;
+        static_cast<View&>(copy) = values[input];
+        inputs.append(object_of(copy));
+      }
+      found[nb::int_(row)] = inputs;
+    });
+    return found;
+  }
+
+  void supply(u32 step, const nb::list& arrays) {
+    held.append(nb::tuple(arrays));
+    size_t next = 0;
+    each_declined(step, [&](i64, std::vector<Value>& values) {
+      static_cast<View&>(values[step]) = view_of(nb::object(arrays[next++]));
+      values[step].state = Value::Supplied;
+    });
+  }
+
+  nb::list held;
+};
+
+AnyKernel given(const nb::tuple& arrays) {
+  std::vector<View> views;
+  for (nb::handle array : arrays) views.push_back(view_of(array));
+  return std::make_unique<Given>(std::move(views));
+}
+
+AnyKernel given_rows(const Array& source, const Array& positions) {
+  View whole = view_of(source);
+  Format format = format_of(source, 1);
+  const i64* at = positions.ints();
+  check_positions(at, positions.size(), u64(source.shape().at(0)));
+  std::vector<View> views(positions.size(), {{nullptr, format.bytes()}, format, true});
+  for (View& row : views) row.bytes.data = whole.bytes.data + size_t(*at++) * row.bytes.size;
+  return std::make_unique<Given>(std::move(views));
+}
+
+Binder binder([](nb::module_& m) {
+  nb::class_<Holding>(m, "Program")
+      .def(nb::init<size_t>(), "rows"_a)
+      .def("add", &Holding::add_kernel, "kernel"_a, "inputs"_a, "rows"_a.none())
+      .def("want", &Holding::want_batch, "step"_a, "count"_a, "batch"_a.none())
+      .def("start", [](nb::pointer_and_handle<Holding> self, bool timed) {
+        return std::make_unique<Pending>(self.p->pass(timed), nb::borrow(self.h), [] { return nb::none(); });
+      }, "timed"_a)
+      .def("verify", &Holding::verify)
+      .def("apart", &Holding::apart, "step"_a, "output"_a, "Each row's value, or None if it went into the batch; nothing if all did.")
+      .def("declined", &Holding::declined, "step"_a, "By row, copies of the inputs of each that the step declined.")
+      .def("supply", &Holding::supply, "step"_a, "arrays"_a, "Gives the values of those rows, in their order.")
+      .def("nanoseconds", [](const Holding& self) { return std::vector<u64>(self.nanoseconds.begin(), self.nanoseconds.end()); });
+  m.def("read", [](const Spans& spans) -> AnyKernel { return std::make_unique<Read>(spans); }, "spans"_a, nb::keep_alive<0, 1>());
+  m.def("given", given, "arrays"_a, nb::keep_alive<0, 1>());
+  m.def("given_rows", given_rows, "source"_a, "positions"_a, nb::keep_alive<0, 1>());
+  m.def("either", []() -> AnyKernel { return std::make_unique<Either>(); });
+  m.def("blend", [](const Array& weights) -> AnyKernel { return std::make_unique<Blend>(weights.values<double>(NPY_FLOAT64)); }, "weights"_a, nb::keep_alive<0, 1>());
+});
+
+}  // namespace
+}  // namespace plait::py

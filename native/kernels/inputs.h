@@ -1,0 +1,58 @@
+// The kernels that bring values into a program.
+#pragma once
+
+#include "runtime/program.h"
+#include "storage/spans.h"
+
+namespace plait {
+
+// The checked bytes of each span. The spans must outlive it.
+class Read : public Kernel {
+ public:
+  explicit Read(const Spans& spans) : spans_(spans) {}
+
+  void run(Row& row) override {
+    Bytes bytes = readers_[row.task]->next(row.out.own);
+    row.out.bytes = bytes;
+    row.out.lasting = !row.out.own.holds(bytes.data);
+  }
+  u64 cost(size_t rows, u64& read) const override {
+    u64 bytes = spans_.bytes();
+    return read += bytes, bytes + 32 * rows;
+  }
+  void prepare(size_t tasks) override { readers_.resize(tasks); }
+  void begin(size_t task, size_t begin, size_t end) override { readers_[task] = std::make_unique<SpanReader>(spans_, begin, end); }
+  void verify() const override { spans_.verify(); }
+
+ private:
+  const Spans& spans_;
+  std::vector<std::unique_ptr<SpanReader>> readers_;
+};
+
+// Arrays that are in memory already, and stay there.
+class Given : public Kernel {
+ public:
+  explicit Given(std::vector<View> views) : views_(std::move(views)) {}
+
+  void run(Row& row) override { row.give(views_[row.number]); }
+  u64 cost(size_t, u64& read) const override {
+    u64 bytes = views_.empty() ? 0 : views_.size() * (views_[0].bytes.size + 16);
+    return read += bytes, bytes;
+  }
+
+ private:
+  std::vector<View> views_;
+};
+
+// The value of whichever input has this row.
+class Either : public Kernel {
+  void run(Row& row) override {
+    for (size_t input = 0; input < row.step.inputs.size(); input++) {
+      if (row.in(input).state == Value::Ready) return row.give(row.in(input));
+    }
+    throw std::logic_error("no input has the row");
+  }
+  int demand(size_t, int own) const override { return own; }
+};
+
+}  // namespace plait

@@ -1,0 +1,84 @@
+#include "kernels/parse.h"
+
+#include <algorithm>
+
+namespace plait {
+namespace {
+
+constexpr size_t kSampledRows = 8;
+
+// The running totals of one kind of lengths through all the parts.
+template <class Parts, class Pick>
+Buffer splits_of(const Parts& parts, Pick pick, size_t& count) {
+  count = 0;
+  for (auto& part : parts) count += pick(*part).size();
+  Buffer splits(8 * (count + 1));
+  i64* out = reinterpret_cast<i64*>(splits.data());
+  i64 total = *out++ = 0;
+  for (auto& part : parts) {
+    const Growing<i64>& lengths = pick(*part);
+    for (size_t i = 0; i < lengths.size(); i++) *out++ = total += lengths.data()[i];
+  }
+  return splits;
+}
+
+}  // namespace
+
+void Parse::want(size_t column, u8* base) {
+  bases_.at(column) = base;
+  if (!plan_.columns[column].dense()) collected_.push_back(column);
+  keeps_records_ |= plan_.columns[column].strings();
+}
+
+void Parse::begin(size_t task, size_t begin, size_t end) {
+  parts_[task].reset(new Part{RecordParser(plan_), std::vector<Collected>(collected_.size()), {}, begin, end});
+}
+
+void Parse::run(Row& row) {
+  Part& part = *parts_[row.task];
+  Value& record = row.in(0);
+  if (keeps_records_ && !record.lasting) part.records.push_back(record.detach());
+  part.parser.open(record.bytes, row.number);
+  part.parser.write_dense(bases_.data());
+  for (size_t i = 0; i < collected_.size(); i++) part.parser.collect(collected_[i], part.columns[i]);
+  if (row.number - part.begin + 1 == kSampledRows) {
+    // Room for the rest, at this rate, saves copying each column as it grows.
+    for (Collected& column : part.columns) column.numbers.room(column.numbers.size() * (part.end - row.number) / kSampledRows * 5 / 4);
+  }
+}
+
+void Feature::run(Row& row) {
+  RecordParser& parser = parse_.parts_[row.task]->parser;
+  const Value& record = row.in(0);
+  if (!parse_.plan_.columns[column_].dense()) return row.give({parser.string(column_), {}, record.lasting});
+  u8* to = row.make(format_);
+  const u8* from = parser.dense(column_, to);
+  if (uintptr_t(from) - uintptr_t(record.bytes.data) < record.bytes.size) row.give({{from, format_.bytes()}, format_, record.lasting});
+  else if (from != to) std::memcpy(to, from, format_.bytes());
+}
+
+std::vector<std::pair<size_t, size_t>> Parse::unlabelled() const {
+  std::vector<std::pair<size_t, size_t>> found;
+  for (auto& part : parts_) found.insert(found.end(), part->parser.unlabelled.begin(), part->parser.unlabelled.end());
+  return found;
+}
+
+void Parse::complete() {
+  parts_.erase(std::remove(parts_.begin(), parts_.end(), nullptr), parts_.end());
+  for (size_t i = 0; i < collected_.size(); i++) {
+    Joined& out = joined[collected_[i]];
+    size_t rows;
+    out.row_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].row_lengths; }, rows);
+    out.step_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].step_lengths; }, out.steps);
+    for (auto& part : parts_) out.number_bytes += part->columns[i].numbers.size();
+    out.numbers = Buffer(out.number_bytes);
+    u8* to = out.numbers.data();
+    for (auto& part : parts_) {
+      Collected column = std::move(part->columns[i]);
+      to = std::copy_n(column.numbers.data(), column.numbers.size(), to);
+      out.strings.insert(out.strings.end(), column.strings.data(), column.strings.data() + column.strings.size());
+    }
+  }
+}
+
+}  // namespace plait

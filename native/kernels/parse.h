@@ -1,0 +1,64 @@
+// The kernels that parse Examples.
+#pragma once
+
+#include "formats/parser.h"
+#include "runtime/program.h"
+
+namespace plait {
+
+// A collected column, whole. Splits start at 0 and have one entry more than there are rows or steps.
+struct Joined {
+  Buffer numbers, row_splits, step_splits;
+  size_t number_bytes = 0, steps = 0;
+  std::vector<Bytes> strings;
+};
+
+// Input: a record. It writes the columns that are wanted whole; `Feature` takes one as a value. The plan must outlive it.
+class Parse : public Kernel {
+ public:
+  explicit Parse(const Plan& plan) : joined(plan.columns.size()), plan_(plan), bases_(plan.columns.size()) {}
+
+  // `base` is a dense column's buffer. Any other column is collected.
+  void want(size_t column, u8* base);
+  // The column and row of each record in which a Labels column had no class.
+  std::vector<std::pair<size_t, size_t>> unlabelled() const;
+
+  std::vector<Joined> joined;  // once the first pass is done
+
+ private:
+  friend class Feature;
+
+  struct Part {
+    RecordParser parser;
+    std::vector<Collected> columns;
+    std::vector<Buffer> records;
+    size_t begin, end;
+  };
+
+  void run(Row& row) override;
+  u64 cost(size_t rows, u64&) const override { return rows * (32 + 16 * plan_.columns.size()); }
+  void prepare(size_t tasks) override { parts_.resize(tasks); }
+  void begin(size_t task, size_t begin, size_t end) override;
+  void complete() override;
+
+  const Plan& plan_;
+  std::vector<u8*> bases_;
+  std::vector<size_t> collected_;
+  bool keeps_records_ = false;
+  std::vector<std::unique_ptr<Part>> parts_;
+};
+
+// Inputs: a record and its `Parse`. It gives a dense column, or one of a single string, where it lies in the record.
+class Feature : public Kernel {
+ public:
+  Feature(Parse& parse, size_t column, Format format) : parse_(parse), column_(column), format_(format) {}
+
+ private:
+  void run(Row& row) override;
+
+  Parse& parse_;
+  size_t column_;
+  Format format_;
+};
+
+}  // namespace plait

@@ -1,0 +1,69 @@
+#include "kernels/pictures.h"
+
+#include "formats/jpeg.h"
+
+namespace plait {
+
+// Decoding a byte of a JPEG takes about as long as copying this many.
+constexpr u64 kJpegCost = 64;
+
+u64 DecodeJpeg::cost(size_t, u64& read) const { return read * kJpegCost; }
+
+void DecodeJpeg::run(Row& row) {
+  const Value& encoded = row.in(0);
+  std::optional<JpegHeader> header = probe_jpeg(encoded.bytes);
+  if (!header || u64(header->height) * header->width > most_pixels) return row.decline();
+  Format format{Type::U8, 1, 3, {height ? height : header->height, height ? width : header->width, channels, 1}};
+  if (!height && row.step.demand < kWhole) {
+    auto part = [](const View& jpeg, const Window& window, Buffer& pixels) { return decode_jpeg_window(jpeg.bytes, window, size_t(jpeg.format.shape[2]), pixels); };
+    return row.give({encoded.bytes, format, encoded.lasting, part});
+  }
+  decode_jpeg(encoded.bytes, *header, {row.make(format), size_t(format.shape[0]), size_t(format.shape[1]), false}, size_t(channels));
+}
+
+void DrawWindow::run(Row& row) {
+  auto side = [&](size_t input, size_t axis) {
+    const Format& format = row.in(input).format;
+    return format.rank == 2 || format.rank == 3 ? format.shape[axis] : -1;
+  };
+  size_t count = row.step.inputs.size();
+  bool sound = cropper.fits(side(0, 0), side(0, 1));
+  for (size_t i = 1; i < count; i++) sound &= side(i, 0) == side(0, 0) && side(i, 1) == side(0, 1);
+  if (!sound) {
+    std::string sides;
+    for (size_t i = 0; i < 2 * count; i++) sides += std::to_string(side(i / 2, i % 2)) + " ";
+    throw DataError(DataError::Parse, sides);
+  }
+  store(row.make({Type::I64, 8, 1, {5, 1, 1, 1}}), cropper.draw(keys[row.number], side(0, 0), side(0, 1)));
+}
+
+void Cut::run(Row& row) {
+  Value& picture = row.in(0);
+  Window window = load<Window>(row.in(1).bytes.data);
+  Format format = picture.format;
+  Buffer pixels;
+  Region from;
+  if (picture.decode_part) {
+    from = picture.decode_part(picture, window, pixels);
+  } else {
+    const u8* first = picture.bytes.data;
+    // An array inside a record may start at any address.
+    if (uintptr_t(first) % format.item_bytes) first = static_cast<u8*>(std::memcpy(pixels.reserve(picture.bytes.size), first, picture.bytes.size));
+    size_t pixel = size_t(format.shape[2]) * format.item_bytes, stride = size_t(format.shape[1]) * pixel;
+    from = {first + size_t(window.top) * stride + size_t(window.left) * pixel, stride, double(window.height), double(window.width)};
+  }
+  format.shape[0] = height, format.shape[1] = width;
+  if (!resize(from, format, {row.make(format), size_t(height), size_t(width), window.mirrored != 0}, nearest)) row.decline();
+}
+
+bool resize(const Region& from, const Format& format, const Canvas& to, bool nearest) {
+  size_t channels = size_t(format.shape[2]);
+  if (nearest) resize_nearest(from, to, channels * format.item_bytes);
+  else if (format.type == Type::U8) resize_bilinear<u8>(from, to, channels);
+  else if (format.type == Type::F32) resize_bilinear<float>(from, to, channels);
+  else if (format.type == Type::F64) resize_bilinear<double>(from, to, channels);
+  else return false;
+  return true;
+}
+
+}  // namespace plait

@@ -1,0 +1,87 @@
+// The lazy column of bytes, whatever their format: nothing is read or checked until a span's bytes are asked for.
+#pragma once
+
+#include <vector>
+
+#include "storage/segment.h"
+
+namespace plait {
+
+// Indexed files, numbered through as one sequence. The index arrays stay the caller's.
+class SpanTable {
+ public:
+  void add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count);
+  u64 size() const { return firsts_.back(); }
+  u64 bytes() const { return bytes_; }
+  Span place(u64 position) const;
+  void prefetch_index(u64 position) const;
+  SegmentPtr segment(u64 position) const { return files_[file_of(position)].segment; }
+
+ private:
+  struct File {
+    SegmentPtr segment;
+    const Framing* framing;
+    const u64 *starts, *ends;
+  };
+
+  size_t file_of(u64 position) const;
+
+  std::vector<File> files_;
+  std::vector<u64> firsts_{0};
+  u64 bytes_ = 0;
+};
+
+// Some spans in some order: positions in a table, or a list.
+class Spans {
+ public:
+  Spans() = default;
+  // Positions must be below the table's size.
+  Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions);
+
+  // The span must be of the segment.
+  void add(const SegmentPtr& segment, const Span& span);
+  Spans take(const i64* rows, size_t count) const;
+  static Spans join(const std::vector<const Spans*>& parts);
+
+  size_t size() const { return positions_.size() + places_.size(); }
+  u64 bytes() const;  // estimated for a table
+  Span place(size_t row) const { return table_ ? table_->place(u64(positions_[row])) : places_[row].place; }
+  // Asks the system to read these ahead.
+  void will_need() const;
+  // Throws if a mapped file that they lie in has been cut, so that what was read of it may be zeros.
+  void verify() const;
+  bool same_as(const Spans& other) const;
+
+ private:
+  friend class SpanReader;
+
+  struct Owned {
+    Span place;
+    u32 owner;  // in segments_
+  };
+
+  std::shared_ptr<const SpanTable> table_;
+  std::vector<i64> positions_;
+  std::vector<SegmentPtr> segments_;
+  std::vector<Owned> places_;
+};
+
+// Gives one thread the checked bytes of rows [begin, end), in order, fetching ahead into the CPU's cache.
+class SpanReader {
+ public:
+  SpanReader(const Spans& spans, size_t begin, size_t end);
+
+  // The bytes are in the scratch, or else last as long as the spans.
+  Bytes next(Buffer& scratch);
+
+ private:
+  static constexpr size_t kAhead = 4;
+
+  void look_ahead(size_t row);
+
+  const Spans& spans_;
+  size_t row_, end_;
+  Span coming_[kAhead];
+};
+
+}  // namespace plait

@@ -1,0 +1,301 @@
+"""Lazy leaves, and the stages that work on them in a row program.
+
+A native stage is an `Applied` chunk. It takes its input apart with `leaves`, `load`s those that it needs as `Slot`s,
+and gives back the structure with slots of its own in their places. It never knows what made its input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _native
+from plait._core import structure
+from plait._core.chunk import (
+    Array,
+    Chunk,
+    Finish,
+    Items,
+    Joined,
+    Lazy,
+    Positions,
+    Struct,
+    VarLen,
+    columns_of,
+    concat,
+    tree_of,
+)  # fmt: skip
+from plait._core.program import Blame, Fallback, Program, Step
+from plait._core.ragged import take_rows
+from plait._core.specs import TensorSpec, merge_specs, row_spec, spec_of_leaf
+from plait._core.values import OBJECT, as_array
+
+BYTES = TensorSpec((), bytes)
+
+
+class Column(Lazy):
+    """A lazy chunk of leaves.
+
+    Attributes:
+        exact: Every row is sure to fit the spec. Otherwise that is only what is expected.
+    """
+
+    spec: TensorSpec
+    exact = False
+
+    def leaves(self, program: Program) -> Any:
+        return self
+
+    def slot(self, program: Program) -> Slot | None:
+        """The rows as values in the program, if a kernel can give them."""
+        return None
+
+
+class Slot(Column):
+    """The values of one kernel, which joins its program only if something needs them.
+
+    Args:
+        inputs: What the kernel reads.
+        source: The `trace` of the rows.
+        identity: Equal for slots that are sure to hold the same values.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        kernel: _native.Kernel,
+        inputs: Sequence[Slot],
+        spec: TensorSpec = BYTES,
+        exact: bool = True,
+        *,
+        fallback: Fallback | None = None,
+        blame: Blame | None = None,
+        source: Chunk | None = None,
+        identity: Any = None,
+    ) -> None:
+        self.program, self.inputs, self.spec, self.exact = program, inputs, spec, exact
+        self.source, self.identity, self._number = source, identity or object(), -1
+        self._step = Step(kernel, fallback and program.charged(fallback), blame, program.shared.owner)
+
+    def __len__(self) -> int:
+        return self.program.count
+
+    def number(self) -> int:
+        if self._number < 0:
+            self._number = self.program.add(self._step, [slot.number() for slot in self.inputs])
+        return self._number
+
+    def slot(self, program: Program) -> Slot:
+        return self
+
+    def trace(self) -> Chunk | None:
+        return self.source
+
+    def request(self, program: Program) -> Finish:
+        number, job, count, source = self.number(), self.program.job, len(self), self.source
+        shape: Any = self.spec.shape
+        dense = shape is not None and None not in shape and self.spec.dtype not in (bytes, str, OBJECT)
+        batch = _native.empty((count, *shape), self.spec.dtype) if dense else None
+        output = job.native.want(number, count, batch)
+
+        def finish() -> Chunk:
+            job.finish(number)
+            apart = job.native.apart(number, output)
+            if batch is not None and apart:
+                apart = [row if other is None else other for row, other in zip(batch, apart, strict=True)]
+            return Items(apart, owned=True, source=source) if batch is None or apart else Array(batch)
+
+        return finish
+
+
+class Later(Column):
+    """What a function makes of other columns once the program has run."""
+
+    def __init__(self, program: Program, make: Callable[..., Chunk], inputs: Sequence[Chunk], spec: TensorSpec) -> None:
+        self._program, self._make, self._inputs, self.spec = program, program.charged(make), inputs, spec
+
+    def __len__(self) -> int:
+        return self._program.count
+
+    def trace(self) -> Chunk | None:
+        return self._inputs[0].trace()
+
+    def request(self, program: Program) -> Finish:
+        make, finishes = self._make, [column.request(self._program) for column in self._inputs]
+        return lambda: make(*(finish() for finish in finishes))
+
+
+class Gathered(Column):
+    """Rows of an array that are yet to be copied out."""
+
+    def __init__(self, source: NDArray[Any], positions: Positions) -> None:
+        self.source, self.positions = source, positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, rows: Positions) -> Chunk:
+        return Gathered(self.source, self.positions[rows])
+
+    def merge(self, others: Sequence[Gathered]) -> Chunk | None:
+        if any(other.source is not self.source for other in others):
+            return None
+        return Gathered(self.source, np.concatenate([self.positions, *(other.positions for other in others)]))
+
+    def request(self, program: Program) -> Finish:
+        job = _native.gather(self.source, self.positions)
+        return lambda: Array(take_rows(self.source, self.positions) if job is None else job.result())
+
+    def leaves(self, program: Program) -> Chunk:
+        if self.source.dtype.kind not in "biuf" or not self.source.flags.c_contiguous:
+            return self.force()
+        self.spec, self.exact = row_spec(self.source), True
+        return self
+
+    def slot(self, program: Program) -> Slot:
+        return Slot(program, _native.given_rows(self.source, self.positions), [], row_spec(self.source))
+
+
+class _Woven(Column):
+    """The same leaf of each part of a `Joined` chunk, with the branch of the program that has that part's rows."""
+
+    def __init__(self, branches: Sequence[Program], order: Positions, *parts: Chunk) -> None:
+        self._branches, self._whole = branches, Joined(parts, order)
+        specs, exact = zip(*map(describe, parts), strict=True)
+        try:
+            self.spec, self.exact = merge_specs(*specs), all(exact)
+        except ValueError:
+            self.spec = specs[0]
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def trace(self) -> Chunk | None:
+        return self._whole.trace()
+
+    def request(self, program: Program) -> Finish:
+        return self._whole.request(program)
+
+    def slot(self, program: Program) -> Slot:
+        inputs = list(map(load, self._branches, self._whole.parts))
+        return Slot(program, _native.either(), inputs, self.spec, self.exact, source=self.trace())
+
+
+def leaves(program: Program, chunk: Chunk) -> Any:
+    """The structure of a chunk's elements, with a `Column` or a ready chunk for each leaf."""
+    if isinstance(chunk, Struct):
+        return chunk.layout.build([leaves(program, column) for column in chunk.columns])
+    if isinstance(chunk, Joined):
+        return _weave(program, chunk)
+    return chunk.leaves(program) if isinstance(chunk, Column | Applied) else tree_of(chunk.force())
+
+
+def _weave(program: Program, chunk: Joined) -> Any:
+    places = np.arange(len(chunk)) if chunk.order is None else np.argsort(chunk.order)
+    spans = np.split(places, chunk.ends[:-1])
+    branches = [program.branch(np.sort(rows)) for rows in spans]
+    # A kernel meets its rows in the program's order.
+    parts = [part.take(np.argsort(rows)) for part, rows in zip(chunk.parts, spans, strict=True)]
+    order = np.argsort(np.concatenate([np.sort(rows) for rows in spans]))
+
+    def weave(path: structure.Path, *columns: Any) -> Chunk:
+        if not all(isinstance(column, Chunk) for column in columns):
+            raise ValueError(f"{structure.path_name(path)} is a single value in some elements only.")
+        return _Woven(branches, order, *columns)
+
+    return structure.map_paths(weave, *map(leaves, branches, parts))
+
+
+def describe(leaf: Chunk) -> tuple[TensorSpec, bool]:
+    """The spec of a leaf's rows, and whether it is exact."""
+    if isinstance(leaf, Column):
+        return leaf.spec, leaf.exact
+    if isinstance(leaf, VarLen) or (isinstance(leaf, Array) and not leaf.values.dtype.hasobject):
+        return row_spec(leaf.values), isinstance(leaf, Array)
+    rows: Any = leaf.values if isinstance(leaf, Items | Array) else leaf.rows()
+    kinds = set(map(type, rows))
+    if kinds <= {bytes}:
+        return BYTES, True
+    try:
+        alike = kinds == {np.ndarray} and len({(row.shape, row.dtype) for row in rows}) == 1
+        return spec_of_leaf(rows[0]), alike and not rows[0].dtype.hasobject
+    except (TypeError, ValueError):
+        return TensorSpec((), object), False
+
+
+def load(program: Program, leaf: Chunk) -> Slot:
+    """A leaf of arrays, or of exactly `BYTES`, as values in the program."""
+    spec, exact = describe(leaf)
+    if isinstance(leaf, Column):
+        if (slot := leaf.slot(program)) is not None:
+            return slot
+        finish = leaf.request(program)
+        return Slot(program, _native.Kernel(), [], spec, exact, fallback=lambda _: _arrays(finish()))
+    if exact and spec == BYTES:
+        values: Any = leaf.values if isinstance(leaf, Items) else leaf.rows()
+        return read(program, _native.Spans.of_bytes(values), leaf.trace())
+    if exact and isinstance(leaf, Array):
+        return Gathered(np.ascontiguousarray(leaf.values), np.arange(len(leaf))).slot(program)
+    return Slot(program, _native.given(tuple(_arrays(leaf))), [], spec, exact)
+
+
+def read(program: Program, spans: _native.Spans, source: Chunk | None) -> Slot:
+    """The checked bytes of some spans. Those that the program reads already are not read again."""
+    known: list[tuple[_native.Spans, Slot]] = program.once(read, list)
+    for other, slot in known:
+        if other.same_as(spans):
+            return slot
+    known.append((spans, Slot(program, _native.read(spans), [], source=source)))
+    return known[-1][1]
+
+
+def _arrays(chunk: Chunk) -> list[NDArray[Any]]:
+    arrays = map(as_array, chunk.values if isinstance(chunk, Items) else chunk.rows())
+    return [array if array.flags.c_contiguous else array.copy() for array in arrays]
+
+
+def _loads_lightly(chunk: Chunk) -> bool:
+    parts = chunk.parts if isinstance(chunk, Joined) else chunk.columns if isinstance(chunk, Struct) else None
+    return chunk.light if parts is None else all(map(_loads_lightly, parts))
+
+
+class Applied(Lazy):
+    """A native stage's work on the rows of one or more chunks.
+
+    Args:
+        settings: The stage's arguments. Chunks whose settings are equal can be joined.
+        draws: Something for each row, such as the key of its random numbers.
+    """
+
+    def __init__(self, settings: Any, draws: NDArray[Any], *sources: Chunk) -> None:
+        self.settings, self.draws, self.sources = settings, draws, sources
+
+    def leaves(self, program: Program) -> Any:
+        """As the function `leaves`."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    @property
+    def light(self) -> bool:
+        return all(map(_loads_lightly, self.sources))
+
+    def take(self, rows: Positions) -> Chunk:
+        return type(self)(self.settings, self.draws[rows], *(source.take(rows) for source in self.sources))
+
+    def merge(self, others: Sequence[Applied]) -> Chunk | None:
+        parts = [self, *others]
+        if not all(other.settings is self.settings or other.settings == self.settings for other in others):
+            return None
+        sources = map(concat, zip(*(part.sources for part in parts), strict=True))
+        return type(self)(self.settings, np.concatenate([part.draws for part in parts]), *sources)
+
+    def trace(self) -> Chunk | None:
+        return self.sources[0].trace()
+
+    def request(self, program: Program) -> Finish:
+        return columns_of(self.leaves(program), len(self)).request(program)
