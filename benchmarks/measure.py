@@ -1,5 +1,6 @@
 """Takes measurements of one loader in a process of its own, so that no loader's threads or heap disturb another."""
 
+import functools
 import gc
 import importlib
 import json
@@ -77,7 +78,7 @@ def memory(batches, workload):
 
 
 class Loader:
-    """The process that measures one loader. Each measurement gets a new pipeline."""
+    """The process that measures one loader. Each measurement gets a new pipeline, but bursts share one."""
 
     def __init__(self, name, *flags, **environment):
         environment = {**os.environ, **({} if name == "plait" else PEER_SETTINGS), **environment}
@@ -100,13 +101,24 @@ class Loader:
         self.process.communicate()
 
 
+@functools.cache
+def running(loader, workload):
+    batches = iter(build(loader, workload))
+    batches_per_second(batches, 1, 0)
+    return batches
+
+
 def serve(loader):
     for line in sys.stdin:
         what, workload, *arguments = json.loads(line)
-        result = {"rate": rate, "waiting": waiting, "memory": memory}[what](
-            iter(build(loader, workload)), workload, *arguments
-        )
-        gc.collect()
+        if what == "burst":
+            # The warm-up uses up what was prefetched during the pause.
+            result = batches_per_second(running(loader, workload), 0.3, 0.1) * BATCH[workload]
+        else:
+            result = {"rate": rate, "waiting": waiting, "memory": memory}[what](
+                iter(build(loader, workload)), workload, *arguments
+            )
+            gc.collect()
         print(json.dumps(result), flush=True)
 
 

@@ -1,4 +1,4 @@
-"""python benchmarks/regression.py REVISION [WORKLOAD...]: this checkout beside an earlier one, in alternating runs."""
+"""python benchmarks/regression.py REVISION [WORKLOAD...]: this checkout beside an earlier one, in alternating bursts."""
 
 import argparse
 import os
@@ -35,7 +35,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("revision")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(CASES))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=25)
     options = parser.parse_args()
     workloads.make()
     # -S leaves out the hook by which the editable install would take the earlier package's place.
@@ -44,7 +44,7 @@ def main():
     print(f"| workload | now | {options.revision} | ratio |\n|---|--:|--:|--:|")
     for workload in options.workloads or CASES:
         with Loader("plait") as now, Loader("plait", "-S", PYTHONPATH=path) as before:
-            rounds = [[side.measure("rate", workload) for side in (now, before)] for _ in range(options.rounds)]
+            rounds = [[side.measure("burst", workload) for side in (now, before)] for _ in range(options.rounds)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         ratio = statistics.median(a / b for a, b in rounds)
         slower |= ratio < LEAST

@@ -187,7 +187,7 @@ Binder binder([](nb::module_& m) {
       .def("want", &Parsing::want_columns, "begin"_a, "end"_a, "Has this range of columns written.")
       .def("columns", &Parsing::columns, "begin"_a, "end"_a, "Hands over columns that were wanted.")
       .def("feature", &Parsing::feature, "column"_a, nb::keep_alive<0, 1>())
-      .def("unlabelled", &Parsing::unlabelled);
+      .def_ro("unlabelled", &Parsing::unlabelled);
   nb::class_<Surveyor>(m, "Surveyor").def(nb::init<>()).def("add", &Surveyor::add, "records"_a).def("report", &Surveyor::report);
 });
 

@@ -29,7 +29,7 @@ struct Holding : Program {
     if (std::none_of(values.begin(), values.end(), [](const Value& value) { return value.state == Value::Ready; })) return found;
     for (Value& value : values) found.append(value.state == Value::Ready ? object_of(value) : nb::none());
     // Rows that wait may still read these values.
-    if (std::any_of(parked.begin(), parked.end(), [](auto& row) { return !row.empty(); })) held.append(nb::tuple(found));
+    if (!parked.empty()) held.append(nb::tuple(found));
     verify();
     return found;
   }
@@ -37,8 +37,8 @@ struct Holding : Program {
   template <class Action>
   void each_declined(u32 step, Action action) {
     const i64* own_rows = steps.at(step).rows;
-    for (size_t row = 0; row < parked.size(); row++) {
-      if (!parked[row].empty() && parked[row][step].state == Value::Declined) action(own_rows ? own_rows[row] : i64(row), parked[row]);
+    for (auto& [row, values] : parked) {
+      if (!values.empty() && values[step].state == Value::Declined) action(own_rows ? own_rows[row] : i64(row), values);
     }
   }
 

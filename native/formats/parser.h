@@ -13,6 +13,9 @@ struct Collected {
   Growing<i64> step_lengths;  // Steps only
 };
 
+// The column and row of each record in which a Labels column had no class.
+using Unlabelled = std::vector<std::pair<size_t, size_t>>;
+
 class RecordParser {
  public:
   explicit RecordParser(const Plan& plan);
@@ -27,8 +30,7 @@ class RecordParser {
   Bytes string(size_t column);
   void collect(size_t column, Collected& out);
 
-  // The column and row of each record in which a Labels column had no class.
-  std::vector<std::pair<size_t, size_t>> unlabelled;
+  Unlabelled unlabelled;
 
  private:
   struct Found {

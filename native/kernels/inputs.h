@@ -13,8 +13,7 @@ class Read : public Kernel {
 
   void run(Row& row) override {
     Bytes bytes = readers_[row.task]->next(row.out.own);
-    row.out.bytes = bytes;
-    row.out.lasting = !row.out.own.holds(bytes.data);
+    row.give({bytes, {}, !row.out.own.holds(bytes.data)});
   }
   u64 cost(size_t rows, u64& read) const override {
     u64 bytes = spans_.bytes();
@@ -22,6 +21,7 @@ class Read : public Kernel {
   }
   void prepare(size_t tasks) override { readers_.resize(tasks); }
   void begin(size_t task, size_t begin, size_t end) override { readers_[task] = std::make_unique<SpanReader>(spans_, begin, end); }
+  void end(size_t task) override { readers_[task].reset(); }
   void verify() const override { spans_.verify(); }
 
  private:

@@ -11,12 +11,12 @@ constexpr size_t kSampledRows = 8;
 template <class Parts, class Pick>
 Buffer splits_of(const Parts& parts, Pick pick, size_t& count) {
   count = 0;
-  for (auto& part : parts) count += pick(*part).size();
+  for (auto& part : parts) count += pick(part).size();
   Buffer splits(8 * (count + 1));
   i64* out = reinterpret_cast<i64*>(splits.data());
   i64 total = *out++ = 0;
   for (auto& part : parts) {
-    const Growing<i64>& lengths = pick(*part);
+    const Growing<i64>& lengths = pick(part);
     for (size_t i = 0; i < lengths.size(); i++) *out++ = total += lengths.data()[i];
   }
   return splits;
@@ -31,16 +31,24 @@ void Parse::want(size_t column, u8* base) {
 }
 
 void Parse::begin(size_t task, size_t begin, size_t end) {
-  parts_[task].reset(new Part{RecordParser(plan_), std::vector<Collected>(collected_.size()), {}, begin, end});
+  Part& part = parts_[task];
+  part.parser.emplace(plan_), part.columns.resize(collected_.size());
+  part.begin = begin, part.end = end;
+}
+
+void Parse::end(size_t task) {
+  Part& part = parts_[task];
+  if (part.parser) part.unlabelled = std::move(part.parser->unlabelled);
+  part.parser.reset(), part.columns.resize(collected_.size());
 }
 
 void Parse::run(Row& row) {
-  Part& part = *parts_[row.task];
+  Part& part = parts_[row.task];
   Value& record = row.in(0);
   if (keeps_records_ && !record.lasting) part.records.push_back(record.detach());
-  part.parser.open(record.bytes, row.number);
-  part.parser.write_dense(bases_.data());
-  for (size_t i = 0; i < collected_.size(); i++) part.parser.collect(collected_[i], part.columns[i]);
+  part.parser->open(record.bytes, row.number);
+  part.parser->write_dense(bases_.data());
+  for (size_t i = 0; i < collected_.size(); i++) part.parser->collect(collected_[i], part.columns[i]);
   if (row.number - part.begin + 1 == kSampledRows) {
     // Room for the rest, at this rate, saves copying each column as it grows.
     for (Collected& column : part.columns) column.numbers.room(column.numbers.size() * (part.end - row.number) / kSampledRows * 5 / 4);
@@ -48,7 +56,7 @@ void Parse::run(Row& row) {
 }
 
 void Feature::run(Row& row) {
-  RecordParser& parser = parse_.parts_[row.task]->parser;
+  RecordParser& parser = *parse_.parts_[row.task].parser;
   const Value& record = row.in(0);
   if (!parse_.plan_.columns[column_].dense()) return row.give({parser.string(column_), {}, record.lasting});
   u8* to = row.make(format_);
@@ -57,24 +65,18 @@ void Feature::run(Row& row) {
   else if (from != to) std::memcpy(to, from, format_.bytes());
 }
 
-std::vector<std::pair<size_t, size_t>> Parse::unlabelled() const {
-  std::vector<std::pair<size_t, size_t>> found;
-  for (auto& part : parts_) found.insert(found.end(), part->parser.unlabelled.begin(), part->parser.unlabelled.end());
-  return found;
-}
-
 void Parse::complete() {
-  parts_.erase(std::remove(parts_.begin(), parts_.end(), nullptr), parts_.end());
+  for (Part& part : parts_) unlabelled.insert(unlabelled.end(), part.unlabelled.begin(), part.unlabelled.end());
   for (size_t i = 0; i < collected_.size(); i++) {
     Joined& out = joined[collected_[i]];
     size_t rows;
     out.row_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].row_lengths; }, rows);
     out.step_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].step_lengths; }, out.steps);
-    for (auto& part : parts_) out.number_bytes += part->columns[i].numbers.size();
+    for (auto& part : parts_) out.number_bytes += part.columns[i].numbers.size();
     out.numbers = Buffer(out.number_bytes);
     u8* to = out.numbers.data();
     for (auto& part : parts_) {
-      Collected column = std::move(part->columns[i]);
+      Collected column = std::move(part.columns[i]);
       to = std::copy_n(column.numbers.data(), column.numbers.size(), to);
       out.strings.insert(out.strings.end(), column.strings.data(), column.strings.data() + column.strings.size());
     }

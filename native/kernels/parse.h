@@ -1,6 +1,8 @@
 // The kernels that parse Examples.
 #pragma once
 
+#include <optional>
+
 #include "formats/parser.h"
 #include "runtime/program.h"
 
@@ -20,16 +22,17 @@ class Parse : public Kernel {
 
   // `base` is a dense column's buffer. Any other column is collected.
   void want(size_t column, u8* base);
-  // The column and row of each record in which a Labels column had no class.
-  std::vector<std::pair<size_t, size_t>> unlabelled() const;
 
-  std::vector<Joined> joined;  // once the first pass is done
+  // Once the first pass is done.
+  std::vector<Joined> joined;
+  Unlabelled unlabelled;
 
  private:
   friend class Feature;
 
-  struct Part {
-    RecordParser parser;
+  struct alignas(64) Part {
+    std::optional<RecordParser> parser;
+    Unlabelled unlabelled;
     std::vector<Collected> columns;
     std::vector<Buffer> records;
     size_t begin, end;
@@ -37,15 +40,16 @@ class Parse : public Kernel {
 
   void run(Row& row) override;
   u64 cost(size_t rows, u64&) const override { return rows * (32 + 16 * plan_.columns.size()); }
-  void prepare(size_t tasks) override { parts_.resize(tasks); }
+  void prepare(size_t tasks) override { parts_ = std::vector<Part>(tasks); }
   void begin(size_t task, size_t begin, size_t end) override;
+  void end(size_t task) override;
   void complete() override;
 
   const Plan& plan_;
   std::vector<u8*> bases_;
   std::vector<size_t> collected_;
   bool keeps_records_ = false;
-  std::vector<std::unique_ptr<Part>> parts_;
+  std::vector<Part> parts_;
 };
 
 // Inputs: a record and its `Parse`. It gives a dense column, or one of a single string, where it lies in the record.

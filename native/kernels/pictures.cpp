@@ -7,7 +7,7 @@ namespace plait {
 // Decoding a byte of a JPEG takes about as long as copying this many.
 constexpr u64 kJpegCost = 64;
 
-u64 DecodeJpeg::cost(size_t, u64& read) const { return read * kJpegCost; }
+u64 DecodeJpeg::cost(size_t rows, u64& read) const { return read * kJpegCost + rows * u64(height * width * channels); }
 
 void DecodeJpeg::run(Row& row) {
   const Value& encoded = row.in(0);

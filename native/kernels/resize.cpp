@@ -91,7 +91,7 @@ struct Passes {
       : down(from.height, to.height, false), across(from.width, to.width, to.mirrored), down_weights(down.fixed()),
         across_weights(across.fixed()), channels(channels), length(from.columns() * channels) {}
 
-  bool vectorised() const { return use_avx2() && length >= 32 && across.first.size() * channels >= 16; }
+  bool vectorised() const { return length >= 32 && across.first.size() * channels >= 16; }
 
   Filter down, across;
   std::vector<u32> down_weights, across_weights;
@@ -360,7 +360,7 @@ void resize_bilinear(const Region& from, const Canvas& to, size_t channels) {
   if (!std::is_same_v<T, u8> || !few_taps(from, to)) return resize_floating<T>(from, to, channels);
   Passes passes(from, to, channels);
 #ifdef PLAIT_X86
-  if (passes.vectorised()) return resize_avx2(from, to, passes);
+  if (use_avx2() && passes.vectorised()) return resize_avx2(from, to, passes);
 #endif
   resize_portable(from, to, passes);
 }
@@ -373,7 +373,7 @@ void resize_to_rgb(const Planes& from, const Canvas& to) {
   if (!few_taps(from.luma, to) || !few_taps(from.blue, to)) throw std::invalid_argument("the planes are too large for the canvas");
   Passes luma(from.luma, to, 1), chroma(from.blue, to, 1);
 #ifdef PLAIT_X86
-  if (luma.vectorised() && chroma.vectorised()) return resize_avx2(from, to, luma, chroma);
+  if (use_avx2() && luma.vectorised() && chroma.vectorised()) return resize_avx2(from, to, luma, chroma);
 #endif
   resize_portable(from, to, luma, chroma);
 }

@@ -1,6 +1,7 @@
 // Types and helpers that every kernel shares. All supported machines are little-endian.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -74,8 +75,11 @@ struct FileError : std::runtime_error {
 };
 
 // Whether kernels may use the CPU's vector and CRC instructions. Tests turn it off to reach the portable twins.
-bool accelerated();
-void set_accelerated(bool on);
-bool use_avx2();
+inline std::atomic<bool> accelerate{true};
+inline bool accelerated() { return accelerate.load(std::memory_order_relaxed); }
+inline void set_accelerated(bool on) { accelerate = on; }
+#ifdef PLAIT_X86
+inline bool use_avx2() { return accelerated() && __builtin_cpu_supports("avx2"); }
+#endif
 
 }  // namespace plait

@@ -15,7 +15,7 @@
 namespace plait {
 
 constexpr u64 kInlineCost = 96 << 10;  // about the time that waking a thread takes
-constexpr u64 kTaskCost = 256 << 10;
+constexpr u64 kTaskCost = 512 << 10;
 
 class Pool {
  public:

@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "runtime/copy.h"
 
@@ -25,6 +26,8 @@ u8* Row::make(const Format& format) {
 
 namespace {
 
+constexpr size_t kMostScratch = 1 << 20;  // that a thread keeps for one value between tasks
+
 void write(Value& value, Output& output, size_t row) {
   if (output.fits(value.format)) {
     u8* to = output.batch + row * value.bytes.size;
@@ -46,16 +49,24 @@ class Program::Pass : public Job {
 
  private:
   void run(size_t task, size_t begin, size_t end) override {
-    std::vector<Value> values;
-    for (size_t i = 0; first_ && i < program_.steps.size(); i++) begin_task(program_.steps[i], task, begin, end);
-    for (size_t row = begin; row < end; row++) {
-      std::vector<Value>& parked = program_.parked[row];
-      if (first_) {
-        values.resize(program_.steps.size());
-        if (!run_row(task, row, values.data())) parked.swap(values);
-      } else if (!parked.empty() && run_row(task, row, parked.data())) {
-        parked.clear();
+    if (!first_) {
+      for (auto row = program_.parked.lower_bound(begin); row != program_.parked.end() && row->first < end; row++) {
+        if (!row->second.empty() && run_row(task, row->first, row->second.data())) row->second.clear();
       }
+      return;
+    }
+    thread_local std::vector<Value> scratch;
+    std::vector<Value>& values = scratch;
+    values.resize(std::max(values.size(), program_.steps.size()));
+    for (const Step& step : program_.steps) begin_task(step, task, begin, end);
+    for (size_t row = begin; row < end; row++) {
+      if (PLAIT_LIKELY(run_row(task, row, values.data()))) continue;
+      std::lock_guard lock(parking_);
+      program_.parked[row] = std::exchange(values, std::vector<Value>(program_.steps.size()));
+    }
+    for (const Step& step : program_.steps) step.kernel->end(task);
+    for (Value& value : values) {
+      if (value.own.capacity() > kMostScratch) value.own = {};
     }
   }
 
@@ -106,6 +117,7 @@ class Program::Pass : public Job {
 
   Program& program_;
   const bool first_, timed_;
+  std::mutex parking_;
 };
 
 u32 Program::add(Kernel& kernel, std::vector<u32> inputs, const i64* own_rows) {
@@ -123,13 +135,9 @@ size_t Program::want(u32 step, size_t count, u8* batch, const Format& format) {
 std::unique_ptr<Job> Program::pass(bool timed) {
   bool first = nanoseconds.empty();
   u64 cost = 0, read = 0;
-  for (Step& step : steps) {
-    cost += step.kernel->cost(rows, read);
-    for (Output& output : step.outputs) cost += output.batch ? output.apart.size() * output.format.bytes() : 0;
-  }
+  for (Step& step : steps) cost += step.kernel->cost(rows, read);
   auto job = std::make_unique<Pass>(*this, cost, first, timed);
   nanoseconds = std::vector<std::atomic<u64>>(steps.size());
-  parked.resize(rows);
   for (auto step = steps.rbegin(); first && step != steps.rend(); step++) {
     step->kernel->prepare(job->tasks());
     for (size_t i = 0; i < step->inputs.size(); i++) steps[step->inputs[i]].demand += step->kernel->demand(i, step->demand);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -97,9 +98,11 @@ class Kernel {
   virtual u64 cost(size_t rows, u64& /*read*/) const { return 16 * rows; }
   virtual int demand(size_t /*input*/, int /*own*/) const { return kWhole; }
 
-  // For a kernel with a state in each task, which must then never wait: called first, before each task, and last.
+  // For a kernel with a state in each task, which must then never wait: called first, around each task, and last.
+  // What `end` frees stays with its thread, where it shares no cache line with another's.
   virtual void prepare(size_t /*tasks*/) {}
   virtual void begin(size_t /*task*/, size_t /*begin*/, size_t /*end*/) {}
+  virtual void end(size_t /*task*/) {}
   virtual void complete() {}
   // Throws if memory that its values point to has been lost since.
   virtual void verify() const {}
@@ -121,7 +124,7 @@ class Program {
 
   const size_t rows;
   std::vector<Step> steps;
-  std::vector<std::vector<Value>> parked;  // the values of each row that waits
+  std::map<size_t, std::vector<Value>> parked;  // the values of each row that waits
   std::vector<std::atomic<u64>> nanoseconds;
 
  private:

@@ -7,6 +7,7 @@
 namespace plait {
 namespace {
 
+constexpr size_t kAhead = 8;
 const char* const kCut = "the file was cut, replaced or removed while it was being read";
 
 DataError lost(const char* reason, const Span& span) {
@@ -37,11 +38,6 @@ Span SpanTable::place(u64 position) const {
   u64 number = position - firsts_[file];
   const File& found = files_[file];
   return {found.segment.get(), found.framing, found.starts[number], found.ends[number], i64(number)};
-}
-
-void SpanTable::prefetch_index(u64 position) const {
-  size_t file = file_of(position);
-  PLAIT_PREFETCH(files_[file].starts + (position - firsts_[file]));
 }
 
 Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
@@ -137,23 +133,26 @@ bool Spans::same_as(const Spans& other) const {
   return same;
 }
 
-SpanReader::SpanReader(const Spans& spans, size_t begin, size_t end) : spans_(spans), row_(begin), end_(end) {
-  for (size_t row = begin; row < std::min(begin + kAhead, end); row++) look_ahead(row);
+// Looked up in one loop, the index's cache misses overlap.
+SpanReader::SpanReader(const Spans& spans, size_t begin, size_t end) : spans_(end - begin) {
+  for (size_t row = begin; row < end; row++) spans_[row - begin] = spans.place(row);
+  for (size_t row = 0; row < kAhead; row++) fetch(row);
 }
 
-void SpanReader::look_ahead(size_t row) {
-  if (spans_.table_ && row + 2 * kAhead < end_) spans_.table_->prefetch_index(u64(spans_.positions_[row + 2 * kAhead]));
-  const Span& place = coming_[row % kAhead] = spans_.place(row);
-  const Segment& segment = *place.segment;
-  if (!segment.data || place.offset < segment.begin || place.end > segment.end) return;
+PLAIT_INLINE void SpanReader::fetch(size_t row) const {
+  if (row >= spans_.size()) return;
+  const Span& span = spans_[row];
+  const Segment& segment = *span.segment;
+  if (!segment.data || span.offset < segment.begin || span.end > segment.end || span.end <= span.offset) return;
   // The hardware follows a long record by itself once it has begun.
-  for (u64 at = place.offset, stop = std::min(place.end + 63, at + 1024); at < stop; at += 64) PLAIT_PREFETCH(segment.at(std::min(at, segment.end)));
+  const u8 *first = segment.at(span.offset), *last = first + std::min<u64>(span.end - span.offset - 1, 1023);
+  for (size_t at = 0; at < size_t(last - first); at += 64) PLAIT_PREFETCH(first + at);
+  PLAIT_PREFETCH(last);
 }
 
 Bytes SpanReader::next(Buffer& scratch) {
-  size_t row = row_++;
-  const Span span = coming_[row % kAhead];
-  if (row + kAhead < end_) look_ahead(row + kAhead);
+  fetch(row_ + kAhead);
+  const Span& span = spans_[row_++];
   const Segment& segment = *span.segment;
   if (span.offset < segment.begin || span.end > segment.end || span.end < span.offset) throw lost("the index does not fit the file", span);
   Bytes bytes = segment.data ? Bytes{segment.at(span.offset), span.end - span.offset} : segment.read(span, scratch);

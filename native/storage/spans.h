@@ -14,7 +14,6 @@ class SpanTable {
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
-  void prefetch_index(u64 position) const;
   SegmentPtr segment(u64 position) const { return files_[file_of(position)].segment; }
 
  private:
@@ -53,8 +52,6 @@ class Spans {
   bool same_as(const Spans& other) const;
 
  private:
-  friend class SpanReader;
-
   struct Owned {
     Span place;
     u32 owner;  // in segments_
@@ -75,13 +72,10 @@ class SpanReader {
   Bytes next(Buffer& scratch);
 
  private:
-  static constexpr size_t kAhead = 4;
+  void fetch(size_t row) const;
 
-  void look_ahead(size_t row);
-
-  const Spans& spans_;
-  size_t row_, end_;
-  Span coming_[kAhead];
+  std::vector<Span> spans_;
+  size_t row_ = 0;
 };
 
 }  // namespace plait

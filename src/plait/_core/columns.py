@@ -30,8 +30,8 @@ from plait._core.chunk import (
 )  # fmt: skip
 from plait._core.program import Blame, Fallback, Program, Step
 from plait._core.ragged import take_rows
-from plait._core.specs import TensorSpec, merge_specs, row_spec, spec_of_leaf
-from plait._core.values import OBJECT, as_array
+from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
+from plait._core.values import as_array
 
 BYTES = TensorSpec((), bytes)
 
@@ -97,7 +97,7 @@ class Slot(Column):
     def request(self, program: Program) -> Finish:
         number, job, count, source = self.number(), self.program.job, len(self), self.source
         shape: Any = self.spec.shape
-        dense = shape is not None and None not in shape and self.spec.dtype not in (bytes, str, OBJECT)
+        dense = shape is not None and None not in shape and not array_dtype(self.spec.dtype).hasobject
         batch = _native.empty((count, *shape), self.spec.dtype) if dense else None
         output = job.native.want(number, count, batch)
 
@@ -186,11 +186,11 @@ class _Woven(Column):
 
 def leaves(program: Program, chunk: Chunk) -> Any:
     """The structure of a chunk's elements, with a `Column` or a ready chunk for each leaf."""
+    if isinstance(chunk, (Column, Applied)):
+        return chunk.leaves(program)
     if isinstance(chunk, Struct):
         return chunk.layout.build([leaves(program, column) for column in chunk.columns])
-    if isinstance(chunk, Joined):
-        return _weave(program, chunk)
-    return chunk.leaves(program) if isinstance(chunk, Column | Applied) else tree_of(chunk.force())
+    return _weave(program, chunk) if isinstance(chunk, Joined) else tree_of(chunk.force())
 
 
 def _weave(program: Program, chunk: Joined) -> Any:
@@ -228,10 +228,10 @@ def describe(leaf: Chunk) -> tuple[TensorSpec, bool]:
 
 def load(program: Program, leaf: Chunk) -> Slot:
     """A leaf of arrays, or of exactly `BYTES`, as values in the program."""
+    if isinstance(leaf, Column) and (slot := leaf.slot(program)) is not None:
+        return slot
     spec, exact = describe(leaf)
     if isinstance(leaf, Column):
-        if (slot := leaf.slot(program)) is not None:
-            return slot
         finish = leaf.request(program)
         return Slot(program, _native.Kernel(), [], spec, exact, fallback=lambda _: _arrays(finish()))
     if exact and spec == BYTES:

@@ -107,8 +107,7 @@ class Program:
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
         """What `make` gave the first time that it was asked for by this key."""
-        known = self.shared.known
-        return known[self, key] if (self, key) in known else known.setdefault((self, key), make())
+        return self.shared.known.get((self, key)) or self.shared.known.setdefault((self, key), make())
 
     def charged(self, work: Callable[..., Any]) -> Callable[..., Any]:
         """Work that a profile should count as the present stage's, whenever it is done."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ Shape = tuple[int | None, ...]
 
 def as_dtype(dtype: Any) -> Any:
     """A NumPy dtype, or `bytes` or `str`. TensorFlow's dtypes are taken without importing it."""
+    if isinstance(dtype, np.dtype) and dtype.kind not in "SUT":
+        return dtype
     if hasattr(dtype, "as_numpy_dtype"):
         dtype = bytes if dtype.name == "string" else dtype.as_numpy_dtype
     if dtype is float or dtype is int:
@@ -37,6 +40,7 @@ def array_dtype(dtype: Any) -> np.dtype[Any]:
     return dtype if isinstance(dtype, np.dtype) else OBJECT
 
 
+@functools.lru_cache(maxsize=256)
 def dtype_name(dtype: Any) -> str:
     return str(dtype.name if isinstance(dtype, np.dtype) else dtype.__name__)
 

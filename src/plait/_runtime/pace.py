@@ -7,8 +7,8 @@ from plait._core.traits import Pacing
 
 MOST_ROWS = 4096
 # Planning a read is serial, so a read grows with the threads that share its work.
-BYTES_PER_THREAD = 2 << 20
-MOST_BYTES = 32 << 20
+BYTES_PER_THREAD = 4 << 20
+MOST_BYTES = 64 << 20
 
 
 class Pace:

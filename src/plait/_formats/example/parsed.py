@@ -28,8 +28,9 @@ class Parsed(Applied):
         trace = self.trace()
         return None if trace is None else trace.origin(row)
 
-    def blame(self, error: ParseError) -> ParseError:
+    def blame(self, error: ParseError, feature: str | None = None) -> ParseError:
         """Gives an error that has only its row the place of that."""
+        error.feature = feature or error.feature
         if error.path is None and error.record is not None:
             error.path, error.record = self._origin(error.record) or (None, int(self.draws[error.record]))
         if self.settings.advise:
@@ -40,7 +41,7 @@ class Parsed(Applied):
 
     def _warn_of_unlabelled(self, kernel: _native.Parse, _: Any) -> list[Any]:
         parser = self.settings
-        for column, row in kernel.unlabelled():
+        for column, row in kernel.unlabelled:
             key = parser.columns[column].name
             if parser.fields[key].warns and key not in parser.warned:
                 origin = self._origin(row)
@@ -79,15 +80,19 @@ class Parsed(Applied):
         parser, count = self.settings, len(self)
         if parser.decoders:
             return super().request(program)
-        # With many features, a column for each would cost as much as parsing them.
-        finish = self.finisher(*self._open(program), parser.every, 0)
+        # With many features, a column for each would cost as much as parsing them. And with nothing to share, it
+        # is a job of its own: one file at a time is kinder to the cache.
+        finish = self.finisher(*self._open(Program(count, program.shared) ), parser.every, 0)
         return lambda: parser.assemble(finish(), count)
 
     def leaves(self, program: Program) -> Any:
         (kernel, opened), columns, first = self._open(program), list[Chunk](), 0
         for field in self.settings.every:
-            feature = _Feature(self, kernel, opened, field, first)
-            columns.append(field.decoder.apply(feature.value(), feature.blame) if field.decoder else feature)
+            columns.append(feature := _Feature(self, kernel, opened, field, first))
+            if field.decoder:
+                columns[-1] = field.decoder.apply(
+                    feature.value(), functools.partial(self.blame, feature=field.columns[0].name)
+                )
             first += len(field.columns)
         return tree_of(self.settings.assemble(columns, len(self)))
 
@@ -104,10 +109,6 @@ class _Feature(Column):
 
     def trace(self) -> Chunk | None:
         return self._parsed.trace()
-
-    def blame(self, error: ParseError) -> ParseError:
-        error.feature = self._field.columns[0].name
-        return self._parsed.blame(error)
 
     def request(self, program: Program) -> Finish:
         finish = self._parsed.finisher(self._kernel, self._opened, [self._field], self._first)

@@ -62,7 +62,7 @@ def _pair_up(
                 f"mixup cannot blend {structure.path_name(path)}: the other dataset, whose elements are "
                 f"{structure.describe(second)}, has no such leaf."
             )
-        return blend(leaf, others[path], type(ours)(ours.shape, dtype), named, path)
+        return blend(leaf, others[path], ours if dtype is ours.dtype else type(ours)(ours.shape, dtype), named, path)
 
     return structure.map_paths(visit, first)
 
