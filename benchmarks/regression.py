@@ -1,4 +1,4 @@
-"""python benchmarks/regression.py REVISION [WORKLOAD...]: this checkout beside an earlier one, in alternating bursts."""
+"""python benchmarks/regression.py REVISION [WORKLOAD...]: now and then, in alternating bursts."""
 
 import argparse
 import os

@@ -59,6 +59,7 @@ class Parse(Kernel):
 
     def feature(self, column: int) -> Kernel: ...
 
+    @property
     def unlabelled(self) -> list[tuple[int, int]]: ...
 
 class Surveyor:

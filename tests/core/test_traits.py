@@ -1,6 +1,7 @@
 """Stages learn about each other from what each says of itself, and one that says nothing gets the safe treatment."""
 
 import ast
+import importlib
 import subprocess
 import sys
 import threading
@@ -16,13 +17,11 @@ from plait._core.bases import Unary
 from plait._core.chunk import Array
 from plait._core.cursor import Through
 from plait._core.node import Node
-from plait._core.stage import stage
 
 PACKAGE = Path(plait.__file__).parent
 whole_batches = pytest.mark.filterwarnings("ignore:After .*every rank computes")
 
 
-@stage
 class SilentSource(Node):
     name = "silent"
 
@@ -41,7 +40,6 @@ class SilentSource(Node):
         return Array(positions.copy())
 
 
-@stage
 class SilentStream(Unary):
     name = "silent"
 
@@ -68,12 +66,15 @@ def test_a_stage_that_says_nothing_is_taken_to_replay_and_to_look_at_values():
 
 def test_no_file_knows_another_operator_by_its_name_or_class():
     trees = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
-    homes, names = {}, set(vars(Dataset))
-    for path, tree in trees.items():
-        for found in ast.walk(tree):
-            if isinstance(found, ast.ClassDef) and "stage" in map(ast.unparse, found.decorator_list):
-                homes[found.name] = path
-    del homes["Node"]
+    for path in trees:
+        if path.stem != "__main__":
+            importlib.import_module(
+                ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+            )
+    homes, names, kinds = {}, set(vars(Dataset)), Node.__subclasses__()
+    for kind in kinds:
+        homes[kind.__name__] = Path(getattr(sys.modules.get(kind.__module__), "__file__", ""))
+        kinds += kind.__subclasses__()
     assert len(homes) > 50
     checks = []
     for path, tree in trees.items():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from plait._adapters.elements import ragged_parts
-from plait._adapters.transfer import Handover, Transfer
+from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
 from plait._core.extras import require
 from plait._core.node import Node
@@ -15,7 +15,6 @@ from plait._core.ragged import Ragged
 from plait._core.values import cast
 from plait._dataset import Dataset, node_of
 from plait._iterator import Iterator
-from plait._ops import access
 
 
 def to_jax(ds: Dataset[Any], device: Any = None) -> JaxBatches:
@@ -40,7 +39,7 @@ def to_jax(ds: Dataset[Any], device: Any = None) -> JaxBatches:
     return JaxBatches(node, jax, device)
 
 
-class JaxBatches:
+class JaxBatches(Adapted):
     """What `to_jax` returns."""
 
     def __init__(self, node: Node, jax: Any, device: Any) -> None:
@@ -48,12 +47,6 @@ class JaxBatches:
 
     def __iter__(self) -> Iterator[Any]:
         return Handover(self._node, _ToJax(self._jax, self._device))
-
-    def __len__(self) -> int:
-        return access.length(self._node)
-
-    def __bool__(self) -> bool:
-        return True
 
 
 class _ToJax(Transfer):

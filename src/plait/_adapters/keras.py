@@ -14,14 +14,13 @@ from typing import Any
 
 from plait._adapters.elements import check_spec
 from plait._adapters.tensorflow import tf_dataset
-from plait._adapters.transfer import Handover, Transfer
+from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
 from plait._core.extras import require
 from plait._core.node import Node
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
 from plait._dataset import Dataset, node_of
-from plait._ops import access
 from plait._ops.order.epoch import at_epoch
 
 
@@ -76,7 +75,7 @@ def _building() -> bool:
     return frame is not None
 
 
-class _Input:
+class _Input(Adapted):
     """Keras makes iterators that it never reads, so each of these takes its epoch at its first batch."""
 
     batch_size = has_partial_batch = partial_batch_size = None
@@ -86,12 +85,6 @@ class _Input:
 
     def __iter__(self) -> Iterator[Any]:
         return Handover(self._node, _ToKeras())
-
-    def __len__(self) -> int:
-        return access.length(self._node)
-
-    def __bool__(self) -> bool:
-        return True
 
     @property
     def num_batches(self) -> int | None:

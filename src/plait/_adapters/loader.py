@@ -7,14 +7,13 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
-from plait._adapters.transfer import Handover, Transfer
+from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import state as states
 from plait._core.arguments import integer
 from plait._core.errors import StateError, warn
 from plait._core.node import Node, counting_cells
 from plait._core.seeds import EPOCHS, Cell
 from plait._iterator import Iterator
-from plait._ops import access
 from plait._ops.order.epoch import at_epoch
 
 # The operators whose epoch 0 some loader has run without being told to.
@@ -32,7 +31,7 @@ class _Start(NamedTuple):
     last: bool = False
 
 
-class Loader:
+class Loader(Adapted):
     """Each loop runs the next epoch, counted from 0. The dataset's own counts are neither read nor moved."""
 
     # Lightning looks here before it looks at `sampler`.
@@ -45,12 +44,6 @@ class Loader:
         self._caller_reads_ahead = False
         # The loader's epoch less the trainer's, which a resume can set apart.
         self._offset = 0
-
-    def __len__(self) -> int:
-        return access.length(self._node)
-
-    def __bool__(self) -> bool:
-        return True
 
     def __iter__(self) -> _Pass:
         self._loop = None

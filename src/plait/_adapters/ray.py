@@ -17,8 +17,7 @@ from plait._core.cursor import Buffered, Cursor, Mark
 from plait._core.errors import WorkerError, warn
 from plait._core.extras import require
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, Epochs, Node, Run, require_indexed
-from plait._core.stage import stage
+from plait._core.node import Epochs, Node, Run, require_indexed
 from plait._core.traits import Pacing, Work
 from plait._dataset import Dataset, node_of
 from plait._runtime import pickling, remote
@@ -131,7 +130,6 @@ def _session() -> Any:
     return context.get_node_id(), context.get_job_id()
 
 
-@stage
 class OnRay(PassThrough):
     name, shown = "on_ray", "workers="
     work, sequential = Work.WAITS, True
@@ -195,7 +193,7 @@ class _RayCursor(Buffered):
             raise
 
     def _next_chunk(self) -> Chunk | None:
-        length = MAX_LENGTH if self._node.length == INFINITE else self._node.length
+        length = self._node.limit
         actors = self._actors = self._actors or self._node.actors()
         while len(self._tasks) < self._node.pacing.least and self._asked < length:
             count = min(self._pace.rows, -(-(length - self._asked) // self._node.workers))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from plait._adapters.elements import check_spec, fit
-from plait._core.bases import Unary
-from plait._core.chunk import Chunk, Failure, Items, concat, pieces
-from plait._core.cursor import Cursor, Mark
+from plait._core.bases import Elementwise
+from plait._core.chunk import Chunk, Items, Positions, map_pieces
 from plait._core.lazy import lazy
-from plait._core.node import Node, Run
-from plait._core.stage import stage
-from plait._core.traits import Order, Pacing
+from plait._core.node import Epochs, Node, Run
+from plait._core.traits import Pacing
 from plait._iterator import Iterator
+from plait._ops import access
 from plait._ops.prefetch import prefetch
 
 # One element is being copied while another waits; more would only take the device's memory.
@@ -48,11 +47,10 @@ class _Parcel:
         self.sent, self.nbytes, self.error = sent, nbytes, error
 
 
-@stage
-class _Send(Unary):
+class _Send(Elementwise):
     """Sending as a stage, so that `prefetch` runs it ahead and a state still says what the caller has received."""
 
-    name, recorded, order = "send", False, Order.SAME
+    name, recorded = "send", False
 
     transfer: Transfer
 
@@ -61,37 +59,18 @@ class _Send(Unary):
         # A read that grew with speed would put ever more elements on the device.
         return self.input.pacing._replace(on_demand=True) if self.transfer.ahead else self.input.pacing
 
-    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
-        return _SendCursor(self, run.open(self.input, epoch, mark))
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        def pack(piece: Chunk, rows: slice) -> Chunk:
+            size, pairs = piece.nbytes // len(piece), zip(piece.rows(), positions[rows].tolist(), strict=True)
+            return Items([self._pack(element, size, number) for element, number in pairs], owned=True)
 
-
-class _SendCursor(Cursor):
-    def __init__(self, node: _Send, source: Cursor) -> None:
-        self._node, self._source = node, source
-        self.inputs, self.position = (source,), source.position
-
-    def _read(self, count: int) -> Chunk | None:
-        chunk = self._source.read(count)
-        if chunk is None:
-            return None
-        parts, number = [], self.position
-        for piece in pieces(chunk):
-            if not isinstance(piece, Failure):
-                size = piece.nbytes // len(piece)
-                piece = Items([self._pack(row, size, at) for at, row in enumerate(piece.rows(), number)], owned=True)
-            parts.append(piece)
-            number += len(piece)
-        return concat(parts)
+        return map_pieces(chunk, pack)
 
     def _pack(self, element: Any, nbytes: int, number: int) -> _Parcel:
-        transfer = self._node.transfer
         try:
-            return _Parcel(transfer.send(fit(element, self._node.spec, transfer.adapter, number)), nbytes)
+            return _Parcel(self.transfer.send(fit(element, self.spec, self.transfer.adapter, number)), nbytes)
         except Exception as error:
             return _Parcel(None, nbytes, error)
-
-    def mark(self) -> Mark:
-        return self._source.mark()
 
 
 class Handover(Iterator[Any]):
@@ -112,3 +91,15 @@ class Handover(Iterator[Any]):
         if parcel.error is not None:
             raise parcel.error
         return self._transfer.receive(parcel.sent)
+
+
+class Adapted:
+    """What the adapters' own iterables share."""
+
+    _node: Node
+
+    def __len__(self) -> int:
+        return access.length(self._node)
+
+    def __bool__(self) -> bool:
+        return True

@@ -10,11 +10,9 @@ from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.node import Epochs, Node, Run
-from plait._core.stage import stage
 from plait._core.traits import Order, Values, Work
 
 
-@stage
 class Source(Node):
     """A source that knows its length and spec without reading data, and whose `gather` only plans."""
 
@@ -22,7 +20,6 @@ class Source(Node):
     free_length = True
 
 
-@stage
 class Unary(Node):
     """A stage with one input, whose length and spec it has unless it says otherwise."""
 
@@ -44,7 +41,6 @@ def with_input(node: Any, other: Node) -> Node:
     return cast(Node, dataclasses.replace(node, input=other))
 
 
-@stage
 class Reindex(Unary):
     """A stage that only chooses positions."""
 
@@ -64,7 +60,6 @@ class Reindex(Unary):
         self.input.expect(run, *self.locate(run, epochs, positions))
 
 
-@stage
 class PassThrough(Reindex):
     """A stage that leaves each element in its place, and has no part in states or salts."""
 
@@ -80,7 +75,6 @@ class PassThrough(Reindex):
         return run.open(self.input, epoch, mark)
 
 
-@stage
 class Elementwise(Unary):
     """A stage that makes one element of each element."""
 
@@ -102,6 +96,14 @@ class Elementwise(Unary):
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _ElementwiseCursor(self, run, epoch, run.open(self.input, epoch, as_mark(saved)))
 
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        if self.recorded:
+            return super().open(run, epoch, mark)
+        # Its marks are its input's, so that a state fits with or without it.
+        cursor = _ElementwiseCursor(self, run, epoch, run.open(self.input, epoch, mark))
+        cursor.position = mark.count
+        return cursor
+
 
 class _ElementwiseCursor(Through):
     def __init__(self, node: Elementwise, run: Run, epoch: int, source: Cursor) -> None:
@@ -113,3 +115,6 @@ class _ElementwiseCursor(Through):
         if chunk is None:
             return None
         return self._node.transform(self._run, chunk, *_native.span(self._epoch, self.position, len(chunk)))
+
+    def mark(self) -> Mark:
+        return super().mark() if self._node.recorded else self.source.mark()

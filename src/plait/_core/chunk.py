@@ -407,6 +407,15 @@ def pieces(chunk: Chunk, finish: Finish | None = None) -> Iterator[Chunk]:
         yield from pieces(chunk.slice(start, min(start + step, count)))
 
 
+def map_pieces(chunk: Chunk, convert: Callable[[Chunk, slice], Chunk]) -> Chunk:
+    """Forces a chunk, and puts ``convert(piece, its rows)`` in the place of each piece that is no `Failure`."""
+    parts, start = [], 0
+    for piece in pieces(chunk):
+        rows = slice(start, start := start + len(piece))
+        parts.append(piece if isinstance(piece, Failure) else convert(piece, rows))
+    return concat(parts)
+
+
 def columns_of(tree: Any, count: int) -> Chunk:
     """The chunk for a structure of arrays, `Ragged`s and chunks that each have `count` rows."""
     layout = structure.layout_of(tree)

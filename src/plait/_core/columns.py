@@ -6,6 +6,7 @@ and gives back the structure with slots of its own in their places. It never kno
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,22 +15,9 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import (
-    Array,
-    Chunk,
-    Finish,
-    Items,
-    Joined,
-    Lazy,
-    Positions,
-    Struct,
-    VarLen,
-    columns_of,
-    concat,
-    tree_of,
-)  # fmt: skip
-from plait._core.program import Blame, Fallback, Program, Step
-from plait._core.ragged import take_rows
+from plait._core.chunk import Array, Chunk, Finish, Items, Joined, Lazy, Positions, Struct, columns_of, concat, tree_of
+from plait._core.program import Blame, Fallback, Program
+from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
 from plait._core.values import as_array
 
@@ -54,6 +42,7 @@ class Column(Lazy):
         return None
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Slot(Column):
     """The values of one kernel, which joins its program only if something needs them.
 
@@ -63,22 +52,18 @@ class Slot(Column):
         identity: Equal for slots that are sure to hold the same values.
     """
 
-    def __init__(
-        self,
-        program: Program,
-        kernel: _native.Kernel,
-        inputs: Sequence[Slot],
-        spec: TensorSpec = BYTES,
-        exact: bool = True,
-        *,
-        fallback: Fallback | None = None,
-        blame: Blame | None = None,
-        source: Chunk | None = None,
-        identity: Any = None,
-    ) -> None:
-        self.program, self.inputs, self.spec, self.exact = program, inputs, spec, exact
-        self.source, self.identity, self._number = source, identity or object(), -1
-        self._step = Step(kernel, fallback and program.charged(fallback), blame, program.shared.owner)
+    program: Program
+    kernel: _native.Kernel
+    inputs: Sequence[Slot]
+    spec: TensorSpec = BYTES
+    exact: bool = True
+    fallback: Fallback | None = None
+    blame: Blame | None = None
+    source: Chunk | None = None
+    identity: Any = dataclasses.field(default_factory=object)
+
+    def __post_init__(self) -> None:
+        self._step, self._number = self.program.step(self.kernel, self.fallback, self.blame), -1
 
     def __len__(self) -> int:
         return self.program.count
@@ -213,9 +198,9 @@ def describe(leaf: Chunk) -> tuple[TensorSpec, bool]:
     """The spec of a leaf's rows, and whether it is exact."""
     if isinstance(leaf, Column):
         return leaf.spec, leaf.exact
-    if isinstance(leaf, VarLen) or (isinstance(leaf, Array) and not leaf.values.dtype.hasobject):
-        return row_spec(leaf.values), isinstance(leaf, Array)
-    rows: Any = leaf.values if isinstance(leaf, Items | Array) else leaf.rows()
+    rows: Any = leaf.values  # type: ignore[attr-defined]
+    if isinstance(rows, Ragged) or (isinstance(rows, np.ndarray) and not rows.dtype.hasobject):
+        return row_spec(rows), isinstance(leaf, Array)
     kinds = set(map(type, rows))
     if kinds <= {bytes}:
         return BYTES, True

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -42,4 +41,4 @@ def import_on_use(package: str) -> None:
                 raise
             raise AttributeError(f"module {package!r} has no attribute {name!r}") from None
 
-    vars(sys.modules[package])["__getattr__"] = get
+    vars(importlib.import_module(package))["__getattr__"] = get

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ MAX_LENGTH = 2**63 - 1
 NO_SEEK = object()
 
 
-@stage
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 class Node:
     """One stage. An indexed node answers `gather`; a stream, or a `sequential` node, makes a `cursor`.
 
@@ -56,6 +56,9 @@ class Node:
     replay = "runs again from the start of its epoch"
     # What `explain` adds on how it resumes.
     resume_note = ""
+
+    def __init_subclass__(cls) -> None:
+        stage(cls)
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -86,6 +89,11 @@ class Node:
 
     def _length(self) -> int:
         return UNKNOWN
+
+    @property
+    def limit(self) -> int:
+        """As `length`, with the first position that cannot be named in the place of `INFINITE`."""
+        return MAX_LENGTH if self.length == INFINITE else self.length
 
     @lazy
     def spec(self) -> Any:
@@ -236,9 +244,14 @@ class Node:
     def check_unnamed_epoch(self, epoch: int) -> None:
         """Raises if the pipeline must not run this epoch unless `at_epoch` or a state names it."""
 
+    def settings(self) -> list[tuple[dataclasses.Field[Any], Any]]:
+        """Its fields, with their values."""
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return [(field, getattr(self, field.name)) for field in fields]
+
     def __getstate__(self) -> dict[str, Any]:
         # Whatever is computed lazily (open files, locks, workers) stays behind.
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: value for field, value in self.settings()}
 
 
 def walk(node: Node, *, through_holds: bool = True) -> Iterator[Node]:
@@ -350,8 +363,7 @@ class GatherCursor(Cursor):
         if self._failed:
             return None
         try:
-            length = self._node.length
-            count = min(count, (MAX_LENGTH if length == INFINITE else length) - self.position)
+            count = min(count, self._node.limit - self.position)
             return self._run.gather(self._node, *_native.span(self._epoch, self.position, count)) if count > 0 else None
         except Exception:
             # Planning fails for the whole dataset (an index cannot be built, say), not for one element.

@@ -95,6 +95,9 @@ class Program:
             self.shared.jobs.append(self._job)
         return self._job
 
+    def step(self, kernel: _native.Kernel, fallback: Fallback | None, blame: Blame | None) -> Step:
+        return Step(kernel, fallback and self.charged(fallback), blame, self.shared.owner)
+
     def add(self, step: Step, inputs: Sequence[int]) -> int:
         self.job.steps.append(step)
         return self.job.native.add(step.kernel, inputs, self._rows)

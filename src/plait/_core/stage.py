@@ -1,7 +1,7 @@
-"""The decorator of node classes."""
+"""How node classes get their fields."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -18,7 +18,6 @@ def _refuse_change(self: Any, name: str, value: Any) -> None:
     raise dataclasses.FrozenInstanceError(f"A node is immutable, so {name} cannot be set.")
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def stage(cls: type[T]) -> type[T]:
     """Makes a node class a frozen dataclass that compares by identity.
 

@@ -14,7 +14,6 @@ from plait._core.cursor import Mark, as_mark
 from plait._core.errors import StateError, printable
 from plait._core.node import MAX_LENGTH, Node, Run, walk
 from plait._core.seeds import EPOCHS, Cell
-from plait._core.stage import stage
 
 FORMAT = "plait.iterator"
 VERSION = 1
@@ -31,7 +30,6 @@ class Place(NamedTuple):
     seeds: dict[Cell, int]
 
 
-@stage
 class Scheduled(Node):
     """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded.
 

@@ -40,4 +40,5 @@ if TYPE_CHECKING:
     import plait._ops.transform.random_crop
     import plait._ops.transform.scan  # noqa: F401
 
-import_on_use(__name__)
+for _folder in ("", ".sources", ".order", ".combine", ".batch", ".transform", ".cache", ".ranks"):
+    import_on_use(__name__ + _folder)

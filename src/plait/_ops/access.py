@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from plait import _native
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Node, Run, walk, why_stream
+from plait._core.node import INFINITE, UNKNOWN, Node, Run, walk, why_stream
 
 
 def length(node: Node) -> int:
@@ -32,7 +32,7 @@ def element(node: Node, index: Any) -> Any:
         raise TypeError(
             f"A dataset's index must be an integer, not {type(index).__name__}. Use take, skip or select for several."
         ) from None
-    size = MAX_LENGTH if node.length == INFINITE else node.length
+    size = node.limit
     if not (0 if node.length == INFINITE else -size) <= position < size:
         raise IndexError(
             f"Index {position} is out of range for "

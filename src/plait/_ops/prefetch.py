@@ -8,12 +8,10 @@ from plait._core.arguments import tunable
 from plait._core.bases import PassThrough
 from plait._core.cursor import Cursor, Mark
 from plait._core.node import Node, Run
-from plait._core.stage import stage
 from plait._core.traits import Work
 from plait._runtime.prefetch import PrefetchCursor
 
 
-@stage
 class Prefetch(PassThrough):
     """Works ahead when it is read in order; a stage that jumps about in it reads its input directly."""
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
+import time
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, Self
 
 PARTIAL = ".partial"
@@ -72,3 +75,35 @@ def sync_folder(path: str) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def locked(path: str, waiting: Callable[[], None] | None) -> Iterator[bool | None]:
+    """Holds a lock file, which the system frees if the process is killed. It gives None where there are no locks.
+
+    While another has it, `waiting` is called again and again. With none, it gives False at once.
+    """
+    if sys.platform == "win32":
+        yield None
+        return
+    import fcntl
+
+    with open(path, "ab") as file:
+        held: bool | None = False
+        while held is False:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held = True
+            except BlockingIOError:
+                if waiting is None:
+                    break
+                waiting()
+                time.sleep(0.01)
+            except OSError:
+                held = None
+        try:
+            yield held
+        finally:
+            # Closing is not enough: a process that was forked meanwhile has the file open too.
+            if held:
+                fcntl.flock(file, fcntl.LOCK_UN)

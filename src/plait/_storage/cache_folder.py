@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from plait._core.errors import printable
-from plait._storage.atomic import PARTIAL, AtomicFile
+from plait._runtime.threads import carry_on
+from plait._storage.atomic import PARTIAL, AtomicFile, locked
 
 DEFAULT_BYTES = 50 * 10**9
 DEFAULT_BLOCK_BYTES = 4 * 10**9
@@ -103,26 +104,16 @@ def building(path: str, wait: bool = True) -> Iterator[bool]:
 
     Without `wait`, it gives False if another is building it now.
     """
-    parent, free = os.path.dirname(path), True
+    parent, held = os.path.dirname(path), None
     with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            with contextlib.suppress(OSError):
-                os.makedirs(parent, exist_ok=True)
-                lock = stack.enter_context(open(os.path.join(parent, _LOCK), "ab"))
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    free = False
-                else:
-                    # A forked child shares the lock, so closing the file might not let go of it.
-                    stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)
-                    # With the lock held, whatever is half written is from a process that was killed.
-                    for name in os.listdir(parent):
-                        if name.endswith(PARTIAL):
-                            os.unlink(os.path.join(parent, name))
-        yield free
+        with contextlib.suppress(OSError):
+            os.makedirs(parent, exist_ok=True)
+            held = stack.enter_context(locked(os.path.join(parent, _LOCK), carry_on if wait else None))
+            # With the lock held, whatever is half written is from a process that was killed.
+            for name in os.listdir(parent) if held else ():
+                if name.endswith(PARTIAL):
+                    os.unlink(os.path.join(parent, name))
+        yield held is not False
 
 
 class Entry(NamedTuple):

@@ -82,7 +82,7 @@ class Parsed(Applied):
             return super().request(program)
         # With many features, a column for each would cost as much as parsing them. And with nothing to share, it
         # is a job of its own: one file at a time is kinder to the cache.
-        finish = self.finisher(*self._open(Program(count, program.shared) ), parser.every, 0)
+        finish = self.finisher(*self._open(Program(count, program.shared)), parser.every, 0)
         return lambda: parser.assemble(finish(), count)
 
     def leaves(self, program: Program) -> Any:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -26,7 +25,7 @@ from plait._formats.saved.description import (
     read_description,
 )
 from plait._storage import whole_files
-from plait._storage.atomic import PARTIAL, sync_folder
+from plait._storage.atomic import PARTIAL, locked, sync_folder
 from plait._storage.inflate import WINDOW_BITS
 from plait._storage.paths import as_path
 
@@ -90,7 +89,8 @@ class Folder:
         if self.local and os.path.isfile(self.path):
             raise NotADirectoryError(f"{self} is a file, but a saved dataset or a cache needs a folder.")
         whole_files.makedirs(self.path, self.options)
-        with self._locked(check) as alone:
+        lock = locked(self.join(_LOCK), check) if self.local else contextlib.nullcontext()
+        with lock as alone:
             earlier = self._named()
             if alone:
                 self._remove(self._strays() - earlier)
@@ -116,32 +116,6 @@ class Folder:
         for name in names:
             with contextlib.suppress(OSError):
                 whole_files.remove(self.join(name), self.options)
-
-    @contextlib.contextmanager
-    def _locked(self, check: Callable[[], None]) -> Iterator[bool]:
-        """Gives False where there are no locks. The system frees the lock of a process that is killed."""
-        if not self.local or os.name != "posix":
-            yield False
-            return
-        import fcntl
-
-        with open(self.join(_LOCK), "ab") as file:
-            locked = None
-            while locked is None:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    locked = True
-                except BlockingIOError:
-                    check()
-                    time.sleep(0.05)
-                except OSError:
-                    locked = False
-            try:
-                yield locked
-            finally:
-                # Closing is not enough: a process that was forked meanwhile has the file open too.
-                if locked:
-                    fcntl.flock(file, fcntl.LOCK_UN)
 
 
 class ShardWriter:

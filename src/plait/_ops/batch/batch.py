@@ -17,16 +17,14 @@ from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, checked, require_within, walk
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, require_within, walk
 from plait._core.padding import Padding
 from plait._core.ragged import runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
-from plait._core.stage import stage
 from plait._core.traits import Order, Pacing, Values, Work
 from plait._ops.ranks.share import Share, cut_rows
 
 
-@stage
 class Batch(Unary):
     """With a `share`, it reads only one rank's rows of each batch."""
 
@@ -77,12 +75,8 @@ class Batch(Unary):
         # How deep a ragged batch is can depend on all of its rows.
         return dataclasses.replace(self, share=share) if self.indexed and self.style.ragged is None else None
 
-    @property
-    def input_length(self) -> int:
-        return MAX_LENGTH if self.input.length == INFINITE else self.input.length
-
     def _sizes(self, positions: Positions) -> Positions:
-        return np.minimum(self.size, self.input_length - positions * self.size)
+        return np.minimum(self.size, self.input.limit - positions * self.size)
 
     def _rows(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
         """Where the rows are in the input, and the bounds of the batches among them."""
@@ -93,7 +87,7 @@ class Batch(Unary):
             rows, bounds = runs_of(positions * self.size + starts, counts)
             even = counts.min() == counts.max()
             return epochs.repeat(counts), rows, even_bounds(len(rows), int(counts[0])) if even else bounds.tolist()
-        epochs, rows = _native.expand(epochs, positions, self.size, self.input_length)
+        epochs, rows = _native.expand(epochs, positions, self.size, self.input.limit)
         if len(rows) == len(positions) * self.size:
             return epochs, rows, even_bounds(len(rows), self.size)
         return epochs, rows, splits_of(self._sizes(positions)).tolist()
@@ -110,18 +104,16 @@ class Batch(Unary):
         self.input.expect(run, *self._rows(epochs, positions)[:2])
 
     def seek(self, position: int) -> Any:
-        return Mark(0, min(position * self.size, self.input_length))
+        return Mark(0, min(position * self.size, self.input.limit))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _BatchCursor(self, Feed(run.open(self.input, epoch, as_mark(saved))))
 
 
-@stage
 class PaddedBatch(Batch):
     name = "padded_batch"
 
 
-@stage
 class RaggedBatch(Batch):
     name = "ragged_batch"
 

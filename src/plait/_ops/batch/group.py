@@ -19,7 +19,6 @@ from plait._core.cursor import Buffered, Cursor
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, checked, head
 from plait._core.padding import Padding
-from plait._core.stage import stage
 from plait._core.traits import Values
 from plait._ops.batch.batch import batch_spec, open_ended
 from plait._ops.batch.window import FromChunk, Wrap, known_spec
@@ -30,7 +29,6 @@ from plait._ops.transform.calls import annotate, apply, stage_name
 _MOST_READ = 1024
 
 
-@stage
 class _Grouping(Unary):
     """A stream with an element for each group: when it is full, and at the end for the rest, by ascending key."""
 
@@ -109,7 +107,6 @@ class _GroupingCursor(Buffered):
         return self._node.emit(key, concat(self._groups.pop(key).parts))
 
 
-@stage
 class _Windows(_Grouping):
     """Pairs of a key and a dataset of its group."""
 
@@ -130,7 +127,6 @@ class _Windows(_Grouping):
         return Items([(np.int64(key), self.wrap(FromChunk(group.force(), known_spec(self.input))))], owned=True)
 
 
-@stage
 class GroupByWindow(FlatMap):
     name, shown, replay, resume_note = "group_by_window", "key_func function", Node.replay, ""
 
@@ -150,7 +146,6 @@ class GroupByWindow(FlatMap):
         return {"window_size": self.window_size if isinstance(self.window_size, int) else None}
 
 
-@stage
 class Buckets(_Grouping):
     name, shown = "bucket_by_sequence_length", "key_func drop_remainder="
     values, batched = Values.COMPUTED, True

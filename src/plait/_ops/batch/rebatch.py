@@ -18,14 +18,12 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, checked, distinct, require_within
 from plait._core.ragged import Ragged, runs_of, splits_of
 from plait._core.specs import TensorSpec, unbatched_spec
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Order, Values, Work
 from plait._core.values import as_array
 from plait._ops.batch.batch import Batch, batch_spec
 from plait._ops.transform.calls import annotate
 
 
-@stage
 class Unbatch(Unary):
     name = "unbatch"
     work, values, replay = Work.PLANS, Values.SOME, ""
@@ -75,7 +73,7 @@ class Unbatch(Unary):
         size = self._size or 1
         batches, within = np.divmod(positions, size)
         epochs, batches, which = distinct(epochs, batches)
-        sizes = np.minimum(size, (MAX_LENGTH if self.length == INFINITE else self.length) - batches * size)
+        sizes = np.minimum(size, self.limit - batches * size)
         parts = _rows(run.gather(self.input, epochs, batches), batches, sizes, borrow=True)
         rows = splits_of(sizes)[which] + within
         return parts[0].take(rows) if len(parts) == 1 else Joined(parts).take(rows)
@@ -177,12 +175,10 @@ class _UnbatchCursor(Buffered):
         return self._source.mark()
 
 
-@stage
 class Rebatch(Batch):
     name = "rebatch"
 
 
-@stage
 class UnevenRebatch(Unary):
     """Batches of each of several sizes in turn."""
 
@@ -220,8 +216,7 @@ class UnevenRebatch(Unary):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         require_within(self, (int(positions.max()) // len(self.sizes) + 1) * sum(self.sizes))
         starts = self.starts(positions)
-        last = MAX_LENGTH if self.length == INFINITE else self.input.length
-        sizes = np.minimum(self.starts(positions + 1), last) - starts
+        sizes = np.minimum(self.starts(positions + 1), self.input.limit) - starts
         rows, bounds = runs_of(starts, sizes)
         return Batched(run.gather(self.input, np.repeat(epochs, sizes), rows), bounds.tolist(), Style())
 

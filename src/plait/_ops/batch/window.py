@@ -16,7 +16,6 @@ from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, distinct, require_within
 from plait._core.specs import TensorSpec, infer_spec, row_spec
-from plait._core.stage import stage
 from plait._core.traits import Order, Values
 from plait._core.values import OBJECT
 
@@ -26,7 +25,6 @@ Wrap = Callable[[Node], Any]
 _MOST_PASSED = 4096
 
 
-@stage
 class FromChunk(Source):
     """The elements of a ready chunk."""
 
@@ -78,7 +76,6 @@ class DatasetSpec(TensorSpec):
         return f"DatasetSpec({self.element_spec})"
 
 
-@stage
 class Window(Unary):
     """Window `i` is elements ``i * shift + j * stride`` of the input, for `j` below `size`."""
 
@@ -122,7 +119,7 @@ class Window(Unary):
         return np.arange(start, min(start + self.span, end), self.stride, dtype=np.int64)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        end = MAX_LENGTH if self.length == INFINITE else self.input.length
+        end = self.input.limit
         members = [self.members(position, end) for position in positions.tolist()]
         sizes = list(map(len, members))
         epochs, rows, which = distinct(np.repeat(epochs, sizes), np.concatenate(members))
@@ -152,7 +149,7 @@ class Window(Unary):
         return layout.build([self._datasets(column, part, (*path, key)) for key, column, part in columns])
 
     def seek(self, position: int) -> Any:
-        return Mark(0, min(position * self.shift, MAX_LENGTH if self.length == INFINITE else self.input.length))
+        return Mark(0, min(position * self.shift, self.input.limit))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _WindowCursor(self, run, Feed(run.open(self.input, epoch, as_mark(saved))))

@@ -1,5 +1,1 @@
 """Storing an epoch, in memory or in files."""
-
-from plait._core.lazy import import_on_use
-
-import_on_use(__name__)

@@ -11,7 +11,6 @@ from plait._core.errors import StateError
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, walk
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Order, Pacing, Values, Work
 from plait._ops.cache.whole_epoch import refuse_endless
 
@@ -29,7 +28,6 @@ def acquired(lock: Any, run: Run) -> Iterator[None]:
         lock.release()
 
 
-@stage
 class Cache(Unary):
     """Epoch 0 of its input, as an indexed dataset."""
 

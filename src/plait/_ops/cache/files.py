@@ -12,7 +12,6 @@ from plait._core.cursor import Cursor
 from plait._core.errors import DataLossError, warn
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherCursor, Node, Run
-from plait._core.stage import stage
 from plait._formats.saved.folder import Folder
 from plait._ops.cache.base import Cache, Seeds, acquired
 from plait._ops.cache.fingerprint import fingerprint
@@ -20,7 +19,6 @@ from plait._ops.cache.save import refuse_shared_folder, write_shards
 from plait._ops.sources.load import Load, open_saved
 
 
-@stage
 class FileCache(Cache):
     replay = ""
 

@@ -7,7 +7,6 @@ difference costs one refill, but a missed one serves the wrong data.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import dis
 import enum
 import functools
@@ -155,7 +154,7 @@ class _Digest:
     def _node(self, node: Node) -> list[Any]:
         while node.values is Values.SAME:
             node = node.inputs[0]
-        fields = [(field, getattr(node, field.name)) for field in dataclasses.fields(node) if field.compare]
+        fields = [(field, value) for field, value in node.settings() if field.compare]
         return [node.name, *(value for field, value in fields if not (field.kw_only and value is field.default))]
 
     def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:

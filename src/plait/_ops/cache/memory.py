@@ -17,7 +17,6 @@ from plait._core.errors import Stopped
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Epochs, Node, Run
 from plait._core.progress import progress
-from plait._core.stage import stage
 from plait._ops.cache.base import Cache, Seeds, acquired
 from plait._ops.cache.files import file_cache
 from plait._ops.cache.stored_rows import join_stored, stored
@@ -163,7 +162,6 @@ class _Fill:
                 self._lock.release()
 
 
-@stage
 class MemoryCache(Cache):
     @lazy
     def _fills(self) -> dict[Seeds, _Fill]:

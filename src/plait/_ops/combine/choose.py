@@ -15,7 +15,6 @@ from plait._core.chunk import Array, Chunk, Failure, Positions, pieces
 from plait._core.cursor import Cursor, as_mark
 from plait._core.node import INFINITE, UNKNOWN, Node, Run
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.state import digest
 from plait._core.traits import Order, Values, Work
 from plait._ops.combine.taking_turns import TurnTaker, check_specs, common_spec
@@ -26,7 +25,6 @@ Flags = NDArray[np.bool_]
 _PASS = -1  # the owner of a turn that gives no element
 
 
-@stage
 class Choose(Node):
     name = "choose_from_datasets"
     work, values, order, replay = Work.PLANS, Values.SOME, Order.POSITIONS, ""
@@ -74,7 +72,6 @@ class Choose(Node):
         return _ChooseCursor(self, run, epoch, saved)
 
 
-@stage
 class SampleFrom(Choose):
     """With fixed `weights` the selector only counts the turns; without, its elements are the weights."""
 

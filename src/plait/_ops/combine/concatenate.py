@@ -2,44 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from plait._core.arguments import integer
 from plait._core.bases import with_input
-from plait._core.chunk import Chunk, Positions, weave
+from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
-from plait._core.stage import stage
-from plait._core.traits import Order, Values, Work
-from plait._ops.combine.taking_turns import by_owner, check_specs, common_spec
+from plait._core.traits import Order, Work
+from plait._ops.combine.taking_turns import Routing, check_specs
 
 
-@stage
-class Concatenate(Node):
+class Concatenate(Routing):
     """Any number of inputs, so that joining datasets in a loop does not make a pipeline deep."""
 
-    name = "concatenate"
-    work, values, order, replay = Work.PLANS, Values.SOME, Order.FORWARD, ""
-
-    parts: tuple[Node, ...]
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.parts
+    name, order = "concatenate", Order.FORWARD
 
     def _length(self) -> int:
         lengths = [node.length for node in self.parts]
         return INFINITE if INFINITE in lengths else UNKNOWN if UNKNOWN in lengths else sum(lengths)
-
-    def _spec(self) -> Any:
-        return common_spec(self.name, self.parts)
-
-    def input_needed(self, index: int, count: int | None) -> int | None:
-        return count
 
     @lazy
     def _starts(self) -> Positions:
@@ -54,19 +38,9 @@ class Concatenate(Node):
     def _owners(self, positions: Positions) -> Positions:
         return np.searchsorted(self._starts, positions, "right") - 1
 
-    def _shares(
-        self, owners: Positions, epochs: Epochs, positions: Positions
-    ) -> Iterator[tuple[Node, Epochs, Positions]]:
-        for owner, rows in by_owner(owners):
-            yield self.parts[owner], epochs[rows], positions[rows] - self._starts[owner]
-
-    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
         owners = self._owners(positions)
-        return weave([run.gather(*share) for share in self._shares(owners, epochs, positions)], owners)
-
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        for node, its_epochs, places in self._shares(self._owners(positions), epochs, positions):
-            node.expect(run, its_epochs, places)
+        return owners, positions - self._starts[owners]
 
     def seek(self, position: int) -> Any:
         owner = int(self._owners(np.array([position]))[0])
@@ -97,7 +71,7 @@ def _parts(node: Node) -> tuple[Node, ...]:
     # A prefetch moves to each part, so that whether it is there changes neither a state nor a salt.
     if node.work is Work.AHEAD and len(parts := _parts(node.inputs[0])) > 1:
         return tuple(part if part.work is Work.AHEAD else with_input(node, part) for part in parts)
-    return node.parts if isinstance(node, Concatenate) else (node,)
+    return node.sources if isinstance(node, Concatenate) else (node,)
 
 
 def concatenate(first: Node, second: Node) -> Node:

@@ -14,7 +14,6 @@ from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import merge_specs
-from plait._core.stage import stage
 from plait._ops.ranks import shard
 
 NodeOf = Callable[[Any, str], Node]
@@ -32,7 +31,6 @@ class InnerCell(Cell):
         super().__init__(None)
 
 
-@stage
 class Nested(Unary):
     """A stream of the elements of inner datasets."""
 

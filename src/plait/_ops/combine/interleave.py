@@ -16,7 +16,6 @@ from plait._core.chunk import Chunk, Failure, weave
 from plait._core.cursor import START, Buffered, Cursor, Feed, Mark, as_mark
 from plait._core.errors import StateError
 from plait._core.node import MAX_LENGTH, Node, Run
-from plait._core.stage import stage
 from plait._ops.combine.inner_datasets import InnerCell, InnerRuns, Nested, NodeOf
 from plait._ops.transform.calls import annotate, apply, stage_name
 
@@ -27,7 +26,6 @@ _AHEAD_ROWS, _AHEAD_BYTES = 16384, 16 << 20
 _MOST_OPENED = 256
 
 
-@stage
 class FlatMap(Nested):
     name, shown = "flat_map", "function"
     resume_note = "That holds if it does for the datasets that the function makes."
@@ -53,7 +51,6 @@ class FlatMap(Nested):
         return InterleaveCursor(self, run, epoch, saved)
 
 
-@stage
 class Interleave(FlatMap):
     name, shown = "interleave", "function cycle="
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -12,19 +12,17 @@ import numpy as np
 from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
-from plait._core.bases import Reindex
-from plait._core.chunk import Chunk, Positions, weave
+from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
-from plait._core.seeds import EPOCHS, Cell
-from plait._core.stage import stage
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
+from plait._core.seeds import Cell
 from plait._core.state import Scheduled
-from plait._core.traits import Epoch, Order, Values, Work
+from plait._core.traits import Epoch, Order
 from plait._ops.combine.mix_pattern import Stretch, Table, stretches
-from plait._ops.combine.taking_turns import TurnTaker, by_owner, common_spec
-from plait._ops.order.repeat import Repeat, cycle
+from plait._ops.combine.taking_turns import Routing, TurnTaker
+from plait._ops.order.repeat import Follow, Repeat
 from plait._ops.order.weights import exact_shares, nearest
 
 Shares = tuple[Fraction, ...]
@@ -35,25 +33,16 @@ def _if_empty(key: Any) -> str:
     return f"The mix's input {key!r} is empty, so it cannot have its share. Remove it, or give it a weight of 0."
 
 
-@stage
-class _Mixture(Node):
+class _Mixture(Routing):
     name = "mix"
-    work, values, order, epochs, replay = Work.PLANS, Values.SOME, Order.PERIODIC, Epoch.SEVERAL, ""
+    order, epochs = Order.PERIODIC, Epoch.SEVERAL
 
-    sources: tuple[Node, ...]
     keys: tuple[Any, ...]
     schedule: tuple[tuple[int, Shares], ...]  # from position 0, ascending
 
     @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.sources
-
-    @property
     def input_keys(self) -> tuple[Any, ...]:
         return self.keys
-
-    def _spec(self) -> Any:
-        return common_spec(self.name, self.sources)
 
     def parameters(self) -> dict[str, Any]:
         return {} if self.keys == tuple(range(len(self.keys))) else {"keys": list(map(str, self.keys))}
@@ -62,32 +51,10 @@ class _Mixture(Node):
     def stretches(self) -> list[Stretch]:
         return stretches(self.schedule)
 
-    @lazy
-    def parts(self) -> list[Node]:
-        """Each input as an endless node, of which an epoch of the mixture takes the first elements."""
-        raise NotImplementedError
-
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
-        """Each element's input, and its position in that one of `parts`."""
-        raise NotImplementedError
-
-    def _shares(self, owners: Positions, epochs: Epochs, places: Positions) -> Iterator[tuple[Node, Epochs, Positions]]:
-        return ((self.parts[owner], epochs[rows], places[rows]) for owner, rows in by_owner(owners))
-
-    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        owners, places = self.locate(run, epochs, positions)
-        return weave([run.gather(*share) for share in self._shares(owners, epochs, places)], owners)
-
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        owners, places = self.locate(run, epochs, positions)
-        for node, its_epochs, its_places in self._shares(owners, epochs, places):
-            node.expect(run, its_epochs, its_places)
-
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _MixCursor(self, run, epoch, saved)
 
 
-@stage
 class _Cycling(Repeat):
     """An input of a mixture. An empty one is found out where its length is first needed."""
 
@@ -96,7 +63,6 @@ class _Cycling(Repeat):
         return super().locate(run, epochs, positions)
 
 
-@stage
 class Mix(_Mixture, Scheduled):
     def _length(self) -> int:
         return INFINITE
@@ -106,7 +72,7 @@ class Mix(_Mixture, Scheduled):
         return any(node.sequential for node in self.sources)
 
     @lazy
-    def parts(self) -> list[Node]:
+    def parts(self) -> Sequence[Node]:
         return [_Cycling(node, None, _if_empty(key)) for key, node in zip(self.keys, self.sources, strict=True)]
 
     @lazy
@@ -134,9 +100,6 @@ class Mix(_Mixture, Scheduled):
         counts = self.stretches[which].after(position - self.schedule[which][0]).counts
         return [Mark(0, count) for count in counts[: len(self.sources)]]
 
-    def input_needed(self, index: int, count: int | None) -> int | None:
-        return count
-
     @lazy
     def _histories(self) -> list[int]:
         found = [0]
@@ -148,7 +111,6 @@ class Mix(_Mixture, Scheduled):
         return f"{self._histories[int(np.searchsorted(self._starts, position))]:08x}"
 
 
-@stage
 class LedMix(_Mixture):
     """Epoch `e` is the `e`-th stretch, of one length, of the endless mixture's epoch 0."""
 
@@ -174,10 +136,13 @@ class LedMix(_Mixture):
     def parameters(self) -> dict[str, Any]:
         return {**super().parameters(), "lead": self.lead, "weights": ", ".join(map(str, self.schedule[0][1]))}
 
+    def input_needed(self, index: int, count: int | None) -> None:
+        return None
+
     @lazy
-    def parts(self) -> list[Node]:
+    def parts(self) -> Sequence[Node]:
         return [
-            _CarryingOn(node, self.stretches[0], self.length, index, key)
+            _CarryingOn(node, self.length, _if_empty(key), self.stretches[0], index)
             if node.indexed
             else Repeat(node, None, _if_empty(key))
             for index, (key, node) in enumerate(zip(self.keys, self.sources, strict=True))
@@ -189,37 +154,21 @@ class LedMix(_Mixture):
         return table.locate(which, positions)
 
 
-@stage
-class _CarryingOn(Reindex):
+class _CarryingOn(Follow):
     """An input's endless repetition, from where the earlier epochs of a led mixture left it."""
 
-    name = "follow"
-
     stretch: Stretch
-    stride: int
     index: int
-    key: Any
 
-    def _length(self) -> int:
-        return INFINITE
-
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        period = MAX_LENGTH if self.input.length == INFINITE else self.input.length
-        if not period:
-            raise ValueError(_if_empty(self.key))
-
-        def start(epoch: int) -> tuple[int, int]:
-            passes, place = divmod(self.stretch.after(epoch * self.stride).counts[self.index], period)
-            return passes % EPOCHS, place
-
-        return cycle(epochs, positions, period, start)
+    def used(self, epoch: int) -> int:
+        return self.stretch.after(epoch * self.stride).counts[self.index]
 
 
 class _MixCursor(Cursor):
     def __init__(self, node: _Mixture, run: Run, epoch: int, saved: Any) -> None:
         self._node, self._run, self._epoch = node, run, epoch
         self._turn_taker = TurnTaker(run, node.parts, epoch, saved)
-        self._end = MAX_LENGTH if node.length == INFINITE else node.length
+        self._end = node.limit
 
     def _read(self, count: int) -> Chunk | None:
         count = min(count, self._end - self.position, _MOST_TURNS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any
 
@@ -15,7 +14,6 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Order, Values, Work
 from plait._ops.combine.blend import Blended, blended_spec
 from plait._ops.combine.zip import SideBySide
@@ -25,7 +23,6 @@ _ROLE = "mixup's other"
 _ENDLESS = "mixup with no other needs a finite dataset. Apply it before repeat()."
 
 
-@stage
 class Mixup(Node):
     name, shown = "mixup", "alpha="
     work, values, order, replay, sequential = Work.PLANS, Values.COMPUTED, Order.SAME, "", False
@@ -94,7 +91,7 @@ def _twins(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Node):
-        return all(_twins(getattr(a, field.name), getattr(b, field.name)) for field in dataclasses.fields(a))
+        return all(_twins(value, getattr(b, field.name)) for field, value in a.settings())
     if isinstance(a, Cell):
         return (a.seed, a.counts) == (b.seed, b.counts)
     return _native.identical(a, b)

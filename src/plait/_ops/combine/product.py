@@ -13,12 +13,10 @@ from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
 from plait._core.cursor import Cursor, Mark, as_mark
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, distinct, require_indexed
 from plait._core.program import Program
-from plait._core.stage import stage
 from plait._core.traits import Order
 from plait._ops.combine.zip import Combining
 
 
-@stage
 class Product(Combining):
     name, shown, order = "product", "walk", Order.POSITIONS
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from plait._core.chunk import Chunk, Positions, weave
 from plait._core.cursor import Feed, Mark, as_mark
-from plait._core.node import Node, Run
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run
 from plait._core.specs import merge_specs
+from plait._core.traits import Values, Work
 
 
 def by_owner(owners: Positions) -> Iterator[tuple[int, Positions]]:
@@ -36,6 +38,42 @@ def check_specs(operator: str, nodes: Sequence[Node]) -> None:
     known = [node for node in nodes if node.free_spec]
     if len(known) > 1:
         common_spec(operator, known)
+
+
+class Routing(Node):
+    """A stage whose positions say which input each element is from."""
+
+    work, values, replay = Work.PLANS, Values.SOME, ""
+
+    sources: tuple[Node, ...]
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.sources
+
+    @lazy
+    def parts(self) -> Sequence[Node]:
+        """What it reads in the place of each input."""
+        return self.sources
+
+    def _spec(self) -> Any:
+        return common_spec(self.name, self.sources)
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
+        """Each element's owner, and its position in that one of `parts`."""
+        raise NotImplementedError
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        owners, places = self.locate(run, epochs, positions)
+        return weave([run.gather(self.parts[at], epochs[rows], places[rows]) for at, rows in by_owner(owners)], owners)
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+        owners, places = self.locate(run, epochs, positions)
+        for owner, rows in by_owner(owners):
+            self.parts[owner].expect(run, epochs[rows], places[rows])
 
 
 class TurnTaker:

@@ -12,12 +12,10 @@ from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.traits import Order, Values, Work
 from plait._ops.order.repeat import check_follower, follow
 
 
-@stage
 class Combining(Node):
     """A stage whose elements are a structure of one element from each input."""
 
@@ -52,7 +50,6 @@ class Combining(Node):
         return columns_of(structure.rebuild(self.tree, chunks), len(chunks[0]))
 
 
-@stage
 class Zip(Combining):
     name, order = "zip", Order.SAME
 
@@ -113,7 +110,6 @@ class SideBySide(Cursor):
         return [feed.mark() for feed in self._feeds]
 
 
-@stage
 class LedZip(Zip):
     shown, order = "leader=", Order.POSITIONS
 

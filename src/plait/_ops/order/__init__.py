@@ -1,5 +1,1 @@
 """Operators that choose which elements come, and in what order."""
-
-from plait._core.lazy import import_on_use
-
-import_on_use(__name__)

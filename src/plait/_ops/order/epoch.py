@@ -12,11 +12,9 @@ from plait._core.chunk import Positions
 from plait._core.cursor import Cursor, Mark
 from plait._core.node import Epochs, Node, Run
 from plait._core.seeds import EPOCHS
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Values
 
 
-@stage
 class AtEpoch(PassThrough):
     name, shown = "at_epoch", "epoch"
     values, epochs = Values.SOME, Epoch.FIXED

@@ -16,7 +16,6 @@ from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, StateError, WorkerError, warn
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run
-from plait._core.stage import stage
 from plait._core.traits import Order, Values, Work
 from plait._ops.transform.calls import annotate, apply, stage_name
 from plait._runtime.pace import MOST_ROWS, Pace
@@ -27,7 +26,6 @@ _MOST_BREAKS = 1000
 _NO_ELEMENTS_FAULT = (StateError, WorkerError, MemoryError)
 
 
-@stage
 class _Dropping(Unary):
     values = Values.SOME
 
@@ -109,7 +107,6 @@ def _kept(piece: Chunk, rows: list[int], errors: dict[int, Exception]) -> list[C
     return [] if not rows else [piece if len(rows) == len(piece) else piece.take(np.array(rows, np.int64))]
 
 
-@stage
 class Filter(_Dropping):
     name, shown, replay = "filter", "function", ""
 
@@ -123,7 +120,6 @@ class Filter(_Dropping):
         return _FilterCursor(self, run, run.open(self.input, epoch, as_mark(saved)))
 
 
-@stage
 class TakeWhile(Filter):
     name = "take_while"
 
@@ -157,7 +153,6 @@ class _FilterCursor(_Sieve):
         return rows, errors
 
 
-@stage
 class Unique(_Dropping):
     name = "unique"
     work = Work.WAITS
@@ -198,7 +193,6 @@ class _UniqueCursor(_Sieve):
         return None
 
 
-@stage
 class IgnoreErrors(_Dropping):
     name = "ignore_errors"
     work, order, replay = Work.WAITS, Order.ERRORS, ""

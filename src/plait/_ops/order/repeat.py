@@ -14,9 +14,8 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run
 from plait._core.seeds import EPOCHS, first_pass
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Order, Values, Work
 
 
@@ -33,7 +32,6 @@ def cycle(
     return firsts[which] + passes, places.astype(np.int64)
 
 
-@stage
 class Repeat(Reindex):
     """`count` passes over the input, or with None no end of them.
 
@@ -68,15 +66,11 @@ class Repeat(Reindex):
     def first_epoch(self, epoch: int) -> int:
         return first_pass(epoch) if self.count is None else epoch * self.count % EPOCHS
 
-    @property
-    def _period(self) -> int:
-        return MAX_LENGTH if self.input.length == INFINITE else self.input.length
-
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        return cycle(epochs, positions, self._period, lambda epoch: (self.first_epoch(epoch), 0))
+        return cycle(epochs, positions, self.input.limit, lambda epoch: (self.first_epoch(epoch), 0))
 
     def seek(self, position: int) -> Any:
-        passes, place = divmod(position, self._period or 1)
+        passes, place = divmod(position, self.input.limit or 1)
         return [passes, Mark(0, place)]
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
@@ -119,25 +113,26 @@ def repeat(node: Node, count: Any) -> Node:
     return Repeat(node, None if count == -1 else count)
 
 
-@stage
 class Follow(Reindex):
     """Position `i` of epoch `e` is element ``e * stride + i`` of the input's endless repetition."""
 
     name = "follow"
 
     stride: int
+    if_empty: str
 
     def _length(self) -> int:
         return INFINITE
 
+    def used(self, epoch: int) -> int:
+        """How much of the repetition the epochs before this one have taken."""
+        return epoch * self.stride
+
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        period = MAX_LENGTH if self.input.length == INFINITE else self.input.length
-
-        def start(epoch: int) -> tuple[int, int]:
-            passes, place = divmod(epoch * self.stride, period)
-            return passes % EPOCHS, place
-
-        return cycle(epochs, positions, period, start)
+        if not self.input.length:
+            raise ValueError(self.if_empty)
+        period = self.input.limit
+        return cycle(epochs, positions, period, lambda epoch: divmod(self.used(epoch) % (period * EPOCHS), period))
 
 
 def _if_empty(role: str) -> str:
@@ -172,4 +167,4 @@ def follow(follower: Node, lead: Node, role: str) -> Node:
     follower = _one_pass(follower)
     if not (follower.indexed and lead.indexed) or lead.length == INFINITE:
         return Repeat(follower, None, _if_empty(role))
-    return Follow(follower, lead.length)
+    return Follow(follower, lead.length, _if_empty(role))

@@ -20,7 +20,6 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed, walk
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.state import digest
 from plait._core.traits import Order
 from plait._ops.order.weights import as_weights, exact_shares, nearest
@@ -34,7 +33,6 @@ def _finite_length(node: Node, what: str) -> int:
     return node.length
 
 
-@stage
 class Select(Reindex):
     """The input's elements at the given positions; negative ones count from its end."""
 
@@ -74,7 +72,6 @@ def select(node: Node, indices: Any) -> Node:
     return checked(Select(node, array.astype(np.int64)), "length")
 
 
-@stage
 class Sample(Reindex):
     """Draws with replacement: a uniform number picks the element in whose stretch of the running total it falls."""
 
@@ -114,7 +111,6 @@ def sample(node: Node, weights: Any, count: Any, seed: Any) -> Node:
     return sampled
 
 
-@stage
 class Part(Reindex):
     """One stretch of the input, or with a seed of one fixed permutation of it."""
 

@@ -15,7 +15,6 @@ from plait._core.cursor import Buffered, Cursor, Feed
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.traits import Epoch, Order, Values
 
 # The most positions that are announced to the input at once.
@@ -23,7 +22,6 @@ _MOST_EXPECTED = 1 << 20
 _ENDLESS = "An endless dataset cannot be shuffled whole. Shuffle before repeat, or pass a buffer_size."
 
 
-@stage
 class Shuffle(Reindex):
     name, shown = "shuffle", "buffer_size="
     values, replay = Values.ALL, Node.replay
@@ -51,20 +49,16 @@ class Shuffle(Reindex):
         return count + -count % self.buffer_size if self.length == INFINITE else None
 
     @property
-    def _size(self) -> int:
-        return MAX_LENGTH if self.length == INFINITE else self.length
-
-    @property
     def window(self) -> int | None:
         """The size of the windows, or None if the shuffle is of the whole."""
-        return self.buffer_size if self.buffer_size is not None and self.buffer_size < self._size else None
+        return self.buffer_size if self.buffer_size is not None and self.buffer_size < self.limit else None
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         seed, keys, window = run.seeds[self.cell], self._keys(epochs), self.window
         if window is None:
-            return epochs, _native.shuffle(seed, self._size, keys, positions)
+            return epochs, _native.shuffle(seed, self.limit, keys, positions)
         return epochs, self._move_runs(
-            seed, keys, _native.shuffle_windows(seed, self._size, window, keys, positions), window
+            seed, keys, _native.shuffle_windows(seed, self.limit, window, keys, positions), window
         )
 
     def _keys(self, epochs: Epochs) -> Epochs:
@@ -73,7 +67,7 @@ class Shuffle(Reindex):
     def _move_runs(self, seed: int, keys: Epochs, positions: Positions, window: int) -> Positions:
         if window == 1 or self.length == INFINITE:
             return positions
-        return _native.shuffle_runs(seed, self._size, math.isqrt(window), keys, positions)
+        return _native.shuffle_runs(seed, self.limit, math.isqrt(window), keys, positions)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         window = self.window
@@ -91,7 +85,7 @@ class Shuffle(Reindex):
         told_epoch, told = run.memory.get(self, (None, 0))
         first = max(first, told + 1) if told_epoch == epoch and first <= told + 1 <= last + 1 else first
         run.memory[self] = epoch, last
-        count = min((last + 1) * window, self._size) - first * window
+        count = min((last + 1) * window, self.limit) - first * window
         if count > 0:
             epochs, positions = _native.span(epoch, first * window, count)
             self.input.expect(run, epochs, self._move_runs(run.seeds[self.cell], self._keys(epochs), positions, window))

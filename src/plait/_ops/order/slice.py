@@ -10,11 +10,9 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.errors import warn
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, require_within, walk
-from plait._core.stage import stage
 from plait._core.traits import Order
 
 
-@stage
 class _Slice(Reindex):
     shown, order = "count", Order.FORWARD
 
@@ -24,7 +22,6 @@ class _Slice(Reindex):
         return {"count": self.count}
 
 
-@stage
 class Take(_Slice):
     name = "take"
 
@@ -55,7 +52,6 @@ class _TakeCursor(Through):
         return self.source.read(count) if count > 0 else None
 
 
-@stage
 class Skip(_Slice):
     name = "skip"
 

@@ -11,24 +11,20 @@ from typing import Any
 
 from plait._core import structure
 from plait._core.arguments import integer
-from plait._core.bases import PassThrough, Unary
+from plait._core.bases import Elementwise, PassThrough
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import Cursor, Mark
 from plait._core.errors import warn
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import reshaped
-from plait._core.stage import stage
-from plait._core.traits import Order, Values
+from plait._core.traits import Values
 from plait._ops.ranks.shard import require_seeded
 from plait._ops.ranks.share import Share, cut_rows
 
 
-@stage
-class Sliced(Unary):
+class Sliced(Elementwise):
     """One rank's rows of batches that are computed whole."""
 
-    name, recorded = "slice", False
-    values, order, replay = Values.SOME, Order.SAME, ""
+    name, recorded, values = "slice", False, Values.SOME
 
     share: Share
 
@@ -39,35 +35,10 @@ class Sliced(Unary):
 
         return structure.map_leaves(local, self.input.spec)
 
-    def cut(self, chunk: Chunk) -> Chunk:
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         return cut_rows(chunk, lambda _, size: self.share.rows(size))
 
-    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        return self.cut(run.gather(self.input, epochs, positions))
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, epochs, positions)
-
-    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
-        return _SlicedCursor(self, run.open(self.input, epoch, mark))
-
-
-class _SlicedCursor(Cursor):
-    """Its marks are its input's, so that a state fits with any number of ranks, and with no `distribute`."""
-
-    def __init__(self, node: Sliced, source: Cursor) -> None:
-        self._node, self._source = node, source
-        self.inputs, self.position = (source,), source.position
-
-    def _read(self, count: int) -> Chunk | None:
-        chunk = self._source.read(count)
-        return None if chunk is None else self._node.cut(chunk)
-
-    def mark(self) -> Mark:
-        return self._source.mark()
-
-
-@stage
 class Distribute(PassThrough):
     """Stands where `distribute` was called, over an input that has been cut already."""
 

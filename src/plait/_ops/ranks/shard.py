@@ -16,7 +16,6 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.seeds import Cell
-from plait._core.stage import stage
 from plait._core.traits import Order
 from plait._runtime.pace import MOST_ROWS
 
@@ -70,7 +69,6 @@ def _refuse_periodic(node: Node) -> None:
             stack += node.inputs
 
 
-@stage
 class Shard(Reindex):
     name, shown, divides = "shard", "count index=", True
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait._core import structure
-from plait._core.chunk import Chunk, Failure, Items, concat, copy_element, pieces
+from plait._core.chunk import Chunk, Items, copy_element, map_pieces
 from plait._core.ragged import Ragged
 
 
@@ -51,10 +52,6 @@ def cut_rows(chunk: Chunk, rows_of: Callable[[int, int], slice]) -> Chunk:
 
         return structure.map_leaves(leaf, element)
 
-    parts, start = [], 0
-    for piece in pieces(chunk):
-        if not isinstance(piece, Failure):
-            piece = Items([cut(element, at) for at, element in enumerate(piece.rows(), start)], owned=True)
-        parts.append(piece)
-        start += len(piece)
-    return concat(parts)
+    return map_pieces(
+        chunk, lambda piece, rows: Items(list(map(cut, piece.rows(), itertools.count(rows.start))), owned=True)
+    )

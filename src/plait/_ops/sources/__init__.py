@@ -1,5 +1,1 @@
 """Where pipelines start."""
-
-from plait._core.lazy import import_on_use
-
-import_on_use(__name__)

@@ -16,7 +16,6 @@ from plait._core.lazy import lazy
 from plait._core.node import Node, Run, head
 from plait._core.ragged import splits_of, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec, array_dtype, as_signature, conform, infer_spec
-from plait._core.stage import stage
 from plait._core.traits import Pacing
 from plait._ops.transform.calls import annotate, stage_name
 
@@ -24,7 +23,6 @@ _BLOCK_BYTES = 256 << 20
 _END = object()
 
 
-@stage
 class FromGenerator(Node):
     name, shown = "from_generator", "function"
     pacing, resume_note = Pacing(on_demand=True), "That is exact if the generator repeats itself."

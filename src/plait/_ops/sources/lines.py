@@ -16,7 +16,6 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, distinct
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
-from plait._core.stage import stage
 from plait._core.traits import Values
 from plait._formats import text
 from plait._ops.combine.inner_datasets import Nested
@@ -25,7 +24,6 @@ from plait._storage.data_file import CUT, DataFile, find_files
 from plait._storage.inflate import as_compression
 
 
-@stage
 class _PlainFiles(Node):
     shown, replay = "files", "reads its current file again, up to the place"
     values, endless = Values.COMPUTED, False
@@ -90,7 +88,6 @@ class _FileCursor(Buffered):
         self._lots = None
 
 
-@stage
 class TextLines(_PlainFiles):
     name = "TextLineDataset"
 
@@ -98,7 +95,6 @@ class TextLines(_PlainFiles):
         return text.lines(file, run.check)
 
 
-@stage
 class FixedRecords(_PlainFiles):
     """Indexed, unless a file is compressed or remote."""
 
@@ -153,7 +149,6 @@ class FixedRecords(_PlainFiles):
         return self.frame.split(b"".join(pieces))
 
 
-@stage
 class _Named(Nested):
     """The records of the files that another dataset names."""
 
@@ -171,12 +166,10 @@ class _Named(Nested):
         return InterleaveCursor(self, run, epoch, saved)
 
 
-@stage
 class NamedTextLines(_Named):
     name = TextLines.name
 
 
-@stage
 class NamedFixedRecords(_Named):
     name = FixedRecords.name
 

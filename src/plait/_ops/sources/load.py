@@ -11,14 +11,13 @@ import numpy as np
 from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.byte_column import ByteColumn
-from plait._core.chunk import Chunk, Failure, Items, Positions, concat, pieces
+from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
 from plait._core.columns import Column
 from plait._core.cursor import Cursor, Through
 from plait._core.errors import DataLossError
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import TensorSpec, as_signature, could_agree, dtype_name
-from plait._core.stage import stage
 from plait._core.traits import Values, Work
 from plait._formats.example.parsed import Parsed
 from plait._formats.saved.description import ORDER_DTYPE, Description, Shard, dump_description, read_description
@@ -48,7 +47,6 @@ def _records(folder: Folder, shards: tuple[Shard, ...]) -> Node:
     return node
 
 
-@stage
 class Load(Elementwise):
     """Its input is the shards' records.
 
@@ -136,9 +134,9 @@ class Load(Elementwise):
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         if isinstance(chunk, Column) and isinstance(trace := chunk.trace(), ByteColumn):
             return self._parsed(chunk, trace.spans.nbytes)
-        return concat([piece if isinstance(piece, Failure) else self._in_memory(piece) for piece in pieces(chunk)])
+        return map_pieces(chunk, self._in_memory)
 
-    def _in_memory(self, piece: Chunk) -> Chunk:
+    def _in_memory(self, piece: Chunk, rows: slice) -> Chunk:
         records = piece.rows()
         return self._parsed(Items(records, True, source=piece.trace()), sum(map(len, records)))
 

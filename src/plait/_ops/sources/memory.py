@@ -15,11 +15,9 @@ from plait._core.columns import Gathered
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, as_dtype, row_spec, spec_of_leaf
-from plait._core.stage import stage
 from plait._core.values import as_array, cast
 
 
-@stage
 class Slices(Source):
     """The rows of a structure of arrays."""
 
@@ -75,7 +73,6 @@ def from_tensor_slices(tensors: Any) -> Node:
     return Slices(arrays, next(iter(lengths)))
 
 
-@stage
 class Tensors(Source):
     """One element."""
 
@@ -101,7 +98,6 @@ def from_tensors(tensors: Any) -> Node:
     return Tensors(structure.map_paths(convert, tensors))
 
 
-@stage
 class Range(Source):
     name = "range"
 

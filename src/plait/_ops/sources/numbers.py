@@ -14,7 +14,6 @@ from plait._core.chunk import Array, Chunk, Failure, Positions, Struct, weave
 from plait._core.node import INFINITE, Epochs, Node, Run
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec, array_dtype, as_dtype
-from plait._core.stage import stage
 from plait._core.structure import Layout
 from plait._core.traits import Values, Work
 
@@ -42,7 +41,6 @@ def _count(name: str, start: int, step: int, dtype: np.dtype[Any], positions: Po
     return weave([*sound, Failure(error, int(past.sum()))], past)
 
 
-@stage
 class Counter(Source):
     name = "counter"
 
@@ -86,7 +84,6 @@ def rerandomizing(cell: Cell) -> dict[str, Any]:
     return {"rerandomize_each_iteration": True} if cell.counts else {}
 
 
-@stage
 class Random(Source):
     name = "random"
 
@@ -109,7 +106,6 @@ def random(seed: Any, rerandomize: Any) -> Node:
     return Random(Cell(seed, counts=bool(rerandomize)))
 
 
-@stage
 class Enumerate(Elementwise):
     name = "enumerate"
     work, values = Work.PLANS, Values.COMPUTED

@@ -20,7 +20,6 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
-from plait._core.stage import stage
 from plait._core.traits import Order, Values, Work
 from plait._core.values import object_array
 from plait._formats.tfrecord.indexing import Table, open_table
@@ -34,7 +33,6 @@ from plait._storage.paths import expand
 from plait._storage.remote import as_options
 
 
-@stage
 class RecordFiles(Node):
     name, shown = "TFRecordDataset", "files"
     values, order, endless = Values.COMPUTED, Order.SAME, False
@@ -153,7 +151,6 @@ class _InOrder(Buffered):
         self._lots = self._lot = None
 
 
-@stage
 class NamedRecordFiles(Unary):
     """The records of the files that another dataset names."""
 
@@ -216,12 +213,10 @@ def record_files(
     return RecordFiles(find_files(names, compression, options), skip)
 
 
-@stage
 class FileNames(Slices):
     name = "list_files"
 
 
-@stage
 class _ShuffledNames(Shuffle):
     called = FileNames.name
 

@@ -9,13 +9,11 @@ from plait._core.chunk import Chunk, Items, Positions
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
 from plait._core.specs import infer_spec
-from plait._core.stage import stage
 from plait._core.traits import Order, Work
 from plait._ops.transform.calls import with_failures
 from plait._ops.transform.workers import Calling, as_workers
 
 
-@stage
 class FromSequence(Calling):
     name, shown = "from_sequence", "workers.label"
     order, free_length = Order.SAME, True

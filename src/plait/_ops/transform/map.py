@@ -9,19 +9,17 @@ from typing import Any
 from plait import _native
 from plait._core import arguments
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Failure, Items, Positions, arrays_in, concat, pieces
+from plait._core.chunk import Chunk, Items, Positions, arrays_in, map_pieces
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import as_signature, conform
-from plait._core.stage import stage
 from plait._core.traits import Epoch
 from plait._ops.transform.calls import check_result, stage_name, with_failures
 from plait._ops.transform.result_spec import result_spec
 from plait._ops.transform.workers import Calling, as_workers
 
 
-@stage
 class Map(Elementwise, Calling):
     name, shown = "map", "function workers.label"
 
@@ -74,22 +72,18 @@ class Map(Elementwise, Calling):
         return super().gather(run, epochs, positions) if chunk is None else chunk
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        trace, parts, start = chunk.trace(), [], 0
-        for piece in pieces(chunk):
-            rows = slice(start, start := start + len(piece))
-            if not isinstance(piece, Failure):
-                values, failed = self.caller.call_each(
-                    self, run, self._arguments(run, piece.rows(), epochs[rows], positions[rows])
-                )
-                source = trace if trace is None or len(piece) == len(chunk) else trace.slice(rows.start, rows.stop)
-                piece = Items(values, lent=arrays_in(piece), source=source)
-                if failed:
-                    piece = with_failures(piece, self.label, positions[rows])
-            parts.append(piece)
-        return concat(parts)
+        trace = chunk.trace()
+
+        def call(piece: Chunk, rows: slice) -> Chunk:
+            given = self._arguments(run, piece.rows(), epochs[rows], positions[rows])
+            values, failed = self.caller.call_each(self, run, given)
+            source = trace if trace is None or len(piece) == len(chunk) else trace.slice(rows.start, rows.stop)
+            results = Items(values, lent=arrays_in(piece), source=source)
+            return with_failures(results, self.label, positions[rows]) if failed else results
+
+        return map_pieces(chunk, call)
 
 
-@stage
 class RandomMap(Map):
     name = "random_map"
 

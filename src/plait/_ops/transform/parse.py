@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Failure, Items, Positions, concat, pieces
+from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
 from plait._core.collate import Batched, Style
 from plait._core.columns import BYTES, Column
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
-from plait._core.stage import stage
 from plait._core.traits import Values, Work
 from plait._formats.example.functions import as_record
 from plait._formats.example.parsed import Parsed
@@ -24,7 +23,6 @@ from plait._ops.transform.calls import annotate
 from plait._ops.transform.infer_spec import infer_parser
 
 
-@stage
 class Parse(Elementwise):
     name = "parse"
     values = Values.COMPUTED
@@ -69,11 +67,7 @@ class Parse(Elementwise):
         if isinstance(records, Column) and records.exact and records.spec == BYTES:
             parsed = Parsed(self.parser, positions if bounds is None else positions.repeat(np.diff(bounds)), records)
             return parsed if bounds is None else Batched(parsed, bounds, Style())
-        parts, start = [], 0
-        for piece in pieces(chunk):
-            here = positions[start : (start := start + len(piece))]
-            parts.append(piece if isinstance(piece, Failure) else self._parse_values(piece, here))
-        return concat(parts)
+        return map_pieces(chunk, lambda piece, rows: self._parse_values(piece, positions[rows]))
 
     def _parse_values(self, chunk: Chunk, positions: Positions) -> Chunk:
         """Parses bytes, or batches of bytes, that are already in memory."""

@@ -20,7 +20,6 @@ from plait._core.node import Epochs, Node, Run, checked
 from plait._core.program import Program
 from plait._core.seeds import Cell
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
-from plait._core.stage import stage
 from plait._core.structure import Path
 from plait._core.traits import Values, Work
 from plait._media import pictures
@@ -131,7 +130,6 @@ class Cropped(Applied):
         return ValueError(f"{place_name(*origin)}: {message}" if origin else message)
 
 
-@stage
 class RandomCrop(Elementwise):
     name = "random_crop"
     work, values = Work.DECODES, Values.COMPUTED

@@ -11,16 +11,14 @@ from typing import Any
 from plait import _native
 from plait._core import arguments, structure
 from plait._core.bases import Unary
-from plait._core.chunk import Chunk, Failure, Items, concat, copy_element, pieces
+from plait._core.chunk import Chunk, Items, copy_element, map_pieces
 from plait._core.cursor import Cursor
 from plait._core.node import Node, Run
-from plait._core.stage import stage
 from plait._core.traits import Order
 from plait._ops.transform.calls import call_each, check_result, stage_name, with_failures
 from plait._ops.transform.result_spec import result_spec
 
 
-@stage
 class Scan(Unary):
     name, shown, order = "scan", "function", Order.SAME
 
@@ -50,21 +48,16 @@ class _ScanCursor(Cursor):
         # The element may be the state, which the next step is free to change in place.
         return _native.own([check_result(result[1])], False, (), copy_element)[0]
 
+    def _scan(self, piece: Chunk, rows: slice) -> Chunk:
+        values, failed = call_each(self._run, self._step, piece.rows())
+        results, positions = Items(values, owned=True), _native.span(0, self.position + rows.start, len(values))[1]
+        return (
+            with_failures(results, stage_name(self._node.name, self._node.function), positions) if failed else results
+        )
+
     def _read(self, count: int) -> Chunk | None:
         chunk = self._source.read(count)
-        if chunk is None:
-            return None
-        parts, start = [], self.position
-        for piece in pieces(chunk):
-            if not isinstance(piece, Failure):
-                values, failed = call_each(self._run, self._step, piece.rows())
-                piece = results = Items(values, owned=True)
-                if failed:
-                    name = stage_name(self._node.name, self._node.function)
-                    piece = with_failures(results, name, _native.span(0, start, len(values))[1])
-            parts.append(piece)
-            start += len(piece)
-        return concat(parts)
+        return None if chunk is None else map_pieces(chunk, self._scan)
 
 
 def scan(node: Node, initial_state: Any, function: Any) -> Node:

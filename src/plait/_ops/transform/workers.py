@@ -15,7 +15,6 @@ from plait._core.chunk import Chunk, Failure, Positions, concat
 from plait._core.errors import WorkerError
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
-from plait._core.stage import stage
 from plait._core.threads import thread_count
 from plait._core.traits import Pacing
 from plait._ops.transform.calls import call_each
@@ -70,7 +69,6 @@ def _in_worker() -> bool:
     return getattr(sys.modules.get("plait._runtime.remote"), "in_worker", False)
 
 
-@stage
 class Calling(Node):
     """A stage that calls the user's code for each element."""
 
