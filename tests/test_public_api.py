@@ -44,7 +44,13 @@ def listing():
 
 
 def test_names_and_parameters_are_the_promised_ones():
-    assert listing() == (Path(__file__).parent / "golden/api.txt").read_text().splitlines()
+    """A later line for the same name may only add parameters at the end."""
+    promised = {}
+    for line in (Path(__file__).parent / "golden/api.txt").read_text().splitlines():
+        name = re.match(r"[\w.]+", line)[0]
+        assert name not in promised or line.startswith(promised[name].removesuffix(")") + ", ")
+        promised[name] = line
+    assert sorted(listing()) == sorted(promised.values())
 
 
 def test_every_public_name_has_an_example():

@@ -71,9 +71,21 @@ Spans of_bytes(const nb::list& values) {
   return spans;
 }
 
-Spans of_files(const std::vector<nb::bytes>& paths) {
+// Unless they are `resolved`, it gives up on all but plain paths: URLs, for one, are Python's to read.
+std::optional<Spans> of_files(const nb::str& root, const nb::list& paths, bool resolved) {
+  auto encoded = [](nb::handle name) {
+    nb::object bytes = nb::isinstance<nb::bytes>(name) ? nb::borrow(name) : nb::steal(PyUnicode_EncodeFSDefault(name.ptr()));
+    if (!bytes.is_valid()) throw nb::python_error();
+    return std::string(view(nb::borrow<nb::bytes>(bytes)).text());
+  };
+  std::string prefix = encoded(root);
   std::vector<std::string> names;
-  for (const nb::bytes& path : paths) names.emplace_back(view(path).text());
+  for (nb::handle path : paths) {
+    if (!nb::isinstance<nb::bytes>(path) && !nb::isinstance<nb::str>(path)) return {};
+    std::string name = encoded(path);
+    if (!resolved && (name.find(':') != name.npos || name[0] == '~' || name[0] == '\\')) return {};
+    names.push_back(name[0] == '/' ? std::move(name) : prefix + name);
+  }
   Spans spans;
   SegmentPtr segment = whole_files(std::move(names));
   while (spans.size() < paths.size()) spans.add(segment, {segment.get(), nullptr, 0, kGuessedFileBytes, i64(spans.size())});
@@ -124,7 +136,7 @@ void bind_spans(nb::module_& m) {
       .def_static("join", &Spans::join, "parts"_a)
       .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
       .def_static("of_bytes", of_bytes, "values"_a)
-      .def_static("of_files", of_files, "paths"_a)
+      .def_static("of_files", of_files, "root"_a, "paths"_a, "resolved"_a)
       .def("same_as", &Spans::same_as, "other"_a)
       .def("place", [](const Spans& self, i64 row) {
         check_positions(&row, 1, self.size());

@@ -12,7 +12,7 @@ from plait._core.ragged import Ragged
 from plait._core.specs import TensorSpec
 from plait._dataset import Dataset
 from plait._iterator import Iterator
-from plait._readers import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
+from plait._readers import FixedLengthRecordDataset, FolderDataset, TextLineDataset, TFRecordDataset
 
 if _typing.TYPE_CHECKING:
     from plait import audio as audio
@@ -59,6 +59,7 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "FixedLengthRecordDataset",
+    "FolderDataset",
     "Iterator",
     "ParseError",
     "Ragged",

@@ -89,7 +89,8 @@ class Dataset(Generic[T_co]):
     def from_sequence(rows: Any, num_parallel_calls: int | None = None, *, processes: bool = False) -> Dataset[Any]:
         """The items of anything with `len` and ``[i]``: a list, or a PyTorch or Hugging Face dataset.
 
-        `num_parallel_calls` and `processes` run ``rows[i]`` as they run the function of `map`.
+        `num_parallel_calls` and `processes` run ``rows[i]`` as they run the function of `map`. Rows that have
+        ``__getitems__`` are fetched many at a time.
 
         >>> Dataset.from_sequence([{"x": [1]}, {"x": [2, 3]}]).padded_batch(2)[0]["x"].tolist()
         [[1, 0], [2, 3]]
@@ -315,7 +316,7 @@ class Dataset(Generic[T_co]):
 
         Args:
             other: It cycles and carries on, as in a led `zip`. Omitted, it is this dataset in another order.
-            keys: The top-level keys or indices to blend, integers into float32; the rest come from this dataset.
+            keys: The keys or indices to blend, integers into float32; the rest come from this dataset.
                 Omitted, floats are blended and an integer leaf is an error.
             probability: The share of elements that are blended at all.
 
@@ -373,10 +374,13 @@ class Dataset(Generic[T_co]):
     def select(self, indices: Any) -> Dataset[T_co]:
         """The elements at these positions, in this order.
 
+        Args:
+            indices: Integers, or a dataset of them, which may differ in each epoch and so be an order of your own.
+
         >>> Dataset.range(10, 20).select([3, 0, 3]).batch(3)[0]
         array([13, 10, 13])
         """
-        return Dataset(_ops.order.select.select(self._node, indices))
+        return Dataset(_ops.order.select.select(self._node, indices._node if isinstance(indices, Dataset) else indices))
 
     def sample(self, weights: Any, count: int | None = None, *, seed: int | None = None) -> Dataset[T_co]:
         """`count` draws in each epoch (by default `len`), with replacement, given one weight for each element.
@@ -467,6 +471,37 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(_ops.transform.parse.parse(self._node, features, sequence_features))
 
+    def read_files(
+        self, keys: Any = None, *, root: Any = None, storage_options: Mapping[str, Any] | None = None
+    ) -> Dataset[Any]:
+        """Replaces each path or URL with its file's bytes, which are read only when something uses them.
+
+        Args:
+            keys: The leaves that are paths. Omitted, the element is the path.
+            root: The folder or URL that relative paths start from.
+            storage_options: For URLs, the settings of their fsspec file system.
+
+        >>> _ = (folder / "a.txt").write_text("one")
+        >>> Dataset.from_tensor_slices({"text": ["a.txt"], "id": [7]}).read_files("text", root=folder)[0]["text"]
+        b'one'
+        """
+        return Dataset(_ops.transform.read_files.read_files(self._node, keys, root, storage_options))
+
+    def decode(self, features: Any) -> Dataset[Any]:
+        """Replaces leaves of bytes with what they hold, and keeps the rest. A list of bytes gives a leading axis.
+
+        Args:
+            features: A dict from keys to decoders, or for bare bytes one decoder. A decoder is a media feature,
+                `RawFeature`, `TensorFeature`, `LabelsFeature`, `int`, `float`, `str`, or any function of bytes.
+
+        >>> from plait.io import ImageFeature
+        >>> samples = Dataset.from_tensor_slices({"picture": [b"P5 2 1 255 ab"], "label": [b"7"]})
+        >>> samples.decode({"picture": ImageFeature(channels=1), "label": int})[0]
+        {'picture': array([[[97],
+                [98]]], dtype=uint8), 'label': np.int64(7)}
+        """
+        return Dataset(_ops.transform.decode.decode(self._node, features))
+
     def map(
         self,
         map_func: Callable[..., Any],
@@ -475,6 +510,7 @@ class Dataset(Generic[T_co]):
         *,
         processes: bool = False,
         output_signature: Any = None,
+        batched: bool = False,
     ) -> Dataset[Any]:
         """Applies a function to each element; a plain tuple is unpacked into arguments.
 
@@ -485,12 +521,15 @@ class Dataset(Generic[T_co]):
             deterministic: Kept for tf.data's signature; the order never changes.
             processes: Run it in worker processes (by default one on each core), for a function that holds the GIL.
             output_signature: A structure of `TensorSpec` that each result is checked against and cast to.
+            batched: Call it on any number of stacked elements at once. It must return as many, each depending on
+                its own element alone. The result is still a dataset of elements.
 
         >>> Dataset.zip(Dataset.range(3), Dataset.range(3)).map(lambda a, b: a + b).batch(3)[0]
         array([0, 2, 4])
         """
+        kind = _ops.transform.batched_map.BatchedMap if batched else _ops.transform.map.Map
         return Dataset(
-            _ops.transform.map.map_elements(self._node, map_func, num_parallel_calls, processes, output_signature)
+            _ops.transform.map.map_elements(self._node, map_func, num_parallel_calls, processes, output_signature, kind)
         )
 
     def random_map(
@@ -528,7 +567,7 @@ class Dataset(Generic[T_co]):
 
         Args:
             size: The height and width of the result.
-            keys: The top-level keys or indices of the images.
+            keys: The keys or indices of the images.
             masks: Those of the masks, which are resized by nearest neighbour.
             scale: The range of the window's share of the area. The window, whose width over height lies in
                 `ratio`, is then resized to `size`.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait import _ops
 from plait._dataset import Dataset, node_of
+from plait._formats.folder import folder_files
 
 
 def _names(filenames: Any) -> Any:
@@ -85,3 +86,30 @@ def FixedLengthRecordDataset(
     return Dataset(
         _ops.sources.lines.fixed_records(_names(filenames), *sizes, buffer_size, compression_type, num_parallel_reads)
     )
+
+
+def FolderDataset(
+    root: Any,
+    columns: Any = None,
+    *,
+    classes: Sequence[str] | None = None,
+    extensions: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    """The files under a folder or URL, at any depth and sorted, as ``{"data": bytes, "label": int64, "path": str}``.
+
+    The classes are the sorted sub-folders; with none there is no label. Hidden files and folders are passed over.
+    A file is read only when something uses its bytes.
+
+    Args:
+        columns: Which of the three to give.
+        classes: The names of the classes in order, so that validation has the labels of training.
+        extensions: The endings of the files, in any letter case. By default those of pictures, sound and video.
+        storage_options: For a URL, the settings of its fsspec file system.
+
+    >>> (folder / "cat").mkdir()
+    >>> _ = (folder / "cat" / "1.pgm").write_bytes(b"P5 1 1 255 a")
+    >>> FolderDataset(folder)[0]
+    {'data': b'P5 1 1 255 a', 'label': np.int64(0), 'path': 'cat/1.pgm'}
+    """
+    return Dataset(folder_files(root, columns, classes, extensions, storage_options))

@@ -11,7 +11,7 @@ from plait._core.arguments import choice as _choice
 from plait._media import pictures as _pictures
 from plait._media import source as _source
 
-__all__ = ["decode", "resize"]
+__all__ = ["decode", "decode_mask", "resize"]
 
 
 def decode(
@@ -34,6 +34,25 @@ def decode(
     with _source.opened(source) as file:
         image: _npt.NDArray[_np.uint8] = _pictures.decode_one(file.read(), _pictures.image_decoder(size, channels))
     return image
+
+
+def decode_mask(source: _source.Source, size: tuple[int, int] | None = None) -> _npt.NDArray[_typing.Any]:
+    """Decodes bytes or a local file to class indices, (height, width), exactly as `MaskFeature` does.
+
+    They are uint8, or uint16 from a 16-bit PNG. A palette PNG gives its indices, not its colours.
+
+    Args:
+        size: The height and width to resize to, by nearest neighbour.
+
+    Raises:
+        ParseError: The data is not a picture of class indices, or is damaged.
+
+    >>> decode_mask(b"P5 2 1 255 " + bytes([0, 7]), (1, 4))
+    array([[0, 0, 7, 7]], dtype=uint8)
+    """
+    size = None if size is None else _source.as_size(size)
+    with _source.opened(source) as file:
+        return _pictures.decode_mask(file.read(), size)
 
 
 def resize(

@@ -13,7 +13,7 @@ from plait._core.program import Program
 class ByteColumn(Column):
     """Strings that have not been read: for each a place, an offset, a length, and how to check it."""
 
-    spec, exact = BYTES, True
+    spec, exact, standalone = BYTES, True, True
 
     def __init__(self, spans: _native.Spans) -> None:
         self.spans = spans

@@ -29,10 +29,11 @@ class Column(Lazy):
 
     Attributes:
         exact: Every row is sure to fit the spec. Otherwise that is only what is expected.
+        standalone: It is in no program yet, and so can be forced by itself.
     """
 
     spec: TensorSpec
-    exact = False
+    exact = standalone = False
 
     def leaves(self, program: Program) -> Any:
         return self
@@ -115,6 +116,8 @@ class Later(Column):
 
 class Gathered(Column):
     """Rows of an array that are yet to be copied out."""
+
+    standalone = True
 
     def __init__(self, source: NDArray[Any], positions: Positions) -> None:
         self.source, self.positions = source, positions

@@ -197,6 +197,10 @@ class Node:
         """The files, if its elements are their records."""
         return None
 
+    def data_version(self) -> Any:
+        """For a file cache's fingerprint: what changes when files do that its fields only name."""
+        return None
+
     def writes_to(self) -> str | None:
         """The folder that it locks while it is being read."""
         return None
@@ -246,7 +250,7 @@ class Node:
 
     def settings(self) -> list[tuple[dataclasses.Field[Any], Any]]:
         """Its fields, with their values."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         return [(field, getattr(self, field.name)) for field in fields]
 
     def __getstate__(self) -> dict[str, Any]:

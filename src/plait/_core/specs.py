@@ -200,6 +200,11 @@ def fits(shape: Sequence[int | None], wanted: Shape | None) -> bool:
     )
 
 
+def is_scalar(spec: Any, kinds: str) -> bool:
+    """Whether the specs are of one value, whose dtype is of one of these NumPy kinds."""
+    return isinstance(spec, TensorSpec) and not spec.shape and array_dtype(spec.dtype).kind in kinds
+
+
 def could_agree(first: Shape | None, second: Shape | None) -> bool:
     """Whether some array fits both shapes."""
     if first is None or second is None:

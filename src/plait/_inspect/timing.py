@@ -100,7 +100,9 @@ class _Owned(Column):
 
     def __init__(self, chunk: Chunk, node: Node, ledger: Ledger) -> None:
         self.chunk, self.node, self.ledger = chunk, node, ledger
-        vars(self).update({name: getattr(chunk, name) for name in ("spec", "exact") if hasattr(chunk, name)})
+        vars(self).update(
+            {name: getattr(chunk, name) for name in ("spec", "exact", "standalone") if hasattr(chunk, name)}
+        )
 
     def __len__(self) -> int:
         return len(self.chunk)

@@ -35,9 +35,12 @@ if TYPE_CHECKING:
     import plait._ops.sources.numbers
     import plait._ops.sources.records
     import plait._ops.sources.sequence
+    import plait._ops.transform.batched_map
+    import plait._ops.transform.decode
     import plait._ops.transform.map
     import plait._ops.transform.parse
     import plait._ops.transform.random_crop
+    import plait._ops.transform.read_files
     import plait._ops.transform.scan  # noqa: F401
 
 for _folder in ("", ".sources", ".order", ".combine", ".batch", ".transform", ".cache", ".ranks"):

@@ -17,6 +17,7 @@ from plait._formats.example.functions import (
 from plait._formats.example.media import AudioFeature, ImageFeature, MaskFeature
 from plait._formats.example.serialize import serialize_example
 from plait._formats.example.tensor import TensorFeature, decode_raw, parse_tensor, serialize_tensor
+from plait._formats.folder import list_classes
 from plait._formats.tfrecord.writer import TFRecordWriter
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "TensorFeature",
     "VarLenFeature",
     "decode_raw",
+    "list_classes",
     "parse_example",
     "parse_sequence_example",
     "parse_single_example",

@@ -30,7 +30,9 @@ class Parsed(Applied):
 
     def blame(self, error: ParseError, feature: str | None = None) -> ParseError:
         """Gives an error that has only its row the place of that."""
-        error.feature = feature or error.feature
+        error.feature = feature or error.feature or None
+        if self.settings.bare and not error.feature and not error.reason.startswith("the data "):
+            error.reason = f"the data {error.reason}"
         if error.path is None and error.record is not None:
             error.path, error.record = self._origin(error.record) or (None, int(self.draws[error.record]))
         if self.settings.advise:
@@ -49,8 +51,8 @@ class Parsed(Applied):
                     parser.warned.add(key)
                 where = f"{place_name(*origin)} (and perhaps others)" if origin else "A record"
                 warn(
-                    f"{where}: {key!r} has no label that is among the classes, so its row is all zeros. on_empty can "
-                    "make this an error, or silent."
+                    f"{where}: {repr(key) if key else 'the data'} has no label that is among the classes, so its row "
+                    "is all zeros. on_empty can make this an error, or silent."
                 )
         return []
 

@@ -43,7 +43,7 @@ class Parser:
     ) -> None:
         self.fields = _compile("features", features, False)
         self.lists = None if sequence_features is None else _compile("sequence_features", sequence_features, True)
-        self.features, self.sequence_features = _snapshot(features), _snapshot(sequence_features)
+        self.features, self.sequence_features = snapshot(features), snapshot(sequence_features)
         self.advise, self.bare = advise, bare
         self.every = every = [*self.fields.values(), *(self.lists or {}).values()]
         self.columns: list[Column] = [column for field in every for column in field.columns]
@@ -66,8 +66,9 @@ class Parser:
         return context if self.lists is None else (context, lists)
 
     def __eq__(self, other: Any) -> bool:
-        specs = (self.features, self.sequence_features), (other.features, other.sequence_features)
-        return type(other) is Parser and self.advise is other.advise and _native.identical(*specs)
+        if type(other) is not Parser or (self.advise, self.bare) != (other.advise, other.bare):
+            return False
+        return _native.identical((self.features, self.sequence_features), (other.features, other.sequence_features))
 
     def assemble(self, chunks: list[Chunk], count: int) -> Chunk:
         """The elements, from a chunk for each field."""
@@ -77,12 +78,12 @@ class Parser:
         return Struct(_PAIR, [context, Struct(self._layouts[1], chunks[len(self.fields) :], count)], count)
 
 
-def _snapshot(spec: Any) -> Any:
+def snapshot(spec: Any) -> Any:
     """A copy of a spec that later changes to the user's dict, shapes or defaults cannot reach."""
     if isinstance(spec, Mapping):
-        return {key: _snapshot(value) for key, value in spec.items()}
+        return {key: snapshot(value) for key, value in spec.items()}
     if isinstance(spec, tuple):
-        return tuple.__new__(type(spec), map(_snapshot, spec))
+        return tuple.__new__(type(spec), map(snapshot, spec))
     return copy.deepcopy(spec) if isinstance(spec, list | np.ndarray) else spec
 
 

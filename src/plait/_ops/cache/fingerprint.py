@@ -155,7 +155,8 @@ class _Digest:
         while node.values is Values.SAME:
             node = node.inputs[0]
         fields = [(field, value) for field, value in node.settings() if field.compare]
-        return [node.name, *(value for field, value in fields if not (field.kw_only and value is field.default))]
+        given = [value for field, value in fields if not (field.kw_only and value is field.default)]
+        return [node.name, *given, *([] if (version := node.data_version()) is None else [version])]
 
     def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         self._put(array.dtype, array.shape)

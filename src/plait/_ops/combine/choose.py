@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.chunk import Array, Chunk, Failure, Positions, pieces
 from plait._core.cursor import Cursor, as_mark
 from plait._core.node import INFINITE, UNKNOWN, Node, Run
 from plait._core.seeds import Cell
+from plait._core.specs import is_scalar
 from plait._core.state import digest
 from plait._core.traits import Order, Values, Work
 from plait._ops.combine.taking_turns import TurnTaker, check_specs, common_spec
@@ -204,10 +204,8 @@ def _check_count(weights: int, sources: int) -> None:
 
 
 def choose_from(nodes: Any, selector: Node, stop_on_empty: Any) -> Node:
-    if selector.free_spec:
-        spec = selector.spec
-        if structure.layout_of(spec) or spec.shape or getattr(spec.dtype, "kind", "O") not in "iu":
-            raise TypeError(f"Each element of choice_dataset must be one integer, not {spec}.")
+    if selector.free_spec and not is_scalar(selector.spec, "iu"):
+        raise TypeError(f"Each element of choice_dataset must be one integer, not {selector.spec}.")
     return Choose(_sources(Choose.name, nodes), selector, bool(stop_on_empty))
 
 

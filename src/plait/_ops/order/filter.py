@@ -16,6 +16,7 @@ from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, StateError, WorkerError, warn
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run
+from plait._core.specs import is_scalar
 from plait._core.traits import Order, Values, Work
 from plait._ops.transform.calls import annotate, apply, stage_name
 from plait._runtime.pace import MOST_ROWS, Pace
@@ -283,10 +284,8 @@ def take_while(node: Node, predicate: Any) -> Node:
 
 
 def unique(node: Node) -> Node:
-    if node.free_spec:
-        spec = node.spec
-        if structure.layout_of(spec) or spec.shape or getattr(spec.dtype, "kind", "O") not in "biuO":
-            raise TypeError(f"{_UNIQUE_TAKES}, not {spec}.")
+    if node.free_spec and not is_scalar(node.spec, "biuO"):
+        raise TypeError(f"{_UNIQUE_TAKES}, not {node.spec}.")
     return Unique(node)
 
 

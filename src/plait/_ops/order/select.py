@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import reprlib
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
@@ -14,23 +15,38 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import seeds
 from plait._core.arguments import integer
-from plait._core.bases import Reindex
-from plait._core.chunk import Positions
+from plait._core.bases import Elementwise, Reindex
+from plait._core.chunk import Array, Chunk, Failure, Items, Positions, concat, map_pieces
 from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed, walk
 from plait._core.seeds import Cell
+from plait._core.specs import is_scalar
 from plait._core.state import digest
-from plait._core.traits import Order
+from plait._core.traits import Order, Values, Work
 from plait._ops.order.weights import as_weights, exact_shares, nearest
 from plait._ops.ranks.shard import ordering_cells, require_seeded
 from plait._ops.sources.numbers import uniforms
+from plait._ops.transform.calls import annotate
+
+_ONE_INDEX = "Each element of select's dataset of indices must be one integer"
 
 
 def _finite_length(node: Node, what: str) -> int:
     if node.length == INFINITE:
         raise ValueError(f"{what} needs a finite dataset. Put it before repeat, or after take.")
     return node.length
+
+
+def _check_range(indices: NDArray[Any], node: Node) -> None:
+    endless = node.length == INFINITE
+    if (stray := (indices < (0 if endless else -node.length)) | (indices >= node.limit)).any():
+        extent = "an endless dataset" if endless else f"{node.length} elements"
+        raise ValueError(f"select's index {indices[stray][0]} is out of range for {extent}.")
+
+
+def _from_start(indices: Positions, node: Node) -> Positions:
+    return indices if node.length == INFINITE else indices % node.length
 
 
 class Select(Reindex):
@@ -41,12 +57,8 @@ class Select(Reindex):
     indices: Positions
 
     def _length(self) -> int:
-        size, indices = self.input.length, self.indices
-        stray = indices < 0 if size == INFINITE else (indices < -size) | (indices >= size)
-        if stray.any():
-            extent = "an endless dataset" if size == INFINITE else f"{size} elements"
-            raise ValueError(f"select's index {indices[stray][0]} is out of range for {extent}.")
-        return len(indices)
+        _check_range(self.indices, self.input)
+        return len(self.indices)
 
     @lazy
     def _digest(self) -> str:
@@ -56,12 +68,64 @@ class Select(Reindex):
         return {"count": len(self.indices), "checksum of indices": self._digest}
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        chosen = self.indices[positions]
-        return epochs, chosen if self.input.length == INFINITE else chosen % self.input.length
+        return epochs, _from_start(self.indices[positions], self.input)
+
+
+class SelectBy(Elementwise):
+    """The source's elements at the positions that its `input` gives."""
+
+    name = "select"
+    work, values, order = Work.WAITS, Values.SOME, Order.POSITIONS
+
+    source: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.source, self.input
+
+    @lazy
+    def batched(self) -> bool:
+        return self.source.batched
+
+    def looks_at(self, index: int) -> bool:
+        return index == 1
+
+    def input_needed(self, index: int, count: int | None) -> int | None:
+        return count if index == 1 else None
+
+    def _spec(self) -> Any:
+        return self.source.spec
+
+    def _check(self, values: Any) -> Positions:
+        indices = np.asarray(values) if isinstance(values[0], int | np.integer | np.ndarray) else np.empty(())
+        if indices.ndim != 1 or indices.dtype.kind not in "iu":
+            raise TypeError(f"{_ONE_INDEX}, not {reprlib.repr(values[0])}.")
+        _check_range(indices, self.source)
+        return _from_start(indices.astype(np.int64), self.source)
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        self.source.length  # noqa: B018 - what keeps the source from being counted is no element's fault
+
+        def choose(piece: Chunk, rows: slice) -> Chunk:
+            try:
+                places = self._check(piece.values if isinstance(piece, Array | Items) else piece.rows())
+            except (TypeError, ValueError) as error:
+                if len(piece) > 1:
+                    spans = ((at, slice(rows.start + at, rows.start + at + 1)) for at in range(len(piece)))
+                    return concat([choose(piece.slice(at, at + 1), row) for at, row in spans])
+                annotate(error, self.name, int(positions[rows.start]))
+                return Failure(error)
+            return run.gather(self.source, epochs[rows], places)
+
+        return map_pieces(chunk, choose)
 
 
 def select(node: Node, indices: Any) -> Node:
     require_indexed(node, "select")
+    if isinstance(indices, Node):
+        if indices.free_spec and not is_scalar(indices.spec, "iu"):
+            raise TypeError(f"{_ONE_INDEX}, not {indices.spec}. For batches of them, unbatch first.")
+        return SelectBy(indices, node)
     array = np.asarray(indices)
     if array.dtype == bool:
         raise TypeError("select takes positions, not a mask. Pass np.flatnonzero(mask).")

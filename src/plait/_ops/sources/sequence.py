@@ -35,11 +35,35 @@ class FromSequence(Calling):
         return Work.LOOKS_UP if type(self.rows) in (list, tuple) and not self.workers.parallel else Work.PYTHON
 
     @lazy
+    def _has_several(self) -> bool:
+        """Whether the rows have a `__getitems__` that is not older than a subclass's own `__getitem__`."""
+        for kind in type(self.rows).__mro__:
+            if "__getitem__" in vars(kind) or "__getitems__" in vars(kind):
+                return callable(vars(kind).get("__getitems__"))
+        return False
+
+    @lazy
     def call(self) -> Any:
-        return self.rows.__getitem__
+        rows = self.rows
+        if not self._has_several:
+            return rows.__getitem__
+        return lambda wanted: rows.__getitems__(wanted) if type(wanted) is list else rows[wanted]
+
+    def _in_lots(self, run: Run, wanted: list[int]) -> tuple[list[Any], bool]:
+        """One call for each worker. If one does not give a list of its rows, those are fetched singly."""
+        size = -(-len(wanted) // self.workers.number)
+        lots = [wanted[start : start + size] for start in range(0, len(wanted), size)]
+        values, failed = [], False
+        for lot, rows in zip(lots, self.caller.call_each(self, run, lots)[0], strict=True):
+            if type(rows) is not list or len(rows) != len(lot):
+                rows, lot_failed = self.caller.call_each(self, run, lot)
+                failed |= lot_failed
+            values += rows
+        return values, failed
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        values, failed = self.caller.call_each(self, run, positions.tolist())
+        wanted = positions.tolist()
+        values, failed = self._in_lots(run, wanted) if self._has_several else self.caller.call_each(self, run, wanted)
         return with_failures(Items(values), self.name, positions) if failed else Items(values)
 
 

@@ -109,9 +109,11 @@ def _signature(signature: Any) -> Any:
     return None if signature is None else as_signature(signature)
 
 
-def map_elements(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any) -> Node:
+def map_elements(
+    node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any, kind: type[Map] = Map
+) -> Node:
     workers = as_workers(num_parallel_calls, processes)
-    return Map(workers, node, arguments.function("map_func", function), _signature(signature))
+    return kind(workers, node, arguments.function("map_func", function), _signature(signature))
 
 
 def random_map(node: Node, function: Any, num_parallel_calls: Any, processes: Any, signature: Any, seed: Any) -> Node:

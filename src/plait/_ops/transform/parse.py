@@ -22,6 +22,11 @@ from plait._ops.batch.batch import batch_spec
 from plait._ops.transform.calls import annotate
 from plait._ops.transform.infer_spec import infer_parser
 
+DECODING_ADVICE = (
+    "Decoding is most of the work. Give it more cores, store the media at the size that you train on, or cache() after "
+    "it if the decoded data fits in memory."
+)
+
 
 class Parse(Elementwise):
     name = "parse"
@@ -57,10 +62,7 @@ class Parse(Elementwise):
                 "Name only the features that you use, and store large arrays as raw bytes (RawFeature), which are "
                 "copied rather than decoded."
             )
-        return (
-            "Decoding is most of the work. Give it more cores, store the media at the size that you train on, or "
-            "cache() after parse if the decoded data fits in memory."
-        )
+        return DECODING_ADVICE
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         records, bounds = chunk.unbatched() or (chunk, None)

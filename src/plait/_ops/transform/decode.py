@@ -1,0 +1,193 @@
+"""`decode`: leaves of bytes to arrays, wherever the bytes are from."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait import _native
+from plait._core import structure
+from plait._core.bases import Elementwise
+from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, copy_element, tree_of
+from plait._core.collate import Batched, Style
+from plait._core.columns import BYTES, Applied, Column, Later, describe, leaves
+from plait._core.errors import ParseError, place_name
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run, checked
+from plait._core.program import Program
+from plait._core.specs import TensorSpec, array_dtype
+from plait._core.structure import Path
+from plait._core.traits import Values, Work
+from plait._formats.example.bare import bare_parser
+from plait._formats.example.parsed import Parsed
+from plait._formats.example.parser import Parser, snapshot
+from plait._ops.transform.parse import DECODING_ADVICE
+from plait._ops.transform.result_spec import result_spec
+from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec
+
+_ANYTHING = TensorSpec(None, object)
+
+
+class _Entry(NamedTuple):
+    """How one leaf is decoded: by a parser, or else by the user's function."""
+
+    name: str  # in errors; empty for bare bytes
+    parser: Parser | None
+    function: Callable[[bytes], Any] | None
+
+    @property
+    def spec(self) -> TensorSpec:
+        return _ANYTHING if self.parser is None else self.parser.every[0].spec
+
+
+class _Plan(NamedTuple):
+    keys: tuple[Any, ...] | None
+    entries: tuple[_Entry, ...]
+    # Users' functions run on one thread at a time.
+    lock: Any
+
+
+class Decoded(Applied):
+    """Its draws are the elements' positions."""
+
+    settings: _Plan
+
+    @property
+    def light(self) -> bool:
+        return all(entry.parser and entry.parser.light for entry in self.settings.entries) and super().light
+
+    def request(self, program: Program) -> Finish:
+        return columns_of(self._decode(program), len(self)).request(program)
+
+    def leaves(self, program: Program) -> Any:
+        # What a function returns may have a structure, which a later stage can look into.
+        return structure.map_leaves(lambda leaf: tree_of(leaf) if leaf.ready else leaf, self._decode(program))
+
+    def _decode(self, program: Program) -> Any:
+        tree = leaves(program, self.sources[0])
+        entries = dict(zip(find_leaves(tree, self.settings.keys, "decode"), self.settings.entries, strict=True))
+        called = [leaf for path, leaf in structure.leaves(tree) if path in entries and entries[path].function]
+        if any(isinstance(leaf, Column) and not leaf.standalone for leaf in called):
+            # A function needs its bytes now, before the program can run.
+            tree = tree_of(self.sources[0].force())
+
+        def decode(path: Path, leaf: Chunk) -> Any:
+            if (entry := entries.get(path)) is None:
+                return leaf
+            spec, exact = describe(leaf)
+            trace = leaf.trace() or self.trace()
+            if entry.parser and exact and spec == BYTES:
+                leaf = Items(leaf.rows(), True, source=trace) if leaf.ready else leaf
+                return Parsed(entry.parser, self.draws, leaf).leaves(program)[entry.name]
+            convert = functools.partial(
+                convert_strings, convert=functools.partial(self._each, entry, path, trace), inner=entry.spec
+            )
+            if entry.function or leaf.ready:
+                return convert(leaf.force())
+            return Later(program, lambda ready: convert(ready).force(), [leaf], listed_spec(spec, entry.spec))
+
+        return structure.map_paths(decode, tree)
+
+    def _each(self, entry: _Entry, path: Path, trace: Chunk | None, strings: list[Any], rows: Positions) -> Chunk:
+        """Decodes strings that are in memory, each from one of these rows."""
+        trace, positions = trace and trace.take(rows), self.draws[rows]
+
+        def origin(at: int) -> Origin:
+            return (trace and trace.origin(at)) or Origin(None, int(positions[at]))
+
+        for at, string in enumerate(strings if set(map(type, strings)) != {bytes} else ()):
+            if not isinstance(string, bytes | bytearray | memoryview):
+                raise TypeError(
+                    f"{place_name(*origin(at))}: {_needs_bytes(path, structure.describe(string), type(string))}"
+                )
+        strings = list(map(bytes, strings))
+        if entry.parser:
+            decoded: Chunk = tree_of(Parsed(entry.parser, positions, Items(strings, True, source=trace)).force())[
+                entry.name
+            ]
+            return decoded
+        results: list[Any] = []
+        try:
+            with self.settings.lock:
+                for string in strings:
+                    results += _native.own([entry.function(string)], True, (), copy_element)  # type: ignore[misc]
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = f"{'' if entry.name else 'the data '}cannot be decoded: {type(error).__name__}: {error}"
+            raise ParseError(reason, *origin(len(results)), entry.name or None) from error
+        return Items(results, owned=True, source=trace)
+
+
+def _needs_bytes(path: Path, found: Any, kind: Any) -> str:
+    advice = " If it names a file, call read_files first." * (kind is str)
+    return f"decode needs {structure.path_name(path)} to be bytes, but it is {found}.{advice}"
+
+
+class Decode(Elementwise):
+    name = "decode"
+
+    features: Any  # a dict of decoders, or one
+
+    @lazy
+    def _plan(self) -> _Plan:
+        keys = tuple(self.features) if isinstance(self.features, dict) else None
+        names = [""] if keys is None else ["/".join(map(str, key if type(key) is tuple else [key])) for key in keys]
+        entries = []
+        for name, decoder in zip(names, self.features.values() if keys else [self.features], strict=True):
+            parser = bare_parser(name, decoder)
+            entries.append(_Entry(name, parser, None if parser else decoder))
+        return _Plan(keys, tuple(entries), threading.RLock() if any(entry.function for entry in entries) else None)
+
+    @lazy
+    def work(self) -> Work:
+        return Work.PYTHON if self._plan.lock else Work.DECODES
+
+    @lazy
+    def values(self) -> Values:
+        return Values.UNKNOWN if self._plan.lock else Values.COMPUTED
+
+    def check(self) -> dict[Path, _Entry]:
+        """Each leaf's entry. Raises if the input's spec does not fit the keys."""
+        specs = dict(structure.leaves(self.input.spec))
+        paths = find_leaves(self.input.spec, self._plan.keys, self.name)
+        for path in paths:
+            if specs[path].dtype is str or not array_dtype(specs[path].dtype).hasobject:
+                raise TypeError(_needs_bytes(path, specs[path], specs[path].dtype))
+        return dict(zip(paths, self._plan.entries, strict=True))
+
+    def _spec(self) -> Any:
+        entries = self.check()
+
+        def decoded(path: Path, spec: TensorSpec, seen: Any = None) -> Any:
+            entry = entries.get(path)
+            return spec if entry is None else seen if entry.function else listed_spec(spec, entry.spec)
+
+        return structure.map_paths(
+            decoded, self.input.spec, *([result_spec(self, self.name)] if self._plan.lock else [])
+        )
+
+    def advice(self, root: Node, account: Any) -> str:
+        if self._plan.lock:
+            return "Its functions run on one thread. Move them into a map with num_parallel_calls."
+        return DECODING_ADVICE
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        if (found := chunk.unbatched()) is None:
+            return Decoded(self._plan, positions, chunk)
+        # Decoding first writes straight into the batch.
+        rows, bounds = found
+        return Batched(Decoded(self._plan, positions.repeat(np.diff(bounds)), rows), bounds, Style())
+
+
+def decode(node: Node, features: Any) -> Node:
+    if isinstance(features, Mapping) and not features:
+        raise ValueError("features is empty, so decode would decode nothing.")
+    decoding = Decode(node, snapshot(features))
+    if decoding.work and node.free_spec:
+        decoding.check()
+    return checked(decoding, "spec")

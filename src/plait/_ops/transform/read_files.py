@@ -1,0 +1,89 @@
+"""`read_files`: paths and URLs to their files' bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from plait._core import structure
+from plait._core.bases import Elementwise
+from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
+from plait._core.columns import BYTES
+from plait._core.node import Epochs, Node, Run, checked
+from plait._core.specs import TensorSpec, array_dtype
+from plait._core.structure import Path
+from plait._core.traits import Values, Work
+from plait._ops.transform.calls import annotate
+from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, strings_in
+from plait._storage.named_files import file_column, versions_of
+from plait._storage.paths import as_path
+from plait._storage.remote import as_options
+from plait._storage.urls import is_url
+
+
+class ReadFiles(Elementwise):
+    """It makes its input, since it needs the names, but reads no file."""
+
+    name, work, values = "read_files", Work.WAITS, Values.COMPUTED
+
+    keys: tuple[Any, ...] | None
+    root: str
+    options: Mapping[str, Any] = dataclasses.field(compare=False)
+
+    def _spec(self) -> Any:
+        named = find_leaves(self.input.spec, self.keys, self.name)
+
+        def replace(path: Path, spec: TensorSpec) -> TensorSpec:
+            if path in named and not array_dtype(spec.dtype).hasobject:
+                raise TypeError(f"read_files needs {structure.path_name(path)} to be a path or URL, but it is {spec}.")
+            return listed_spec(spec, BYTES) if path in named else spec
+
+        return structure.map_paths(replace, self.input.spec)
+
+    def _refer(self, piece: Chunk, run: Run) -> Chunk:
+        tree = tree_of(piece)
+        named = find_leaves(tree, self.keys, self.name)
+
+        def replace(path: Path, leaf: Chunk) -> Chunk:
+            if path not in named:
+                return leaf
+            return convert_strings(leaf, lambda names, _: file_column(names, self.root, self.options, run.check), BYTES)
+
+        return columns_of(structure.map_paths(replace, tree), len(piece))
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        def refer(piece: Chunk, rows: slice) -> Chunk:
+            try:
+                return self._refer(piece, run)
+            except Exception as error:
+                if len(piece) == 1:
+                    annotate(error, self.name, int(positions[rows.start]))
+                    return Failure(error)
+            return concat([refer(piece.slice(at, at + 1), slice(rows.start + at, None)) for at in range(len(piece))])
+
+        return map_pieces(chunk, refer)
+
+    def _names(self) -> Iterator[Any]:
+        with contextlib.closing(Run(self.input).open(self.input, 0)) as cursor:
+            while (chunk := cursor.read(4096)) is not None:
+                for tree in (tree_of(piece) for piece in pieces(chunk) if not isinstance(piece, Failure)):
+                    found = dict(structure.leaves(tree))
+                    for path in find_leaves(tree, self.keys, self.name):
+                        names = (name for row in found[path].rows() for name in strings_in(row))
+                        yield from (name for name in names if isinstance(name, str | bytes | os.PathLike))
+
+    def data_version(self) -> Any:
+        # Names that only the user's code knows are not looked for.
+        knowable = self.input.indexed and self.input.cheap and self.input.length >= 0
+        return versions_of(self._names(), self.root, self.options) if knowable else None
+
+
+def read_files(node: Node, keys: Any, root: Any, storage_options: Any) -> Node:
+    if keys is not None and not (keys := structure.as_keys(keys)):
+        raise ValueError("keys is empty, so read_files would read nothing.")
+    root = "" if root is None else as_path(root)
+    root = root if not root or is_url(root) else os.path.abspath(root)
+    return checked(ReadFiles(node, keys, root, as_options(storage_options)), "spec")

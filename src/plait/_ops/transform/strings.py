@@ -1,0 +1,106 @@
+"""What `decode` and `read_files` share: finding the leaves that they replace, which hold strings or lists of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from plait._core import structure
+from plait._core.chunk import Array, Chunk, Items, Positions, VarLen
+from plait._core.collate import Batched, Style
+from plait._core.ragged import Ragged, flat_values, splits_of, unchecked
+from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
+from plait._core.structure import Path
+from plait._core.values import object_array
+
+# From strings, and the row that each is from, to as many results.
+Convert = Callable[[list[Any], Positions], Chunk]
+
+
+def find_leaves(tree: Any, keys: Iterable[Any] | None, operator: str) -> list[Path]:
+    """The leaf that each key names. With no keys, the element must be one leaf."""
+    if keys is None:
+        if layout := structure.layout_of(tree):
+            raise ValueError(f"{operator} needs keys, since each element is {layout}.")
+        return [()]
+    paths, known = [structure.require(tree, key, operator) for key in keys], dict(structure.leaves(tree))
+    for path in paths:
+        if path not in known:
+            raise ValueError(f"{operator} replaces leaves, but {structure.path_name(path)} holds several.")
+        if paths.count(path) > 1:
+            raise ValueError(f"{operator} was given {structure.path_name(path)} twice.")
+    return paths
+
+
+def listed_spec(outer: TensorSpec, inner: TensorSpec) -> TensorSpec:
+    """The spec of a leaf in which each string has become something of the inner spec."""
+    if outer.shape == ():
+        return inner
+    if outer.shape is None or inner.shape is None:
+        return TensorSpec(None, inner.dtype)
+    shape = (*outer.shape, *inner.shape)
+    depth = getattr(outer, "ragged_rank", 0) + isinstance(inner, VarLenSpec)
+    if depth:
+        return RaggedSpec(shape, inner.dtype, depth)
+    return (VarLenSpec if isinstance(outer, VarLenSpec) and None not in inner.shape else TensorSpec)(shape, inner.dtype)
+
+
+def _as_list(row: Any) -> Any:
+    if isinstance(row, Ragged):
+        return row
+    return (
+        object_array(row)
+        if isinstance(row, list)
+        else row
+        if isinstance(row, np.ndarray)
+        else object_array([row]).reshape(())
+    )
+
+
+def strings_in(row: Any) -> list[Any]:
+    """The one string of a row, or all those of its list."""
+    return list(flat_values(_as_list(row)).flat)
+
+
+def _like(outer: Any, stacked: Any) -> Any:
+    """Stacked results, in the nesting of the strings that they were made from."""
+    if isinstance(outer, Ragged):
+        return unchecked(_like(outer.values, stacked), outer.row_splits)
+    if outer.ndim == 1:
+        return stacked
+    if isinstance(stacked, Ragged):
+        raise ValueError("Results of varying length can have one leading axis, but these strings have several.")
+    return stacked.reshape(*outer.shape, *stacked.shape[1:])
+
+
+def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec) -> Chunk:
+    """A ready leaf with each string converted. A list of strings gives a leading axis.
+
+    Args:
+        inner: The spec of one result, as far as it is known.
+    """
+    rows: Any = leaf.values if isinstance(leaf, Items) else leaf.rows()
+    if not any(issubclass(kind, list | np.ndarray | Ragged) for kind in set(map(type, rows))):
+        return convert(rows, np.arange(len(rows)))
+    lists = list(map(_as_list, rows))
+    strings = list(map(strings_in, lists))
+    splits, owners = splits_of(list(map(len, strings))).tolist(), np.arange(len(rows)).repeat(list(map(len, strings)))
+    made = convert([string for part in strings for string in part], owners).force() if splits[-1] else None
+    none: Any = np.empty((0, *(axis or 0 for axis in inner.shape or ())), array_dtype(inner.dtype))
+    if isinstance(inner, VarLenSpec):
+        none = unchecked(none.reshape(0, *none.shape[2:]), splits_of([]))
+
+    def result(outer: Any, start: int, stop: int) -> Any:
+        part = made.slice(start, stop) if made and start < stop else None
+        if part and not isinstance(outer, Ragged) and not outer.ndim:
+            return part.rows()[0]
+        stacked = Batched(part, [0, len(part)], Style()).rows()[0] if part else none
+        return structure.map_leaves(lambda values: _like(outer, values), stacked)
+
+    results = list(map(result, lists, splits, splits[1:]))
+    fixed = inner.shape is not None and None not in inner.shape and not isinstance(inner, VarLenSpec)
+    if fixed and isinstance(leaf, VarLen) and not isinstance(leaf.values.values, Ragged):
+        return VarLen(unchecked(np.concatenate(results), leaf.values.row_splits))
+    return Array(np.stack(results)) if fixed and isinstance(leaf, Array) else Items(results, owned=True)
