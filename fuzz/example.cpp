@@ -1,4 +1,4 @@
-// Any bytes as an Example, against every form of column.
+// Any bytes as an Example, and as a bare string, against every form of column.
 #include "harness.h"
 
 using namespace plait;
@@ -26,6 +26,9 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
       Plan({column("b", Form::Raw, Kind::Bytes, 6), column("", Form::Fixed, Kind::Float, 2)}, false),
       Plan({column("b", Form::RawList, Kind::Bytes, 2)}, false),
       labels(),
+      Plan({column("", Form::Integer, Kind::Bytes, 1)}, false, true),
+      Plan({column("", Form::Real, Kind::Bytes, 1)}, false, true),
+      Plan({column("", Form::RawList, Kind::Bytes, 2)}, false, true),
   };
   for (const Plan& plan : plans) fuzz::parse(plan, {data, size});
   fuzz::survey({data, size});

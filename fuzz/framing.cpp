@@ -24,6 +24,13 @@ static std::vector<u8> build_file(Bytes recipe, size_t& leading_records) {
   return file;
 }
 
+static void read_all(const Spans& records) {
+  Read read(records);
+  Program program(records.size());
+  program.add(read, {});
+  program.pass()->run_to_end();
+}
+
 static void check(Bytes file, size_t leading_records) {
   SegmentPtr segment = memory_segment("fuzz", 0, {file});
   Scan walked = scan(*segment, 0, UINT64_MAX, UINT64_MAX);
@@ -37,17 +44,17 @@ static void check(Bytes file, size_t leading_records) {
   for (Damage damage : saved.damage) covered += damage.size;
   for (size_t i = 0; i < saved.starts.size(); i++) {
     covered += saved.ends[i] - saved.starts[i];
-    records.add(segment, saved.starts[i], saved.ends[i], i64(i));
+    records.add(segment, {segment.get(), &kRecordFraming, saved.starts[i], saved.ends[i], i64(i)});
   }
   REQUIRE(covered == file.size);
-  PayloadJob(records).run_to_end();
+  read_all(records);
 
   // An index that is wrong must be an error, not a stray read.
   for (size_t at = 0; at + 2 <= std::min<size_t>(file.size, 8); at += 2) {
     Spans wrong;
-    wrong.add(segment, file.data[at], file.data[at + 1], 0);
+    wrong.add(segment, {segment.get(), &kRecordFraming, file.data[at], file.data[at + 1], 0});
     try {
-      PayloadJob(wrong).run_to_end();
+      read_all(wrong);
     } catch (const DataError& error) {
       REQUIRE(error.kind == DataError::Loss);
     }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "formats/survey.h"
+#include "kernels/inputs.h"
 #include "kernels/parse.h"
 
 #define REQUIRE(condition) ((condition) ? void() : (std::fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), std::abort()))
@@ -25,16 +26,19 @@ inline Column column(std::string key, Form form, Kind kind, size_t count) {
 
 // Parses the record and reads every byte of the result, so that the sanitizers see any stray pointer.
 inline void parse(const Plan& plan, Bytes record) {
-  Spans records(std::vector<Bytes>{record, record});
+  Given records({{record, {}, true}, {record, {}, true}});
+  Parse parser(plan);
+  Program program(2);
+  program.add(parser, {program.add(records, {})});
   std::vector<std::vector<u8>> dense;
   std::vector<u8*> bases;
   for (const Column& wanted : plan.columns) {
     dense.emplace_back(wanted.dense() ? 2 * wanted.row_bytes() : 0);
     bases.push_back(wanted.dense() ? dense.back().data() : nullptr);
+    parser.want(bases.size() - 1, bases.back());
   }
-  ParseJob job(plan, records, bases);
   try {
-    job.run_to_end();
+    program.pass()->run_to_end();
   } catch (const DataError& error) {
     REQUIRE(error.record == 0);
     return;
@@ -45,7 +49,7 @@ inline void parse(const Plan& plan, Bytes record) {
       REQUIRE(!std::memcmp(bases[i], bases[i] + wanted.row_bytes(), wanted.row_bytes()));
       continue;
     }
-    const Joined& found = job.joined[i];
+    const Joined& found = parser.joined[i];
     auto* rows = reinterpret_cast<const i64*>(found.row_splits.data());
     REQUIRE(rows[0] == 0 && rows[2] == 2 * rows[1]);
     i64 values = wanted.form == Form::Steps ? reinterpret_cast<const i64*>(found.step_splits.data())[rows[2]] : rows[2];
@@ -55,7 +59,9 @@ inline void parse(const Plan& plan, Bytes record) {
 }
 
 inline void survey(Bytes record) {
-  Spans records(std::vector<Bytes>{record});
+  SegmentPtr segment = memory_segment("fuzz", 0, {record});
+  Spans records;
+  records.add(segment, {segment.get(), nullptr, 0, record.size, 0});
   SurveyJob job(records);
   job.run_to_end();
   REQUIRE(job.survey.records == 1);

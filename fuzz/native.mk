@@ -1,7 +1,7 @@
-# The C++ kernels alone, under the sanitizers. Needs clang and its runtime libraries.
+# The C++ kernels alone, under the sanitizers. Needs clang, its runtime libraries, and libjpeg-turbo's headers.
 CLANG ?= clang++
 OUT := build/sanitized
-FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -pthread -Inative -Ifuzz -MMD
+FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -pthread -Inative -Ifuzz -DPLAIT_REQUIRE_JPEGLIB -MMD
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(filter-out native/bindings/%,$(wildcard native/*/*.cpp)))
 FUZZERS := $(basename $(notdir $(wildcard fuzz/*.cpp)))
@@ -16,17 +16,19 @@ $(OUT)/fuzz-%: fuzz/%.cpp $(KERNELS)
 $(OUT)/test-%: tests/native/%.cpp $(KERNELS)
 	$(CLANG) $(FLAGS) $(ASAN) $< $(KERNELS) -ldl -o $@
 
-$(OUT)/race-pools: tests/native/pools.cpp $(wildcard native/runtime/pool.* native/runtime/buffer.*)
+$(OUT)/race-%: tests/native/%.cpp $(wildcard native/runtime/*.*)
 	@mkdir -p $(OUT)
 	$(CLANG) $(filter-out -MMD,$(FLAGS)) -fsanitize=thread $(filter %.cpp,$^) -o $@
 
 # Older sanitizer runtimes crash at start-up under the address randomisation of newer kernels.
 FIXED := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-sanitize: $(OUT)/test-kernels $(OUT)/test-pools $(OUT)/race-pools
+sanitize: $(OUT)/test-kernels $(OUT)/test-pools $(OUT)/race-pools $(OUT)/test-program $(OUT)/race-program
 	$(FIXED) $(OUT)/test-kernels
 	$(FIXED) $(OUT)/test-pools fork
 	$(FIXED) $(OUT)/race-pools
+	$(FIXED) $(OUT)/test-program
+	$(FIXED) $(OUT)/race-program
 
 run-%: $(OUT)/fuzz-%
 	$(FIXED) $< $(FUZZ_FLAGS) -max_len=2048 -print_funcs=0 -timeout=25 -artifact_prefix=$(OUT)/ build/corpus/$*

@@ -136,7 +136,10 @@ def test_a_function_may_return_a_structure_which_later_stages_see_into(tmp_path)
     records = TFRecordDataset(write_records(tmp_path / "a", rows)).parse()
     ds = records.decode({"meta": json.loads, "image": ImageFeature()})
     assert ds.element_spec["image"].shape == (None, None, 3) and ds.element_spec["meta"]["box"].shape == (2,)
-    assert plain(ds.random_crop((4, 4)).batch(3).at_epoch(0)[0]["meta"]) == {"n": [0, 1, 2], "box": [[0, 1], [1, 1], [2, 1]]}
+    assert plain(ds.random_crop((4, 4)).batch(3).at_epoch(0)[0]["meta"]) == {
+        "n": [0, 1, 2],
+        "box": [[0, 1], [1, 1], [2, 1]],
+    }
     own = records.decode({"image": lambda data: {"pixels": by_pillow(data)}})
     assert own.random_crop((4, 4), keys=[("image", "pixels")]).at_epoch(0)[0]["image"]["pixels"].shape == (4, 4, 3)
 

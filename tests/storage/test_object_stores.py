@@ -20,11 +20,12 @@ import pytest
 import servers
 from framing import flipped, until_loss
 
-from plait import DataLossError, Dataset, TFRecordDataset, _native
+from plait import DataLossError, Dataset, FolderDataset, TFRecordDataset, _native
 from plait._formats.tfrecord.verify import Damage, verify
 from plait._storage import cache_folder, fsspec_stores, remote, urls, whole_files
 from plait._storage.data_file import find_files
-from plait.io import serialize_example
+from plait.io import list_classes, serialize_example
+from plait.testing import check_resume
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -631,3 +632,26 @@ def test_wrong_arguments(web):
         TFRecordDataset("nosuchscheme://a/b")
     with pytest.raises(ValueError, match="only read"):
         whole_files.create(f"{web.root}/a")
+
+
+def test_read_files_fetches_urls_and_names_a_missing_one(store, tmp_path):
+    (tmp_path / "local").write_bytes(b"here")
+    names = [store.put("a", b"first"), str(tmp_path / "local"), store.put("b", b""), f"{store.root}/gone"]
+    ds = Dataset.from_tensor_slices(names).read_files(storage_options=store.options)
+    assert list(ds.take(3).batch(3)[0]) == [b"first", b"here", b""]
+    with pytest.raises(FileNotFoundError, match="gone"):
+        ds[3]
+
+
+def test_a_folder_in_a_bucket_is_the_same_as_on_a_disk(s3, tmp_path):
+    for name in ("dog/2.jpg", "dog/deep/1.png", "cat/1.jpg", "cat/._1.jpg", "cat/Thumbs.db", ".hidden/3.jpg"):
+        s3.put(f"set/{name}", name.encode())
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(name.encode())
+    ds = FolderDataset(f"{s3.root}/set", storage_options=s3.options)
+    assert list_classes(f"{s3.root}/set", storage_options=s3.options) == ["cat", "dog"]
+    assert len(ds) == 3 and list(ds) == list(FolderDataset(tmp_path))
+    check_resume(lambda: ds.shuffle().batch(2).prefetch())
+    s3.remove("set/dog/2.jpg")
+    with pytest.raises(FileNotFoundError, match=r"dog/2\.jpg"):
+        list(ds)
