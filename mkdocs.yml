@@ -46,6 +46,7 @@ nav:
       - debugging.md
   - Data:
       - files.md
+      - folders.md
       - parsing.md
       - media.md
       - stored-formats.md
