@@ -156,6 +156,11 @@ def test_it_resumes_in_another_folder_but_not_over_other_files(tmp_path):
     check_resume(lambda: FolderDataset(tmp_path / "one").shuffle().batch(2))
     state = iter(FolderDataset(tmp_path / "one")).state_dict()
     iter(FolderDataset(tmp_path / "two")).load_state_dict(state)
+    (tmp_path / "one/__MACOSX").mkdir()
+    iter(FolderDataset(tmp_path / "one")).load_state_dict(state)
+    (tmp_path / "one/another").mkdir()
+    with pytest.raises(StateError, match="checksum of labels"):
+        iter(FolderDataset(tmp_path / "one")).load_state_dict(state)
     (tmp_path / "two/a/2.jpg").rename(tmp_path / "two/b/2.jpg")
     with pytest.raises(StateError, match="checksum of paths"):
         iter(FolderDataset(tmp_path / "two")).load_state_dict(state)

@@ -149,3 +149,8 @@ def test_shared_and_very_long_pipelines_stay_small():
 def test_it_says_that_ignore_errors_replays_a_stream_that_broke():
     assert Dataset.range(3).ignore_errors().explain().endswith("Resumes in constant time.")
     assert Dataset.range(3).flat_map(Dataset.range).ignore_errors().explain().endswith("it resumes by replay.")
+
+
+def test_a_label_names_the_lead_as_its_argument_does():
+    parts = {"few": Dataset.range(2), "many": Dataset.range(5)}
+    assert "zip(lead=few)" in str(Dataset.zip(parts, lead="few").explain())

@@ -10,7 +10,7 @@ from media_samples import by_pillow, encode, noise, photo
 from support import plain, stream, values, write_records
 
 import plait
-from plait import Dataset, FolderDataset, ParseError, Ragged, TensorSpec, TFRecordDataset
+from plait import Dataset, FolderDataset, ParseError, Ragged, TensorSpec, TextLineDataset, TFRecordDataset
 from plait.io import (
     AudioFeature,
     FixedLenFeature,
@@ -247,14 +247,33 @@ def test_read_files_refuses_what_is_no_name():
         Dataset.from_tensors({"a": "x"}).read_files()
 
 
-def test_a_changed_file_refills_a_file_cache(files):
-    def make():
-        return Dataset.from_tensor_slices(["a", "b"]).read_files(root=files).cache(files / "cache")
+NAMES = {
+    "a list": lambda files: Dataset.from_tensor_slices(["a", "b"]),
+    "a sequence": lambda files: Dataset.from_sequence(["a", "b"]),
+    "lines": lambda files: TextLineDataset(files / "names"),
+    "a filter": lambda files: TextLineDataset(files / "names").filter(bool),
+    "no end": lambda files: TextLineDataset(files / "names").repeat(),
+}
 
+
+@pytest.mark.parametrize("names", NAMES)
+def test_a_changed_file_refills_a_file_cache(files, names):
+    def make():
+        return NAMES[names](files).read_files(root=files).take(2).cache(files / "cache")
+
+    (files / "names").write_text("a\nb\n")
     assert values(make()) == values(make()) == [b"aa", b"bb"]
     (files / "b").write_bytes(b"new")
     with pytest.warns(match="filled again"):
         assert values(make()) == [b"aa", b"new"]
+
+
+def test_a_file_cache_warns_of_names_that_it_cannot_see(files):
+    with pytest.warns(match="will not notice changes"):
+        assert values(Dataset.range(2).map("ab".__getitem__).read_files(root=files).cache(files / "cache")) == [
+            b"aa",
+            b"bb",
+        ]
 
 
 def test_a_recipe_resumes(tmp_path):

@@ -41,7 +41,7 @@ class Node:
 
     # The method that builds it. States and salts hold this name, so it is frozen once released.
     name: ClassVar[str]
-    # The attributes that its label shows, parted by spaces; those that end in "=" with their names.
+    # The attributes that its label shows, parted by spaces; "a=" shows one with its name, "a=b" as "a".
     shown: ClassVar[str] = ""
     # False if states and salts leave it out, so that it may differ between a run and its resume.
     recorded: ClassVar[bool] = True

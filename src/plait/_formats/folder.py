@@ -87,7 +87,8 @@ class FolderFiles(Source):
         return f"{zlib.crc32(self.listing.run_ends.astype('<i8').data, names):08x}"
 
     def parameters(self) -> dict[str, Any]:
-        return {"data length": self.length, "checksum of paths": self._digest}
+        labels = zlib.crc32(self.listing.labels.astype("<i8").data)
+        return {"data length": self.length, "checksum of paths": self._digest, "checksum of labels": f"{labels:08x}"}
 
     def data_version(self) -> Any:
         if "data" not in self.columns:

@@ -57,9 +57,9 @@ def clip(text: str, width: int) -> str:
 def label(node: Node) -> str:
     """Such as ``batch(32)``, ``map(decode)`` or ``shuffle(seed=0)``."""
     parts = []
-    for attribute in node.shown.split():
-        if text := _setting(operator.attrgetter(attribute.rstrip("="))(node)):
-            parts.append(attribute.rpartition(".")[2] + text if attribute.endswith("=") else text)
+    for name, equals, attribute in (part.partition("=") for part in node.shown.split()):
+        if text := _setting(operator.attrgetter(attribute or name)(node)):
+            parts.append(f"{name}={text}" if equals else text)
     if (cell := node.own_cell) and cell.given:
         parts.append(f"seed={cell.seed}")
     return f"{node.name}({', '.join(parts)})" if parts else node.name

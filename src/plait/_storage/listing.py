@@ -28,7 +28,12 @@ class Directory:
 
     def entries(self) -> list[tuple[str, Directory | None]]:
         """The sorted names in it but for hidden ones, each with its folder, or with None for a file."""
-        return sorted((entry for entry in self._scan() if is_data(entry[0])), key=lambda entry: entry[0])
+        return sorted((entry for entry in self._scan() if _is_shown(entry[0])), key=lambda entry: entry[0])
+
+
+def _is_shown(name: str) -> bool:
+    # A zip file from a Mac unpacks with this folder of hidden files, which must not take a class's number.
+    return is_data(name) and name != "__MACOSX"
 
 
 def _identity(path: Any) -> tuple[int, int]:

@@ -114,7 +114,7 @@ class Mix(_Mixture, Scheduled):
 class LedMix(_Mixture):
     """Epoch `e` is the `e`-th stretch, of one length, of the endless mixture's epoch 0."""
 
-    shown = "leader="
+    shown = "lead=leader"
 
     lead: int
     cell: Cell

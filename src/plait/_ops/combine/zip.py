@@ -111,7 +111,7 @@ class SideBySide(Cursor):
 
 
 class LedZip(Zip):
-    shown, order = "leader=", Order.POSITIONS
+    shown, order = "lead=leader", Order.POSITIONS
 
     lead: int | None  # among the inputs; None for the longest
     cell: Cell

@@ -12,7 +12,8 @@ from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
 from plait._core.columns import BYTES
-from plait._core.node import Epochs, Node, Run, checked
+from plait._core.errors import warn
+from plait._core.node import Epochs, Node, Run, checked, walk
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.traits import Values, Work
@@ -22,6 +23,16 @@ from plait._storage.named_files import file_column, versions_of
 from plait._storage.paths import as_path
 from plait._storage.remote import as_options
 from plait._storage.urls import is_url
+
+
+def _can_list(node: Node) -> bool:
+    """Whether a pass over it ends, and neither calls the user's code nor decodes."""
+
+    def plain(part: Node) -> bool:
+        made_by_user = part.values is Values.UNKNOWN or any(map(part.looks_at, range(len(part.inputs))))
+        return part.cheap or not (made_by_user or part.work is Work.DECODES)
+
+    return all(map(plain, walk(node))) and (node.length >= 0 if node.indexed else node.endless is False)
 
 
 class ReadFiles(Elementwise):
@@ -66,8 +77,8 @@ class ReadFiles(Elementwise):
 
         return map_pieces(chunk, refer)
 
-    def _names(self) -> Iterator[Any]:
-        with contextlib.closing(Run(self.input).open(self.input, 0)) as cursor:
+    def _names(self, node: Node) -> Iterator[Any]:
+        with contextlib.closing(Run(node).open(node, 0)) as cursor:
             while (chunk := cursor.read(4096)) is not None:
                 for tree in (tree_of(piece) for piece in pieces(chunk) if not isinstance(piece, Failure)):
                     found = dict(structure.leaves(tree))
@@ -76,9 +87,17 @@ class ReadFiles(Elementwise):
                         yield from (name for name in names if isinstance(name, str | bytes | os.PathLike))
 
     def data_version(self) -> Any:
-        # Names that only the user's code knows are not looked for.
-        knowable = self.input.indexed and self.input.cheap and self.input.length >= 0
-        return versions_of(self._names(), self.root, self.options) if knowable else None
+        node = self.input
+        # What only chooses among names, such as a filter or an endless repeat, is not run: all of them count.
+        while not _can_list(node) and node.values >= Values.SOME and len(node.inputs) == 1:
+            node = node.inputs[0]
+        if _can_list(node):
+            return versions_of(self._names(node), self.root, self.options)
+        warn(
+            "A file cache will not notice changes to the files of read_files, since finding their names would take a "
+            "pass through your functions or decoders. Delete the cache when they change, or give the names as a list."
+        )
+        return None
 
 
 def read_files(node: Node, keys: Any, root: Any, storage_options: Any) -> Node:
