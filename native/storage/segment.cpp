@@ -71,6 +71,11 @@ struct WholeFiles : Segment {
     if (file.descriptor < 0 || fstat(file.descriptor, &found)) throw FileError(errno, path);
     if ((found.st_mode & S_IFMT) != S_IFREG) throw FileError((found.st_mode & S_IFMT) == S_IFDIR ? EISDIR : ESPIPE, path);
     size_t size = size_t(found.st_size);
+    // Some file systems give every file a size of 0.
+    for (size_t room = 4096; !size; room *= 2) {
+      size_t got = read_range(file.descriptor, scratch.reserve(room), room, 0, path);
+      if (got < room) return {scratch.data(), got};
+    }
     return read_range(file.descriptor, scratch.reserve(size), size, 0, path) == size ? Bytes{scratch.data(), size} : Bytes{};
   }
   std::pair<std::string, i64> origin(const Span& span) const override { return {paths[size_t(span.number)], -1}; }

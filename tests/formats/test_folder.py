@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import values
 
-from plait import FolderDataset, StateError, TensorSpec
+from plait import Dataset, FolderDataset, StateError, TensorSpec, TextLineDataset
 from plait.io import list_classes
 from plait.testing import check_resume
 
@@ -141,6 +141,7 @@ def test_names_need_not_be_utf8(tmp_path):
         ({"columns": ["image"]}, ValueError, "no 'image'"),
         ({"classes": ["a", "a"]}, ValueError, "twice"),
         ({"classes": {"a"}}, TypeError, "in order"),
+        ({"classes": {"a": 1}}, TypeError, "in order"),
         ({"classes": [0]}, TypeError, "text"),
     ],
 )
@@ -209,3 +210,12 @@ def test_a_folder_behind_a_url_reads_as_a_local_one(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"a/3\.jpg"):
         ds[0]
     assert len(values(ds.ignore_errors())) == 2
+
+
+def test_two_dots_after_a_link_lead_where_the_system_says(tmp_path):
+    fill(tmp_path, "far/inner/", "far/set/1.jpg", "set/1.jpg")
+    (tmp_path / "link").symlink_to(tmp_path / "far/inner")
+    root = tmp_path / "link/../set"
+    assert FolderDataset(root)[0]["data"] == b"far/set/1.jpg"
+    assert Dataset.from_tensors("1.jpg").read_files(root=root)[0] == b"far/set/1.jpg"
+    assert values(TextLineDataset(root / "1.jpg")) == [b"far/set/1.jpg"]

@@ -154,3 +154,8 @@ def test_it_says_that_ignore_errors_replays_a_stream_that_broke():
 def test_a_label_names_the_lead_as_its_argument_does():
     parts = {"few": Dataset.range(2), "many": Dataset.range(5)}
     assert "zip(lead=few)" in str(Dataset.zip(parts, lead="few").explain())
+
+
+def test_labels_use_the_names_of_arguments():
+    pairs = Dataset.product(Dataset.range(2), Dataset.range(3), order="balanced").batch(2).distribute(2, 1)
+    assert "distribute(num_replicas=2, rank=1)" in (text := str(pairs.explain())) and "product(order=balanced)" in text

@@ -3,6 +3,7 @@
 import io
 import json
 import wave
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -279,3 +280,22 @@ def test_a_file_cache_warns_of_names_that_it_cannot_see(files):
 def test_a_recipe_resumes(tmp_path):
     folder = sources(tmp_path, [JPEG, PNG] * 3)[1]["folder"]
     check_resume(lambda: folder.shuffle().decode({"data": ImageFeature()}).random_crop((8, 8)).batch(2).prefetch())
+
+
+def test_an_error_in_a_list_or_a_batch_of_files_names_the_file(tmp_path):
+    for name, text in {"a": b"1", "b": b"2", "c": b"three", "d": b"4"}.items():
+        (tmp_path / name).write_bytes(text)
+    for names in (Dataset.from_tensor_slices([*"abcd"]).batch(4), Dataset.from_sequence([["a"], [], [*"bcd"]])):
+        for decoder in (int, json.loads):
+            with pytest.raises(ParseError) as caught:
+                list(names.read_files(root=tmp_path).decode(decoder))
+            assert caught.value.path == str(tmp_path / "c")
+
+
+def test_an_empty_list_batches_beside_what_a_function_made():
+    assert values(stream([[], [b"1", b"2"]]).decode(json.loads).padded_batch(2)) == [[[0, 0], [1, 2]]]
+
+
+@pytest.mark.skipif(not Path("/proc/version").exists(), reason="needs Linux's /proc")
+def test_a_file_whose_size_is_given_as_zero_is_read_whole():
+    assert Dataset.from_tensors("/proc/version").read_files()[0] == Path("/proc/version").read_bytes()

@@ -119,3 +119,9 @@ def test_what_cannot_be_blended_is_named(first, second, message, hide):
 def test_mixup_after_batch_is_refused():
     with pytest.raises(ValueError, match="before batch"):
         constant(1).batch(2).mixup(constant(0))
+
+
+def test_a_leaf_is_blended_whatever_its_neighbours_hold_in_its_place():
+    ours, theirs = ([{"a": value, "b": value if row % 3 else None} for row in range(30)] for value in (0.0, 1.0))
+    blended = list(Dataset.from_sequence(ours).mixup(Dataset.from_sequence(theirs), alpha=1, seed=0))
+    assert [row["b"] for row in blended] == [row["a"] if at % 3 else None for at, row in enumerate(blended)]

@@ -67,8 +67,29 @@ def test_a_list_is_one_row_for_each_element():
 
 
 def test_elements_that_cannot_be_stacked_together_go_in_apart():
-    ds = Dataset.from_sequence([np.ones(n % 3) for n in range(20)]).map(lambda rows: rows.sum(axis=1), batched=True)
-    assert ds.batch(20)[0].tolist() == [n % 3 for n in range(20)]
+    pictures = Dataset.from_sequence([np.ones((2, n % 3)) for n in range(20)])
+    assert pictures.map(lambda rows: rows.sum(axis=(1, 2)), batched=True).batch(20)[0].tolist() == [
+        2 * (n % 3) for n in range(20)
+    ]
+
+
+LISTS = [[1, 2], [3, 4], [5], [6, 7, 8]]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Dataset.from_sequence(LISTS),
+        Dataset.from_generator(lambda: iter(LISTS), output_signature=TensorSpec((None,), np.int64)),
+        Dataset.from_tensor_slices(Ragged([*range(1, 9)], [0, 2, 4, 5, 8])).map(lambda row: row),
+        Dataset.range(4).map(lambda rows: [LISTS[row] for row in rows], batched=True),
+        Dataset.from_sequence([[b"%d" % number for number in row] for row in LISTS]).decode(int),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_sequences_are_ragged_whatever_made_them_and_whichever_share_a_call(source, size):
+    lengths = source.map(lambda rows: np.diff(rows.row_splits), batched=True)
+    assert values(lengths.batch(size).unbatch()) == [2, 2, 1, 3]
 
 
 def test_only_the_element_at_fault_fails_even_if_the_function_changed_its_argument():
@@ -88,6 +109,8 @@ def test_only_the_element_at_fault_fails_even_if_the_function_changed_its_argume
 def test_returning_another_number_of_rows_is_an_error(function):
     with pytest.raises(ValueError, match="as many rows as it is given"):
         Dataset.range(8).map(function, batched=True).batch(8)[0]
+    with pytest.raises(ValueError, match="as many rows as it is given"):
+        list(Dataset.range(8).map(function, batched=True).ignore_errors())
 
 
 def test_results_belong_to_the_caller():

@@ -215,3 +215,21 @@ def test_misuse_is_refused_when_the_pipeline_is_built(options, error, message):
 def test_it_comes_before_batch():
     with pytest.raises(ValueError, match="before batch"):
         Dataset.from_tensors(noise(9, 9)).batch(1).random_crop((4, 4))
+
+
+@pytest.mark.parametrize("first", [None, 7, np.zeros(3)])
+def test_a_picture_is_cut_whatever_its_neighbours_hold_in_its_place(first):
+    picture = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
+    rows = [{"a": picture, "b": picture if row % 3 else first} for row in range(30)]
+    mixed = Dataset.mix([Dataset.from_sequence(rows[:1]), Dataset.from_sequence(rows[1:2])]).take(30)
+    for source in (Dataset.from_sequence(rows), mixed):
+        cut = [row for row in source.random_crop((2, 2), seed=0) if np.ndim(row["b"]) == 3]
+        assert len(cut) >= 15 and all(np.array_equal(row["a"], row["b"]) for row in cut)
+
+
+def test_an_error_names_the_file_of_each_picture(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(photo(8, 8)))
+    (tmp_path / "b.png").write_bytes(encode(photo(9, 9)))
+    parts = [Dataset.list_files(tmp_path / name, False).read_files().decode(ImageFeature()) for name in ("a*", "b*")]
+    with pytest.raises(ValueError, match=r"a\.png and .*b\.png: .* is 9 × 9"):
+        list(Dataset.zip(*parts).random_crop((2, 2)))

@@ -22,6 +22,8 @@ from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, sp
 from plait._core.values import as_array
 
 BYTES = TensorSpec((), bytes)
+# Stands for the spec of rows that differ in rank or dtype, so that none speaks for the others.
+MIXED = TensorSpec(None, object)
 
 
 class Column(Lazy):
@@ -156,7 +158,9 @@ class _Woven(Column):
         try:
             self.spec, self.exact = merge_specs(*specs), all(exact)
         except ValueError:
-            self.spec = specs[0]
+            self.spec = MIXED
+        if self.spec.shape is None and any(spec is MIXED or spec.shape is not None for spec in specs):
+            self.spec, self.exact = MIXED, False
 
     def __len__(self) -> int:
         return len(self._whole)
@@ -207,11 +211,25 @@ def describe(leaf: Chunk) -> tuple[TensorSpec, bool]:
     kinds = set(map(type, rows))
     if kinds <= {bytes}:
         return BYTES, True
+    if kinds == {np.ndarray} and len({(row.shape, row.dtype) for row in rows}) == 1:
+        return spec_of_leaf(rows[0]), not rows[0].dtype.hasobject
+    specs = list(map(_loose_spec, rows[:1] if kinds == {str} else {_form(row): row for row in rows}.values()))
+    forms = {None if array_dtype(spec.dtype).hasobject else (len(spec.shape or ()), spec.dtype) for spec in specs}
+    return (specs[0] if len(forms) == 1 else MIXED), False
+
+
+def _form(row: Any) -> Any:
+    """Equal for rows whose specs are sure to have one rank and dtype."""
+    if isinstance(row, np.ndarray):
+        return row.ndim, row.dtype
+    return type(row) if isinstance(row, np.number | int | float | str | bytes | None) else id(row)
+
+
+def _loose_spec(row: Any) -> TensorSpec:
     try:
-        alike = kinds == {np.ndarray} and len({(row.shape, row.dtype) for row in rows}) == 1
-        return spec_of_leaf(rows[0]), alike and not rows[0].dtype.hasobject
+        return spec_of_leaf(row)
     except (TypeError, ValueError):
-        return TensorSpec((), object), False
+        return TensorSpec((), object)
 
 
 def load(program: Program, leaf: Chunk) -> Slot:
@@ -264,6 +282,12 @@ class Applied(Lazy):
     def leaves(self, program: Program) -> Any:
         """As the function `leaves`."""
         raise NotImplementedError
+
+    def row_by_row(self, *trees: Any) -> Any:
+        """What `leaves` gives if some leaf of these is `MIXED`, so that each row must be judged alone; else None."""
+        if len(self) == 1 or all(describe(leaf)[0] is not MIXED for _, leaf in structure.leaves(trees)):
+            return None
+        return tree_of(concat([self.slice(row, row + 1).force() for row in range(len(self))]).force())
 
     def __len__(self) -> int:
         return len(self.draws)

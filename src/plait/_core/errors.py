@@ -74,7 +74,11 @@ class ParseError(ValueError):
         return f"{place}: {what}" if place else what
 
 
-class StateError(ValueError):
+class NoElementsFault(Exception):
+    """The base of errors that `ignore_errors` lets through, since to pass over one would lose sound elements."""
+
+
+class StateError(NoElementsFault, ValueError):
     """An iterator's state is damaged, is from a newer plait, or belongs to another pipeline.
 
     >>> from plait import Dataset
@@ -94,8 +98,8 @@ class Stopped(BaseException):
     """Unwinds background work whose iterator has been closed. It never reaches the user."""
 
 
-class WorkerError(RuntimeError):
-    """A worker died, or could not be given its work. No element is at fault, so `ignore_errors` lets it through."""
+class WorkerError(NoElementsFault, RuntimeError):
+    """A worker died, or could not be given its work."""
 
 
 def warn(message: str) -> None:

@@ -168,7 +168,7 @@ def _texts(name: str, values: Any) -> tuple[str, ...]:
 
 
 def _labels(root: Directory, present: list[str], classes: Iterable[str] | None) -> dict[str, int]:
-    if isinstance(classes, str | set | frozenset):
+    if isinstance(classes, str | set | frozenset | Mapping):
         raise TypeError(f"classes must be a list of names in order, such as list_classes gives, not {classes!r}.")
     labels = {name: label for label, name in enumerate(present if classes is None else _texts("classes", classes))}
     if strangers := [name for name in present if name not in labels]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 
 from plait._runtime.threads import Check, carry_on
 from plait._storage import urls
-from plait._storage.paths import Remote, locate
+from plait._storage.paths import Remote, absolute, locate
 from plait._storage.remote import Download
 
 CUT = "the file ends inside the record"
@@ -67,7 +67,7 @@ def find_files(
 ) -> tuple[DataFile, ...]:
     """The files for paths, URLs, patterns, folders and shard specs."""
     return tuple(
-        DataFile(found, os.path.abspath(found), compression)
+        DataFile(found, absolute(found), compression)
         if isinstance(found, str)
         else DataFile(found.address.name, found.address.name, compression, found)
         for found in locate(names, storage_options)

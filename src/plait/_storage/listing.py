@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from plait._core.errors import printable
-from plait._storage.paths import as_path, is_data
+from plait._storage.paths import absolute, as_path, is_data
 from plait._storage.remote import Address, as_options
 from plait._storage.urls import is_url, shown
 
@@ -95,4 +95,4 @@ def open_directory(name: Any, storage_options: Mapping[str, Any] | None) -> Dire
     for folder in (real, *real.parents):
         with contextlib.suppress(OSError):
             inside.add(_identity(folder))
-    return _Local(os.path.abspath(path), frozenset(inside))
+    return _Local(absolute(path), frozenset(inside))

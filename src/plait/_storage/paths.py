@@ -51,6 +51,12 @@ def as_path(name: Any) -> str:
     return path if os.path.lexists(path) else os.path.expanduser(path)
 
 
+def absolute(path: str) -> str:
+    """As `os.path.abspath`, which by itself takes ``link/..`` for the folder that holds the link."""
+    plain = os.path.abspath(path)
+    return real if os.pardir in path and (real := os.path.realpath(path)) != os.path.realpath(plain) else plain
+
+
 def as_paths(names: Any) -> list[str]:
     single = (
         isinstance(names, str | bytes | io.IOBase)

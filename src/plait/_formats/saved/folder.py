@@ -27,7 +27,7 @@ from plait._formats.saved.description import (
 from plait._storage import whole_files
 from plait._storage.atomic import PARTIAL, locked, sync_folder
 from plait._storage.inflate import WINDOW_BITS
-from plait._storage.paths import as_path
+from plait._storage.paths import absolute, as_path
 
 _LOCK = ".plait-lock"
 _ENDINGS = {"GZIP": ".gz", "ZLIB": ".zz"}
@@ -45,7 +45,7 @@ class Folder:
         path = as_path(name)
         if not path:
             raise ValueError("The path of a saved dataset must not be empty.")
-        return cls(path if whole_files.is_url(path) else os.path.abspath(path), storage_options)
+        return cls(path if whole_files.is_url(path) else absolute(path), storage_options)
 
     @property
     def local(self) -> bool:

@@ -130,18 +130,18 @@ def _varying_axes(spec: TensorSpec) -> int:
     return 1 if spec.shape is None else max((at + 1 for at, axis in enumerate(spec.shape) if axis is None), default=0)
 
 
-class _RaggedDepths:
+class RaggedDepths:
     """`Style.ragged` for a node's elements. Their spec decides it, so that every batch has the same form."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
 
     @lazy
-    def _has_generator(self) -> bool:
+    def has_generator(self) -> bool:
         return any(part.pacing.on_demand for part in walk(self._node))
 
     @lazy
-    def _depths(self) -> dict[structure.Path, int]:
+    def depths(self) -> dict[structure.Path, int]:
         try:
             spec = self._node.spec
         except Exception:
@@ -151,9 +151,9 @@ class _RaggedDepths:
 
     def __call__(self, path: structure.Path, rank: int) -> int:
         if not self._node.guessed_spec:
-            return self._depths.get(path, 1)
+            return self.depths.get(path, 1)
         # Inferring reads elements again, which one axis has no need of, and a user's generator may not allow.
-        return 1 if rank < 2 or self._has_generator else max(1, self._depths.get(path, 1))
+        return 1 if rank < 2 or self.has_generator else max(1, self.depths.get(path, 1))
 
 
 class _BatchCursor(Cursor):
@@ -208,4 +208,4 @@ def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder
 
 
 def ragged_batch(node: Node, size: Any, drop_remainder: Any) -> Node:
-    return RaggedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(ragged=_RaggedDepths(node)))
+    return RaggedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(ragged=RaggedDepths(node)))

@@ -4,7 +4,6 @@ A fingerprint names each by its module, and the caches that users hold must stil
 """
 
 _NAMES = {
-    "_ops.batch": "_RaggedDepths",
     "_ops.cropping": "Recipe",
     "_ops.distribute": "Share",
     "_ops.lines": "_fixed_records _text_lines",

@@ -92,6 +92,8 @@ class Blended(Applied):
             return Later(program, functools.partial(_blend_chunks, self.draws, named, path), [ours, theirs], spec)
 
         first, second = (leaves(program, source) for source in self.sources)
+        if (apart := self.row_by_row(first, second)) is not None:
+            return apart
         return _pair_up(first, second, self.settings, lambda leaf: describe(leaf)[0], blend)
 
 

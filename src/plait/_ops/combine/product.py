@@ -18,7 +18,7 @@ from plait._ops.combine.zip import Combining
 
 
 class Product(Combining):
-    name, shown, order = "product", "walk", Order.POSITIONS
+    name, shown, order = "product", "order=walk", Order.POSITIONS
 
     walk: str
 

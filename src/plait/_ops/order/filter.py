@@ -13,7 +13,7 @@ from plait._core import arguments, structure
 from plait._core.bases import Unary
 from plait._core.chunk import Array, Chunk, Failure, Items, concat, pieces
 from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
-from plait._core.errors import DataLossError, StateError, WorkerError, warn
+from plait._core.errors import DataLossError, NoElementsFault, StateError, warn
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run
 from plait._core.specs import is_scalar
@@ -23,8 +23,7 @@ from plait._runtime.pace import MOST_ROWS, Pace
 
 # An input that breaks in the same way this often, with no element between, will never go on.
 _MOST_BREAKS = 1000
-# To pass over these would lose sound elements.
-_NO_ELEMENTS_FAULT = (StateError, WorkerError, MemoryError)
+_NO_ELEMENTS_FAULT = (NoElementsFault, MemoryError)
 
 
 class _Dropping(Unary):

@@ -42,7 +42,7 @@ class Sliced(Elementwise):
 class Distribute(PassThrough):
     """Stands where `distribute` was called, over an input that has been cut already."""
 
-    name, shown, divides = "distribute", "share.replicas= share.rank=", True
+    name, shown, divides = "distribute", "num_replicas=share.replicas rank=share.rank", True
 
     share: Share
 

@@ -22,20 +22,29 @@ from plait._core.chunk import (
     tree_of,
 )
 from plait._core.collate import Batched, Style, even_bounds
-from plait._core.errors import WorkerError
+from plait._core.errors import NoElementsFault
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Run
 from plait._core.ragged import Ragged
 from plait._core.specs import conform, row_spec
 from plait._core.values import as_array
-from plait._ops.batch.batch import batch_spec
+from plait._ops.batch.batch import RaggedDepths, batch_spec
 from plait._ops.sources.generator import declare
 from plait._ops.transform.calls import annotate, apply
 from plait._ops.transform.map import Map
 
 
-class _CountError(ValueError):
+class _CountError(NoElementsFault, ValueError):
     """The function is not elementwise, which smaller calls might hide."""
+
+
+class _Sequences(RaggedDepths):
+    """Makes a `Ragged` of each leaf whose spec has a length that varies, and no other axis that does."""
+
+    def __call__(self, path: structure.Path, rank: int) -> int:
+        node = self._node
+        known = rank and not node.batched and not (node.guessed_spec and self.has_generator)
+        return int(known and self.depths.get(path) == 1)
 
 
 class BatchedMap(Map):
@@ -47,6 +56,10 @@ class BatchedMap(Map):
     def call(self) -> Any:
         function, signature = self.function, self.signature
         return lambda lot: _elements(apply(function, lot[0]), lot[1], signature)
+
+    @lazy
+    def _style(self) -> Style:
+        return Style(ragged=_Sequences(self.input))
 
     def _spec(self) -> Any:
         spec = super()._spec()
@@ -65,13 +78,13 @@ class BatchedMap(Map):
         def call(piece: Chunk, rows: slice, lots: int = self.workers.number) -> Chunk:
             """Makes about so many calls. One that fails is made again in parts, down to the element at fault."""
             spans = list(itertools.pairwise(even_bounds(len(piece), -(-len(piece) // lots))))
-            given = [_stacked(piece, start, stop) for start, stop in spans]
+            given = [_stacked(piece, start, stop, self._style) for start, stop in spans]
             sound = [lot for lot in given if not isinstance(lot, Failure)]
             results, parts = iter(self.caller.call_each(self, run, sound)[0] if sound else ()), []
             for (start, stop), lot in zip(spans, given, strict=True):
                 result, first = lot if isinstance(lot, Failure) else next(results), rows.start + start
                 if isinstance(result, Failure):
-                    if stop - start > 1 and not isinstance(result.error, _CountError | WorkerError):
+                    if stop - start > 1 and not isinstance(result.error, NoElementsFault):
                         result = call(piece.slice(start, stop), slice(first, None), 8)
                     else:
                         annotate(result.error, self.label, int(positions[first]), trace, first)
@@ -82,10 +95,10 @@ class BatchedMap(Map):
         return map_pieces(chunk, call)
 
 
-def _stacked(piece: Chunk, start: int, stop: int) -> tuple[Any, int] | Failure:
+def _stacked(piece: Chunk, start: int, stop: int, style: Style) -> tuple[Any, int] | Failure:
     """Some rows as a batch, with their number. It is a copy, since the function may change it and then fail."""
     try:
-        return Batched(piece.take(np.arange(start, stop)), [0, stop - start], Style()).rows()[0], stop - start
+        return Batched(piece.take(np.arange(start, stop)), [0, stop - start], style).rows()[0], stop - start
     except Exception as error:
         return Failure(error)
 

@@ -27,7 +27,7 @@ from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, snapshot
 from plait._ops.transform.parse import DECODING_ADVICE
 from plait._ops.transform.result_spec import result_spec
-from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec
+from plait._ops.transform.strings import Unlisted, convert_strings, find_leaves, listed_spec
 
 _ANYTHING = TensorSpec(None, object)
 
@@ -92,9 +92,11 @@ class Decoded(Applied):
 
         return structure.map_paths(decode, tree)
 
-    def _each(self, entry: _Entry, path: Path, trace: Chunk | None, strings: list[Any], rows: Positions) -> Chunk:
+    def _each(
+        self, entry: _Entry, path: Path, trace: Chunk | None, strings: list[Any], rows: Positions, within: Positions
+    ) -> Chunk:
         """Decodes strings that are in memory, each from one of these rows."""
-        trace, positions = trace and trace.take(rows), self.draws[rows]
+        trace, positions = trace and Unlisted(trace, rows, within), self.draws[rows]
 
         def origin(at: int) -> Origin:
             return (trace and trace.origin(at)) or Origin(None, int(positions[at]))

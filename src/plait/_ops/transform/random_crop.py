@@ -91,11 +91,13 @@ class Cropped(Applied):
 
     def leaves(self, program: Program) -> Any:
         recipe, tree = self.settings, leaves(program, self.sources[0])
+        if (apart := self.row_by_row(tree)) is not None:
+            return apart
         chosen = choose(structure.map_leaves(lambda leaf: describe(leaf)[0], tree), recipe)
         found = {path: load(program, leaf) for path, leaf in structure.leaves(tree) if path in chosen}
         kernel = _native.draw_window(recipe.size, recipe.scale, recipe.ratio, recipe.flip, self.draws)
-        trace = self.trace() or next(iter(found.values())).trace()
-        window = Slot(program, kernel, [*found.values()], blame=functools.partial(self._explain, [*found], trace))
+        traces = {path: picture.trace() or self.trace() for path, picture in found.items()}
+        window = Slot(program, kernel, [*found.values()], blame=functools.partial(self._explain, traces))
 
         def cut(path: Path, leaf: Chunk) -> Chunk:
             if path not in chosen:
@@ -103,7 +105,7 @@ class Cropped(Applied):
             picture, nearest = found[path], chosen[path] or recipe.scale is None
             spec = TensorSpec(picture.spec.shape and (*recipe.size, *picture.spec.shape[2:]), picture.spec.dtype)
             kernel, inputs = _native.cut(recipe.size, nearest), [picture, window]
-            return Slot(program, kernel, inputs, spec, picture.exact, fallback=self._interpolate, source=trace)
+            return Slot(program, kernel, inputs, spec, picture.exact, fallback=self._interpolate, source=traces[path])
 
         return structure.map_paths(cut, tree)
 
@@ -114,8 +116,8 @@ class Cropped(Applied):
             for picture, (top, left, height, width, mirrored) in rows.values()
         ]
 
-    def _explain(self, paths: list[Path], trace: Chunk | None, error: ParseError) -> ValueError:
-        sizes = np.array(error.reason.split(), int).reshape(-1, 2).tolist()
+    def _explain(self, traces: dict[Path, Chunk | None], error: ParseError) -> ValueError:
+        paths, sizes = [*traces], np.array(error.reason.split(), int).reshape(-1, 2).tolist()
         message = too_small(paths[0], sizes[0], self.settings)
         for path, size in reversed([*zip(paths, sizes, strict=True)]):
             if size[0] < 0:
@@ -126,8 +128,9 @@ class Cropped(Applied):
                     f"{structure.path_name(paths[0])} is {sizes[0][0]} × {sizes[0][1]} and "
                     f"{structure.path_name(path)} is {size[0]} × {size[1]}."
                 )
-        origin = None if trace is None else trace.origin(error.record or 0)
-        return ValueError(f"{place_name(*origin)}: {message}" if origin else message)
+        origins = dict.fromkeys(trace.origin(error.record or 0) for trace in traces.values() if trace is not None)
+        places = " and ".join(place_name(*origin) for origin in origins if origin)
+        return ValueError(f"{places}: {message}" if places else message)
 
 
 class RandomCrop(Elementwise):

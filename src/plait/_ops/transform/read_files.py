@@ -20,7 +20,7 @@ from plait._core.traits import Values, Work
 from plait._ops.transform.calls import annotate
 from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, strings_in
 from plait._storage.named_files import file_column, versions_of
-from plait._storage.paths import as_path
+from plait._storage.paths import absolute, as_path
 from plait._storage.remote import as_options
 from plait._storage.urls import is_url
 
@@ -61,7 +61,9 @@ class ReadFiles(Elementwise):
         def replace(path: Path, leaf: Chunk) -> Chunk:
             if path not in named:
                 return leaf
-            return convert_strings(leaf, lambda names, _: file_column(names, self.root, self.options, run.check), BYTES)
+            return convert_strings(
+                leaf, lambda names, *_: file_column(names, self.root, self.options, run.check), BYTES
+            )
 
         return columns_of(structure.map_paths(replace, tree), len(piece))
 
@@ -104,5 +106,5 @@ def read_files(node: Node, keys: Any, root: Any, storage_options: Any) -> Node:
     if keys is not None and not (keys := structure.as_keys(keys)):
         raise ValueError("keys is empty, so read_files would read nothing.")
     root = "" if root is None else as_path(root)
-    root = root if not root or is_url(root) else os.path.abspath(root)
+    root = root if not root or is_url(root) else absolute(root)
     return checked(ReadFiles(node, keys, root, as_options(storage_options)), "spec")

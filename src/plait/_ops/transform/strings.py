@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from plait._core import structure
-from plait._core.chunk import Array, Chunk, Items, Positions, VarLen
+from plait._core.chunk import Array, Chunk, Items, Origin, Positions, VarLen
 from plait._core.collate import Batched, Style
+from plait._core.columns import BYTES
 from plait._core.ragged import Ragged, flat_values, splits_of, unchecked
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.values import object_array
 
-# From strings, and the row that each is from, to as many results.
-Convert = Callable[[list[Any], Positions], Chunk]
+# From strings, the row that each is from, and its place along that row's first axis, to as many results.
+Convert = Callable[[list[Any], Positions, Positions], Chunk]
+
+_PLAIN = Style()
+
+
+class Unlisted(Chunk):
+    """The `trace` of strings that have been taken out of the rows of another."""
+
+    def __init__(self, trace: Chunk, rows: Positions, within: Positions) -> None:
+        self._trace, self._rows, self._within = trace, rows, within
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def take(self, rows: Positions) -> Chunk:
+        return Unlisted(self._trace, self._rows[rows], self._within[rows])
+
+    def origin(self, row: int, within: int = 0) -> Origin | None:
+        return self._trace.origin(int(self._rows[row]), int(self._within[row]))
 
 
 def find_leaves(tree: Any, keys: Iterable[Any] | None, operator: str) -> list[Path]:
@@ -64,6 +84,13 @@ def strings_in(row: Any) -> list[Any]:
     return list(flat_values(_as_list(row)).flat)
 
 
+def _first_axis(outer: Any) -> Positions:
+    """For each string of a list, which of the list's items holds it."""
+    if isinstance(outer, Ragged):
+        return np.searchsorted(outer.row_splits, _first_axis(outer.values), "right") - 1
+    return np.arange(outer.size) // max(math.prod(outer.shape[1:]), 1)
+
+
 def _like(outer: Any, stacked: Any) -> Any:
     """Stacked results, in the nesting of the strings that they were made from."""
     if isinstance(outer, Ragged):
@@ -83,12 +110,16 @@ def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec) -> Chunk:
     """
     rows: Any = leaf.values if isinstance(leaf, Items) else leaf.rows()
     if not any(issubclass(kind, list | np.ndarray | Ragged) for kind in set(map(type, rows))):
-        return convert(rows, np.arange(len(rows)))
+        return convert(rows, np.arange(len(rows)), np.zeros(len(rows), np.int64))
     lists = list(map(_as_list, rows))
     strings = list(map(strings_in, lists))
     splits, owners = splits_of(list(map(len, strings))).tolist(), np.arange(len(rows)).repeat(list(map(len, strings)))
-    made = convert([string for part in strings for string in part], owners).force() if splits[-1] else None
-    none: Any = np.empty((0, *(axis or 0 for axis in inner.shape or ())), array_dtype(inner.dtype))
+    flat = [string for part in strings for string in part]
+    made = convert(flat, owners, np.concatenate(list(map(_first_axis, lists)))) if flat else None
+    trace, made = made and made.trace(), made and made.force()
+    # Batching takes an empty float32 array to have no dtype of its own.
+    dtype = np.float32 if inner.shape is None else array_dtype(inner.dtype)
+    none: Any = np.empty((0, *(axis or 0 for axis in inner.shape or ())), dtype)
     if isinstance(inner, VarLenSpec):
         none = unchecked(none.reshape(0, *none.shape[2:]), splits_of([]))
 
@@ -96,10 +127,18 @@ def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec) -> Chunk:
         part = made.slice(start, stop) if made and start < stop else None
         if part and not isinstance(outer, Ragged) and not outer.ndim:
             return part.rows()[0]
-        stacked = Batched(part, [0, len(part)], Style()).rows()[0] if part else none
+        stacked = Batched(part, [0, len(part)], _PLAIN).rows()[0] if part else none
         return structure.map_leaves(lambda values: _like(outer, values), stacked)
 
     results = list(map(result, lists, splits, splits[1:]))
+    if (
+        trace is not None
+        and inner == BYTES
+        and not isinstance(leaf, VarLen)
+        and all(getattr(outer, "ndim", 0) == 1 for outer in lists)
+    ):
+        # A decoder's error can then name the file.
+        return Items(results, owned=True, source=Batched(trace, splits, _PLAIN))
     fixed = inner.shape is not None and None not in inner.shape and not isinstance(inner, VarLenSpec)
     if fixed and isinstance(leaf, VarLen) and not isinstance(leaf.values.values, Ragged):
         return VarLen(unchecked(np.concatenate(results), leaf.values.row_splits))
