@@ -15,6 +15,8 @@ from measure import Loader
 
 ROOT = Path(__file__).parent.parent
 LEAST = 0.95
+# Bursts in each pair of processes. A process keeps its luck in memory layout, so several pairs are launched.
+BURSTS = 4
 
 
 def install(revision):
@@ -35,7 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("revision")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(CASES))
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--launches", type=int, default=7)
     options = parser.parse_args()
     workloads.make()
     # -S leaves out the hook by which the editable install would take the earlier package's place.
@@ -43,8 +45,10 @@ def main():
     slower = False
     print(f"| workload | now | {options.revision} | ratio |\n|---|--:|--:|--:|")
     for workload in options.workloads or CASES:
-        with Loader("plait") as now, Loader("plait", "-S", PYTHONPATH=path) as before:
-            rounds = [[side.measure("burst", workload) for side in (now, before)] for _ in range(options.rounds)]
+        rounds = []
+        for _ in range(options.launches):
+            with Loader("plait") as now, Loader("plait", "-S", PYTHONPATH=path) as before:
+                rounds += [[side.measure("burst", workload) for side in (now, before)] for _ in range(BURSTS)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         ratio = statistics.median(a / b for a, b in rounds)
         slower |= ratio < LEAST

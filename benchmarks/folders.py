@@ -1,0 +1,89 @@
+"""python benchmarks/folders.py: recipes on a folder of JPEGs beside the same in records, and listing a large folder."""
+
+import statistics
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import workloads
+from measure import batches_per_second
+
+from plait import Dataset, FolderDataset, TFRecordDataset
+from plait.io import FixedLenFeature, ImageFeature, TFRecordWriter, serialize_example
+
+BATCH = 64
+LEAST = 0.9
+PHOTOS = workloads.DATA / "photo-folder"
+
+
+def from_folder():
+    return FolderDataset(PHOTOS, ["data", "label"]).shuffle().decode({"data": ImageFeature()})
+
+
+def from_records():
+    spec = {"data": ImageFeature(), "label": FixedLenFeature((), np.int64)}
+    return TFRecordDataset(PHOTOS / "same.tfrecord").shuffle().parse(spec)
+
+
+def write_photos():
+    """The JPEGs of the photos workload, as a folder and as records with the folder's keys."""
+    with tempfile.TemporaryDirectory(dir=workloads.DATA) as partial:
+        (root := Path(partial, "set")).mkdir()
+        with TFRecordWriter(root / "same.tfrecord") as writer:
+            for number, row in enumerate(TFRecordDataset(workloads.files("photos")).parse()):
+                (folder := root / f"{number % 20:02}").mkdir(exist_ok=True)
+                (folder / f"{number:05}.jpg").write_bytes(row["image"])
+                writer.write(serialize_example({"data": row["image"], "label": number % 20}))
+        root.rename(PHOTOS)
+
+
+def crop(ds):
+    return ds.random_crop((224, 224), keys="data", scale=(0.08, 1), flip=True)
+
+
+RECIPES = {
+    "crop": lambda source: crop(source()),
+    "crop, then mixup": lambda source: crop(source()).mixup(crop(source()), keys="data"),
+    "zip of two crops": lambda source: Dataset.zip(crop(source()), crop(source())),
+    "crop after a mix with records": lambda source: crop(Dataset.mix([source(), from_records()], [1, 1])),
+}
+
+
+def recipes():
+    print("| recipe | folder | records | ratio |\n|---|--:|--:|--:|")
+    ratios = []
+    for name, recipe in RECIPES.items():
+        sides = [iter(recipe(source).repeat().batch(BATCH).prefetch()) for source in (from_folder, from_records)]
+        rounds = [[batches_per_second(side, 0.7, 0.5) * BATCH for side in sides] for _ in range(7)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ratios.append(statistics.median(a / b for a, b in rounds))
+        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ratios[-1]:.2f}× |", flush=True)
+    return min(ratios) >= LEAST
+
+
+def listing(classes=1000, each=1300):
+    """Empty files, named as ImageNet's are."""
+    with tempfile.TemporaryDirectory(dir=workloads.DATA) as root:
+        for label in range(classes):
+            (folder := Path(root, f"n{label:08}")).mkdir()
+            for number in range(each):
+                (folder / f"{folder.name}_{7 * number}.JPEG").touch()
+        start = time.perf_counter()
+        count = len(FolderDataset(root))
+        took = time.perf_counter() - start
+        tracemalloc.start()
+        ds = FolderDataset(root)
+        held, peak = (size / len(ds) for size in tracemalloc.get_traced_memory())
+        tracemalloc.stop()
+    print(f"Listing {count:,} files: {took:.1f} s; {held:.0f} bytes a file held, and {peak:.0f} at the peak")
+    return held < 100
+
+
+if __name__ == "__main__":
+    workloads.make()
+    if not PHOTOS.exists():
+        write_photos()
+    sys.exit(not all([recipes(), listing()]))
