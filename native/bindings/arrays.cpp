@@ -50,7 +50,7 @@ MaybeStarted collate(const nb::list& list, std::optional<std::vector<i64>> limit
   sources.reserve(count);
   for (nb::handle row : rows) {
     PyArrayObject* array = as_array(row.ptr());
-    if (!is_array(row.ptr()) || size_t(PyArray_NDIM(array)) != rank || !PyArray_IS_C_CONTIGUOUS(array) ||
+    if (!PyArray_CheckExact(row.ptr()) || size_t(PyArray_NDIM(array)) != rank || !PyArray_IS_C_CONTIGUOUS(array) ||
         !same_dtype(PyArray_DESCR(array), PyArray_DESCR(first))) {
       return {};
     }

@@ -7,52 +7,6 @@
 namespace plait::py {
 namespace {
 
-// Whether nothing else can reach this array's memory, or it lies in one of the arrays in `lent`.
-bool exclusive(PyObject* object, const nb::tuple& lent) {
-  for (PyObject* link = object;; link = PyArray_BASE(as_array(link))) {
-    for (nb::handle array : lent) {
-      if (array.ptr() == link) return true;
-    }
-    if (Py_REFCNT(link) != 1) return false;
-    if (!is_array(link)) return PyCapsule_IsValid(link, kBufferCapsule);
-    if (!PyArray_BASE(as_array(link))) return PyArray_CHKFLAGS(as_array(link), NPY_ARRAY_OWNDATA);
-  }
-}
-
-nb::object own(PyObject* element, bool sole, const nb::tuple& lent, const Any& fallback, int depth) {
-  if (PyBytes_CheckExact(element) || PyUnicode_CheckExact(element) || PyArray_IsScalar(element, Number)) return nb::borrow(element);
-  if (PyArray_CheckExact(element) && !PyDataType_REFCHK(PyArray_DESCR(as_array(element)))) {
-    PyArrayObject* array = as_array(element);
-    if (!PyArray_IS_C_CONTIGUOUS(array)) return fallback(nb::handle(element));
-    if (sole && PyArray_ISWRITEABLE(array) && exclusive(element, lent)) return nb::borrow(element);
-    Array copy = new_array(PyArray_DESCR(array), nb::borrow<Array>(element).shape());
-    std::memcpy(copy.data(), PyArray_DATA(array), copy.nbytes());
-    return copy;
-  }
-  sole = sole && Py_REFCNT(element) == 1;
-  if (depth < 32 && PyTuple_CheckExact(element)) {
-    Py_ssize_t size = PyTuple_Size(element);
-    nb::object out = nb::steal(PyTuple_New(size));
-    for (Py_ssize_t i = 0; i < size; i++) {
-      PyTuple_SetItem(out.ptr(), i, own(PyTuple_GetItem(element, i), sole, lent, fallback, depth + 1).release().ptr());
-    }
-    return out;
-  }
-  if (depth < 32 && PyDict_CheckExact(element)) {
-    nb::dict out;
-    PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(element, &at, &key, &value);) out[key] = own(value, sole, lent, fallback, depth + 1);
-    return out;
-  }
-  return fallback(nb::handle(element));
-}
-
-nb::list own_all(const nb::list& elements, bool sole, const nb::tuple& lent, const Any& fallback) {
-  nb::list out;
-  for (size_t i = 0; i < elements.size(); i++) out.append(own(PyList_GetItem(elements.ptr(), Py_ssize_t(i)), sole, lent, fallback, 0));
-  return out;
-}
-
 bool put_array(PyArrayObject* to, size_t row, PyArrayObject* from, bool narrow) {
   int rank = PyArray_NDIM(to) - 1;
   if (PyArray_NDIM(from) != rank || !std::equal(PyArray_DIMS(from), PyArray_DIMS(from) + rank, PyArray_DIMS(to) + 1)) return false;
@@ -87,7 +41,7 @@ bool put_row(PyObject* columns, size_t row, PyObject* element, bool narrow) {
   if (is_array(columns)) {
     PyArrayObject* to = as_array(columns);
     if (!PyArray_NDIM(to) || row >= size_t(PyArray_DIM(to, 0)) || !PyArray_ISCARRAY(to) || PyDataType_REFCHK(PyArray_DESCR(to))) return false;
-    return is_array(element) ? put_array(to, row, as_array(element), narrow) : put_scalar(to, row, element, narrow);
+    return PyArray_CheckExact(element) ? put_array(to, row, as_array(element), narrow) : put_scalar(to, row, element, narrow);
   }
   if (Py_TYPE(columns) != Py_TYPE(element)) return false;
   if (PyTuple_Check(columns)) {
@@ -180,9 +134,6 @@ bool identical(PyObject* a, PyObject* b) {
 }
 
 Binder binder([](nb::module_& m) {
-  m.def("own", own_all, "elements"_a, "sole"_a, "lent"_a, "fallback"_a,
-        "Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that "
-        "nothing else refers to, and views of the `lent` arrays, are not copied.");
   m.def("put_row", [](const Any& columns, size_t row, const Any& element, bool narrow) { return put_row(columns.ptr(), row, element.ptr(), narrow); },
         "columns"_a, "row"_a, "element"_a.none(), "narrow"_a);
   m.def("stack_scalars", stack_scalars, "values"_a);

@@ -10,6 +10,7 @@ import numpy as np
 from plait import _inspect, _ops
 from plait._core import structure
 from plait._core.arguments import AUTOTUNE
+from plait._core.depth import explaining_depth
 from plait._core.node import Node
 from plait._iterator import Iterator
 from plait._misuse import explains_misuse
@@ -64,6 +65,7 @@ class Dataset(Generic[T_co]):
                 "Start a Dataset with a source, such as Dataset.from_tensor_slices(...) or TFRecordDataset(...)."
             )
         self._node = node
+        node.height  # noqa: B018 - a stage at a time, it needs no recursion
 
     # Sources
 
@@ -438,13 +440,19 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(_ops.order.filter.unique(self._node))
 
-    def ignore_errors(self, log_warning: bool = False) -> Dataset[T_co]:
-        """A stream without the elements that raise. For damaged files, ``on_error="skip"`` loses less.
+    def ignore_errors(self, log_warning: bool = False, *, replace: bool = False) -> Dataset[T_co]:
+        """A stream without the elements that fail by their own fault. An outage, a denial or a full disk still raises.
+
+        For damaged files, ``on_error="skip"`` loses less.
+
+        Args:
+            log_warning: Warn of each one. Without it, only a loss in bulk gets a warning.
+            replace: Give each one's place to another element, so that a finite indexed dataset stays indexed.
 
         >>> list(Dataset.from_tensor_slices(["1", "x", "3"]).map(int).ignore_errors())
         [1, 3]
         """
-        return Dataset(_ops.order.filter.ignore_errors(self._node, log_warning))
+        return Dataset(_ops.order.ignore_errors.ignore_errors(self._node, log_warning, replace))
 
     def at_epoch(self, e: int) -> Dataset[T_co]:
         """This dataset held at epoch `e`: every loop over it gives the same elements, and it has ``[i]``.
@@ -795,13 +803,15 @@ class Dataset(Generic[T_co]):
     # Looking
 
     def __len__(self) -> int:
-        return _ops.access.length(self._node)
+        with explaining_depth(self._node) as node:
+            return _ops.access.length(node)
 
     def __bool__(self) -> bool:
         return True
 
     def __getitem__(self, index: int) -> T_co:
-        element: T_co = _ops.access.element(self._node, index)
+        with explaining_depth(self._node) as node:
+            element: T_co = _ops.access.element(node, index)
         return element
 
     def cardinality(self) -> int:
@@ -819,7 +829,8 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(5).batch(2).element_spec
         TensorSpec(shape=(None,), dtype=int64)
         """
-        return structure.map_leaves(lambda spec: spec, self._node.spec)
+        with explaining_depth(self._node) as node:
+            return structure.map_leaves(lambda spec: spec, node.spec)
 
     def explain(self) -> str:
         """The tree of stages: each one's length and spec, whether it is native and indexed, and how it resumes.

@@ -5,18 +5,35 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator as Pieces
 from collections.abc import Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from plait._core import seeds
 from plait._core import state as states
 from plait._core.chunk import Chunk, Failure, pieces
-from plait._core.cursor import START, Cursor
+from plait._core.cursor import START, Cursor, Mark
+from plait._core.depth import explain_depth
 from plait._core.errors import Stopped
+from plait._core.faults import Fault, fault_of, interrupted_frame, not_the_end
 from plait._core.node import Node, Run, counting_cells, walk
 from plait._ops.order.epoch import outer_epochs
+from plait._runtime.handout import Handout
 from plait._runtime.pace import MOST_ROWS, Pace
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class _Standing(NamedTuple):
+    """Where an iterator is. It is replaced at one stroke, so that a signal's handler always finds a true one."""
+
+    run: Run
+    epoch: int
+    mark: Mark  # after the last of the rows
+    rows: list[Any]  # made but not yet received, last first
+    ended: bool = False
+
+    @property
+    def received(self) -> Mark:
+        return self.mark.advance(-len(self.rows))
 
 
 class Iterator(Generic[T_co]):
@@ -33,7 +50,6 @@ class Iterator(Generic[T_co]):
     def __init__(self, node: Node) -> None:
         self._node = node
         self._cursor: Cursor | None = None
-        self._run = Run(node)
         self._held = outer_epochs(node)
         if self._held:
             self._cells, epoch = [], self._held[-1].epoch
@@ -45,14 +61,13 @@ class Iterator(Generic[T_co]):
         self._go_to(states.Place(epoch, START, False, {}))
 
     def _go_to(self, place: states.Place) -> None:
-        self._epoch, self._ended, self._closed = place.epoch, place.ended, False
-        self._run.seeds.update(place.seeds)
-        self._run.released = frozenset(self._held)
-        # The caller has received `_taken - len(_rows)` elements past the mark.
-        self._mark, self._taken = place.mark, 0
-        self._rows: list[Any] = []
+        run = Run(self._node)
+        run.seeds.update(place.seeds)
+        run.released = frozenset(self._held)
         self._pieces: Pieces[Chunk] = iter(())
-        self._failed = self._interrupted = False
+        self._handout = Handout()
+        self._now = _Standing(run, place.epoch, place.mark, [], place.ended)
+        self._failed = self._unsettled = self._closed = False
 
     @property
     def epoch(self) -> int:
@@ -63,21 +78,17 @@ class Iterator(Generic[T_co]):
         >>> iter(ds).epoch, iter(ds).epoch
         (0, 1)
         """
-        return self._epoch
+        return self._now.epoch
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T_co:
-        if not self._rows:
-            try:
-                self._refill()
-            except Stopped:
-                raise StopIteration from None
-            except KeyboardInterrupt:
-                self._interrupted = True
-                raise
-        return self._rows.pop()  # type: ignore[no-any-return]
+        rows = self._now.rows or self._refill()
+        # Python runs a signal's handler after any call, and `pop` would have it see a row that nobody has.
+        row = rows[-1]
+        del rows[-1]
+        return row  # type: ignore[no-any-return]
 
     def get_next(self) -> T_co:
         """The next element, as ``next(it)`` gives it.
@@ -86,35 +97,52 @@ class Iterator(Generic[T_co]):
         >>> iter(Dataset.range(5).batch(2)).get_next()
         array([0, 1])
         """
-        return next(self)
+        return self.__next__()
 
-    def _refill(self) -> None:
-        if self._closed or self._ended:
+    def _refill(self) -> list[Any]:
+        if self._closed or self._now.ended:
             raise StopIteration
-        if self._interrupted:
+        if self._unsettled:
             # The cursors may have been left halfway through a read, so they start again from the last element received.
-            self._restart(states.Place(self._epoch, self._mark.advance(self._taken), False, self._run.seeds))
+            self._restart(states.Place(self._now.epoch, self._now.mark, False, self._now.run.seeds))
+        self._unsettled = True
         if self._failed:
             # Until now the state pointed at the element that failed, so that a resume would try it again.
-            self._taken, self._failed = self._taken + 1, False
-        piece = next(self._pieces, None) or self._read()
+            self._failed, self._now = False, self._now._replace(mark=self._now.mark.advance(1))
+        try:
+            piece = next(self._pieces, None) or self._read()
+        except Stopped:
+            piece = None
+        except Exception as error:
+            self._unsettled = fault_of(error) is Fault.OUTSIDE or interrupted_frame(error) is not None
+            explain_depth(self._node, error)
+            if isinstance(error, StopIteration):
+                raise not_the_end(error) from error
+            raise
+        if piece is None:
+            raise StopIteration
         if isinstance(piece, Failure):
-            self._failed = True
+            self._failed, self._unsettled = True, False
+            if fault_of(piece.error) is Fault.OUTSIDE:
+                explain_depth(self._node, piece.error)
             raise piece.error
-        self._rows = piece.rows()[::-1]
-        self._taken += len(piece)
+        (run, epoch, mark, _, _), rows = self._now, self._handout.rows(piece)[::-1]
+        self._now, self._unsettled = _Standing(run, epoch, mark.advance(len(rows)), rows), False
+        return rows
 
-    def _read(self) -> Chunk:
+    def _read(self) -> Chunk | None:
+        run, epoch, mark, _, _ = self._now
         if self._cursor is None:
-            self._cursor, self._pace = self._run.open(self._node, self._epoch, self._mark), Pace(self._node.pacing)
+            self._pace = Pace(self._node.pacing)
+            self._cursor = self._pace.portioned(run.open(self._node, epoch, mark))
         cursor, pace = self._cursor, self._pace
-        self._mark, self._taken = cursor.mark(), 0
+        self._now = _Standing(run, epoch, cursor.mark(), [])
         began = time.perf_counter()
         chunk = cursor.read(MOST_ROWS if cursor.ahead else pace.rows)
         if chunk is None:
-            self._ended = not self._closed
+            self._now = self._now._replace(ended=not self._closed)
             self._release()
-            raise StopIteration
+            return None
         self._pieces = pieces(chunk)
         piece = next(self._pieces)
         if not (cursor.ahead or pace.fixed):
@@ -133,8 +161,8 @@ class Iterator(Generic[T_co]):
         >>> next(first).tolist() == next(second).tolist()
         True
         """
-        mark = self._mark.advance(self._taken - len(self._rows))
-        return states.save(self._node, self._run, self._epoch, mark, self._ended)
+        now = self._now
+        return states.save(self._node, now.run, now.epoch, now.received, now.ended)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes to where a state was taken. Later iterators of the dataset run the epochs after the state's.
@@ -148,7 +176,7 @@ class Iterator(Generic[T_co]):
         >>> iter(ds).epoch
         8
         """
-        place = states.load(self._node, state, self._run)
+        place = states.load(self._node, state, self._now.run)
         for cell, seed in place.seeds.items():
             cell.seed = seed
         seeds.move_past(self._cells, place.epoch)
@@ -156,11 +184,10 @@ class Iterator(Generic[T_co]):
 
     def _restart(self, place: states.Place) -> None:
         self._release()
-        self._run = Run(self._node)
         self._go_to(place)
 
     def _release(self) -> None:
-        self._run.stop()
+        self._now.run.stop()
         cursor, self._cursor = self._cursor, None
         if cursor is not None:
             cursor.close()
@@ -175,8 +202,7 @@ class Iterator(Generic[T_co]):
         []
         """
         self._closed = True
-        self._taken -= len(self._rows)
-        self._rows, self._pieces = [], iter(())
+        self._now, self._pieces = self._now._replace(mark=self._now.received, rows=[]), iter(())
         self._release()
 
     def __enter__(self) -> Self:

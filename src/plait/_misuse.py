@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from plait._core.depth import explain_depth
+
 C = TypeVar("C", bound=type)
 
 _SEVERAL = {
@@ -49,7 +51,11 @@ def _needs_instance(cls: type, method: Callable[..., Any]) -> Callable[..., Any]
                 f"{name} is called on a dataset, not on the class. Start with a source: "
                 f"Dataset.from_generator(make).{name}(...)"
             )
-        return method(*arguments, **keywords)
+        try:
+            return method(*arguments, **keywords)
+        except RecursionError as error:
+            explain_depth(arguments[0]._node, error)  # type: ignore[attr-defined]
+            raise
 
     return checked
 

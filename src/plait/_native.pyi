@@ -29,11 +29,6 @@ def pad_ragged(values: numpy.typing.NDArray[Any], row_splits: numpy.typing.NDArr
 def empty(shape: Sequence[int], dtype: Any) -> numpy.typing.NDArray[Any]:
     """An uninitialised array in recycled memory."""
 
-def own(elements: list[Any], sole: bool, lent: tuple[Any, ...], fallback: Any) -> list[Any]:
-    """
-    Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that nothing else refers to, and views of the `lent` arrays, are not copied.
-    """
-
 def put_row(columns: Any, row: int, element: Any | None, narrow: bool) -> bool: ...
 
 def stack_scalars(values: list[Any]) -> numpy.typing.NDArray[Any] | None: ...
@@ -79,6 +74,22 @@ def draw_window(size: tuple[int, int], scale: tuple[float, float] | None, ratio:
 def cut(size: tuple[int, int], nearest: bool) -> Kernel: ...
 
 def resize(picture: numpy.typing.NDArray[Any], extent: tuple[float, float], size: tuple[int, int], nearest: bool, mirrored: bool) -> numpy.typing.NDArray[Any]: ...
+
+def own(elements: list[Any], sole: bool, lent: tuple[Any, ...], fallback: Any) -> list[Any]:
+    """
+    Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that nothing else refers to, and views of the `lent` arrays, are not copied.
+    """
+
+def parts_of(element: Any | None) -> list[Any]:
+    """The arrays and dicts in it."""
+
+def detach(box: list[Any], given: list[Any], fallback: Any) -> Any:
+    """
+    The one item of a list that alone holds it, with copies of whatever its maker could still change. It may keep the parts that its maker was `given`.
+    """
+
+def compact(elements: list[Any], fallback: Any) -> list[Any]:
+    """The elements, with copies in place of views of far larger arrays."""
 
 def span(epoch: int, start: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of `count` neighbours."""

@@ -16,10 +16,12 @@ from plait._adapters.elements import check_spec
 from plait._adapters.tensorflow import tf_dataset
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
+from plait._core.errors import warn
 from plait._core.extras import require
-from plait._core.node import Node
+from plait._core.node import Node, drawing_stages
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._core.traits import Order
 from plait._dataset import Dataset, node_of
 from plait._ops.order.epoch import at_epoch
 
@@ -67,12 +69,30 @@ def _dense_spec(leaf: TensorSpec) -> TensorSpec:
     return TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, RaggedSpec) else leaf
 
 
-def _building() -> bool:
-    """Whether Keras is about to read a batch only to build the model. It does so through the calls of a real pass."""
+def _within(ending: str) -> bool:
+    """Whether the caller was called from a function of Keras' whose name ends so."""
     frame: FrameType | None = sys._getframe()
-    while frame and not frame.f_code.co_name.endswith("_symbolic_build"):
+    while frame and not (frame.f_code.co_name.endswith(ending) and _is_keras(frame)):
         frame = frame.f_back
     return frame is not None
+
+
+def _is_keras(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("keras."))
+
+
+def _building() -> bool:
+    """Whether Keras is about to read a batch only to build the model. It does so through the calls of a real pass."""
+    return _within("_symbolic_build")
+
+
+def _warn_of_shuffle(node: Node) -> None:
+    for stage, cell in drawing_stages(node, through_holds=False):
+        if stage.order is Order.RANDOM and cell.counts:
+            return warn(
+                f"predict was given a dataset whose {stage.called} has a new order in each pass, so its rows will not "
+                "line up with the data or with another pass. Leave that out, or use ds.at_epoch(0) for both passes."
+            )
 
 
 class _Input(Adapted):
@@ -81,7 +101,7 @@ class _Input(Adapted):
     batch_size = has_partial_batch = partial_batch_size = None
 
     def __init__(self, node: Node) -> None:
-        self._node, self._probing = node, False
+        self._node, self._probing, self._warned = node, False, False
 
     def __iter__(self) -> Iterator[Any]:
         return Handover(self._node, _ToKeras())
@@ -90,7 +110,10 @@ class _Input(Adapted):
     def num_batches(self) -> int | None:
         # Keras applies these to the adapters that it makes, and would pass over them in silence here.
         caller = sys._getframe(1)
-        if caller.f_globals.get("__name__", "").startswith("keras."):
+        if _is_keras(caller):
+            if not self._warned and _within("predict"):
+                self._warned = True
+                _warn_of_shuffle(self._node)
             for name in ("y", "sample_weight", "class_weight"):
                 if caller.f_locals.get(name) is not None:
                     raise ValueError(

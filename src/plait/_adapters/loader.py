@@ -163,7 +163,7 @@ class _Pass:
         loader._caller_reads_ahead |= loop.announced_late
         before = loop.iterator.state_dict() if loader._caller_reads_ahead else None
         loop.before, loop.count = None, loop.count + 1
-        batch = next(loop.iterator)
+        batch = loop.iterator.__next__()  # `next` would let a signal's handler in, with the batch counted
         loop.before = before
         return batch
 

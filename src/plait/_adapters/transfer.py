@@ -7,6 +7,7 @@ from typing import Any
 from plait._adapters.elements import check_spec, fit
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Items, Positions, map_pieces
+from plait._core.faults import pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.traits import Pacing
@@ -70,6 +71,7 @@ class _Send(Elementwise):
         try:
             return _Parcel(self.transfer.send(fit(element, self.spec, self.transfer.adapter, number)), nbytes)
         except Exception as error:
+            pass_on_interrupt(error)
             return _Parcel(None, nbytes, error)
 
 
@@ -87,10 +89,13 @@ class Handover(Iterator[Any]):
             if not (self._source.free_length and self._source.length == 0):
                 check_spec(self._source.spec, self._transfer.adapter)
             self._probed = True
-        parcel = super().__next__()
-        if parcel.error is not None:
-            raise parcel.error
-        return self._transfer.receive(parcel.sent)
+        rows = self._now.rows or self._refill()
+        if rows[-1].error is not None:
+            raise rows.pop().error
+        # Until the caller has it, a state that a signal's handler takes must not count it.
+        received = self._transfer.receive(rows[-1].sent)
+        del rows[-1]
+        return received
 
 
 class Adapted:

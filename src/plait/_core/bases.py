@@ -9,6 +9,7 @@ from typing import Any, cast
 from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
+from plait._core.faults import outside
 from plait._core.node import Epochs, Node, Run
 from plait._core.traits import Order, Values, Work
 
@@ -114,7 +115,12 @@ class _ElementwiseCursor(Through):
         chunk = self.source.read(count)
         if chunk is None:
             return None
-        return self._node.transform(self._run, chunk, *_native.span(self._epoch, self.position, len(chunk)))
+        try:
+            return self._node.transform(self._run, chunk, *_native.span(self._epoch, self.position, len(chunk)))
+        except Exception as error:
+            # An element's own error would have been a row. To read on would lose the whole chunk.
+            outside(error)
+            raise
 
     def mark(self) -> Mark:
         return super().mark() if self._node.recorded else self.source.mark()

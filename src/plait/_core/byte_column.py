@@ -21,6 +21,10 @@ class ByteColumn(Column):
     def __len__(self) -> int:
         return len(self.spans)
 
+    @property
+    def nbytes(self) -> int:
+        return self.spans.nbytes
+
     def take(self, rows: Positions) -> Chunk:
         return ByteColumn(self.spans.take(rows))
 

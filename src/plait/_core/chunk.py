@@ -17,13 +17,17 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
+from plait._core.faults import not_the_end, pass_on_interrupt
+from plait._core.ownership import compact, copy_element, copy_objects
 from plait._core.program import Program, Shared
-from plait._core.ragged import Ragged, flat_values, join_rows, take_rows, unchecked
+from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
 from plait._core.structure import Layout
-from plait._core.values import as_array, is_array_like, object_array
 
 Positions = NDArray[np.int64]
 Finish = Callable[[], "Chunk"]
+
+# About the most that one read should make.
+MOST_BYTES = 64 << 20
 
 _READY, _LIGHT = operator.attrgetter("ready"), operator.attrgetter("light")
 
@@ -50,7 +54,7 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory a ready chunk holds."""
+        """About how much memory it holds, or if it is lazy how much it reads."""
         return 0
 
     def __len__(self) -> int:
@@ -66,6 +70,10 @@ class Chunk:
     def merge(self, others: Sequence[Any]) -> Chunk | None:
         """This chunk followed by others of its class, or None if they cannot share its form."""
         return None
+
+    def compacted(self) -> Chunk:
+        """The same rows, to be kept for long: they keep little alive besides themselves."""
+        return self
 
     def start(self) -> Finish:
         """Begins the native work, without waiting. The result, called once, gives the ready chunk."""
@@ -124,7 +132,7 @@ class Array(Chunk):
         return self.values.nbytes
 
     def take(self, rows: Positions) -> Chunk:
-        return Array(take_rows(self.values, rows))
+        return Array(copy_objects(take_rows(self.values, rows)))
 
     def slice(self, start: int, stop: int) -> Chunk:
         return Array(self.values[start:stop])
@@ -190,7 +198,11 @@ class Items(Chunk):
 
     @property
     def nbytes(self) -> int:
-        return len(self.values) * sum(_size_of(leaf) for _, leaf in structure.leaves(self.values[0]))
+        ends = self.values[:: max(len(self.values) - 1, 1)]
+        return len(self) * sum([_size_of(leaf) for end in ends for _, leaf in structure.leaves(end)]) // len(ends)
+
+    def compacted(self) -> Chunk:
+        return Items(compact(self.values), self.owned, source=self.source)
 
     def take(self, rows: Positions) -> Chunk:
         source = None if self.source is None else self.source.take(rows)
@@ -272,6 +284,9 @@ class Struct(Chunk):
         columns = zip(self.columns, *(other.columns for other in others), strict=True)
         return Struct(self.layout, [concat(parts) for parts in columns], self.count + sum(map(len, others)))
 
+    def compacted(self) -> Chunk:
+        return Struct(self.layout, [column.compacted() for column in self.columns], self.count)
+
     def request(self, program: Program) -> Finish:
         finishes = [column.request(program) for column in self.columns]
         return lambda: Struct(self.layout, [finish() for finish in finishes], self.count)
@@ -290,11 +305,8 @@ class Failure(Lazy):
     __slots__ = ("count", "error")
 
     def __init__(self, error: Exception, count: int = 1) -> None:
-        if isinstance(error, StopIteration):
-            # Raised from `next`, it would pass for the end of the data.
-            cause, error = error, RuntimeError("A function in the pipeline raised StopIteration.")
-            error.__cause__ = cause
-        self.error, self.count = error, count
+        pass_on_interrupt(error)
+        self.error, self.count = not_the_end(error), count
 
     def __len__(self) -> int:
         return self.count
@@ -324,6 +336,13 @@ class Joined(Lazy):
     @property
     def light(self) -> bool:
         return False
+
+    @property
+    def nbytes(self) -> int:
+        return sum([part.nbytes for part in self.parts])
+
+    def compacted(self) -> Chunk:
+        return Joined([part.compacted() for part in self.parts], self.order)
 
     def take(self, rows: Positions) -> Chunk:
         rows = rows if self.order is None else self.order[rows]
@@ -387,21 +406,30 @@ def _concat_ready(chunks: Sequence[Chunk]) -> Chunk:
     return whole if whole.ready else Items([row for chunk in chunks for row in chunk.rows()], owned=True)
 
 
+def started(chunk: Chunk) -> Finish:
+    """As `Chunk.start`, but an error waits until the result is called."""
+    try:
+        return chunk.start()
+    except Exception as error:
+        return Failure(error).start()
+
+
 def pieces(chunk: Chunk, finish: Finish | None = None) -> Iterator[Chunk]:
     """The chunk in order as ready chunks, and a one-row `Failure` for each element that cannot be made.
 
     Args:
         finish: What `chunk.start()` returned, if it has been called.
     """
-    try:
-        ready = chunk.force() if finish is None else finish()
-    except Exception as error:
-        ready = Failure(error)
     count = len(chunk)
-    if not isinstance(ready, Failure) or count == 1:
-        yield ready
-        return
-    del ready
+    if count == 1 or finish is not None or chunk.ready or chunk.nbytes <= 2 * MOST_BYTES:
+        try:
+            ready = chunk.force() if finish is None else finish()
+        except Exception as error:
+            ready = Failure(error)
+        if not isinstance(ready, Failure) or count == 1:
+            yield ready
+            return
+        del ready
     step = -(-count // 8)
     for start in range(0, count, step):
         yield from pieces(chunk.slice(start, min(start + step, count)))
@@ -441,32 +469,6 @@ def arrays_in(chunk: Chunk) -> tuple[Any, ...]:
     if isinstance(chunk, Array):
         return (chunk.values.base if isinstance(chunk.values.base, np.ndarray) else chunk.values,)
     return chunk.lent if isinstance(chunk, Items) else ()
-
-
-def copy_element(element: Any) -> Any:
-    """A copy that shares no array with the element, with plain dicts, and arrays for lists."""
-    if type(element) in (int, float, bool, bytes, str) or element is None:
-        return element
-    return structure.map_leaves(_copy_leaf, element)
-
-
-def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return np.array(as_array(leaf), order="C")
-    if isinstance(leaf, Ragged):
-        return unchecked(_copy_leaf(leaf.values), leaf.row_splits.copy())
-    if isinstance(leaf, list):
-        try:
-            array = as_array(leaf)
-        except ValueError:
-            array = None
-        if array is not None and all(isinstance(item, bytes | str) for item in array.flat[: array.dtype.hasobject]):
-            return array
-        return object_array([copy_element(item) for item in leaf])
-    if isinstance(leaf, bytearray) or (is_array_like(leaf) and not isinstance(leaf, np.generic)):
-        copy = getattr(leaf, "clone", None) or getattr(leaf, "copy", None)
-        return copy() if copy else leaf
-    return leaf
 
 
 def _size_of(leaf: Any) -> int:

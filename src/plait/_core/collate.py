@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positions, Struct, VarLen, concat
+from plait._core.ownership import copy_objects
 from plait._core.padding import Padding
 from plait._core.program import Program
 from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, splits_of, unchecked
@@ -50,6 +51,13 @@ class Batched(Lazy):
     @property
     def light(self) -> bool:
         return self.source.light
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes
+
+    def compacted(self) -> Chunk:
+        return Batched(self.source.compacted(), self.bounds, self.style)
 
     def slice(self, start: int, stop: int) -> Chunk:
         bounds = self.bounds[start : stop + 1]
@@ -151,7 +159,7 @@ def start_batch(rows: list[Any], style: Style, path: Path) -> Callable[[], Any]:
     except ValueError as error:
         raise ValueError(f"Cannot batch {structure.path_name(path)}. {error}") from None
     job = _start_native(arrays, style, path)
-    return job.result if job is not None else lambda: _batch_slowly(arrays, style, path)
+    return job.result if job is not None else lambda: _batch_slowly(list(map(copy_objects, arrays)), style, path)
 
 
 def _is_empty(row: Any) -> bool:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Joined, Lazy, Positions, Struct, columns_of, concat, tree_of
+from plait._core.ownership import copy_objects
 from plait._core.program import Blame, Fallback, Program
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
@@ -127,6 +128,10 @@ class Gathered(Column):
     def __len__(self) -> int:
         return len(self.positions)
 
+    @property
+    def nbytes(self) -> int:
+        return len(self) * (self.source.nbytes // len(self.source))
+
     def take(self, rows: Positions) -> Chunk:
         return Gathered(self.source, self.positions[rows])
 
@@ -137,7 +142,7 @@ class Gathered(Column):
 
     def request(self, program: Program) -> Finish:
         job = _native.gather(self.source, self.positions)
-        return lambda: Array(take_rows(self.source, self.positions) if job is None else job.result())
+        return lambda: Array(copy_objects(take_rows(self.source, self.positions)) if job is None else job.result())
 
     def leaves(self, program: Program) -> Chunk:
         if self.source.dtype.kind not in "biuf" or not self.source.flags.c_contiguous:
@@ -295,6 +300,10 @@ class Applied(Lazy):
     @property
     def light(self) -> bool:
         return all(map(_loads_lightly, self.sources))
+
+    @property
+    def nbytes(self) -> int:
+        return sum([source.nbytes for source in self.sources])
 
     def take(self, rows: Positions) -> Chunk:
         return type(self)(self.settings, self.draws[rows], *(source.take(rows) for source in self.sources))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from plait._core.chunk import Chunk, concat
 from plait._core.errors import StateError
+from plait._core.faults import pass_on_interrupt
 
 
 class Mark(NamedTuple):
@@ -31,6 +32,7 @@ class Mark(NamedTuple):
 
 
 START: Mark = Mark()
+_STRIDE_BYTES, _STRIDE_ROWS = 8 << 20, 4096
 
 
 def as_mark(saved: Any) -> Mark:
@@ -53,11 +55,12 @@ class Cursor:
         position: How many elements have been read.
         inputs: What `close` closes too.
         ahead: True if reads are served from finished work, so the caller may as well ask for a lot.
+        sized: True if it keeps each of its chunks small in bytes by itself.
     """
 
     position = 0
     inputs: tuple[Cursor, ...] = ()
-    ahead = False
+    ahead = sized = False
     # Set on an indexed node's cursor, whose position says everything.
     by_position = False
 
@@ -122,6 +125,23 @@ class Buffered(Cursor):
         return super().mark() if self._lot is None else self._before.advance(self._served)
 
 
+class Stride:
+    """Sizes the reads of a stream whose elements are mostly passed over, so that few of them are held at once."""
+
+    def __init__(self, least: int = 1) -> None:
+        self.rows = self._least = least
+
+    def update(self, chunk: Chunk) -> None:
+        fitting = len(chunk) * _STRIDE_BYTES // max(chunk.nbytes, 1)
+        self.rows = max(min(fitting, 4 * self.rows, _STRIDE_ROWS), self._least)
+
+    def read(self, source: Cursor, most: int) -> Chunk | None:
+        chunk = source.read(min(most, self.rows))
+        if chunk is not None:
+            self.update(chunk)
+        return chunk
+
+
 class Feed(Cursor):
     """Reads ahead of its user, who looks at how much there is before taking it. Its mark is of what was taken."""
 
@@ -142,6 +162,7 @@ class Feed(Cursor):
             try:
                 chunk = self._source.read(count - self.count)
             except Exception as error:
+                pass_on_interrupt(error)
                 self._error = error
                 break
             if chunk is None:

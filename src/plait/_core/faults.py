@@ -6,6 +6,7 @@ import contextlib
 import enum
 import errno
 import functools
+import itertools
 import signal
 import threading
 from types import CodeType, FrameType
@@ -18,6 +19,10 @@ E = TypeVar("E", bound=BaseException)
 # A name that leads to no readable file is as much its element's fault as bytes that do not decode.
 _BAD_NAMES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESPIPE, errno.ELOOP, errno.ENAMETOOLONG}
 _MARK = "_plait_fault"
+_TIMERS, _STOPS = (
+    [number for name in names.split() if (number := getattr(signal, f"SIG{name}", None))]
+    for names in ("ALRM PROF VTALRM", "CHLD HUP INT QUIT TERM USR1 USR2 XCPU")
+)
 
 
 class Fault(enum.Enum):
@@ -33,11 +38,26 @@ def outside(error: E) -> E:
 
 
 def by_user(error: E) -> E:
-    """Marks an error as what a user's function raised, unless it came from plait's own work."""
-    own = fault_of(error) is Fault.OUTSIDE and _frames(error)[-1].f_code.co_filename.startswith(PACKAGE_FOLDER)
-    if not (own and len(_frames(error)) > 1 and not isinstance(error, ImportError | Warning)):
-        vars(error).setdefault(_MARK, Fault.ELEMENT.name)
+    """Marks an error that was caught around a user's function as that element's own, unless it is marked already.
+
+    What a signal's handler raised is raised again instead, unless it may be the function's own timeout.
+    """
+    if (frame := interrupted_frame(error)) is not None:
+        frames = _frames(error)
+        at = frames.index(frame)
+        if all(map(_is_ours, frames[: at + 1])) or frames[at + 1].f_code in _handlers(_STOPS):
+            raise outside(error)
+    vars(error).setdefault(_MARK, Fault.ELEMENT.name)
     return error
+
+
+def not_the_end(error: Exception) -> Exception:
+    """The error, or another in place of a `StopIteration`, which from `next` would pass for the end of the data."""
+    if not isinstance(error, StopIteration):
+        return error
+    other = RuntimeError("A function in the pipeline raised StopIteration.")
+    other.__cause__ = error
+    return other
 
 
 def fault_of(error: BaseException) -> Fault:
@@ -48,7 +68,7 @@ def fault_of(error: BaseException) -> Fault:
     if isinstance(error, OSError):
         named = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
         return Fault.ELEMENT if named or error.errno in _BAD_NAMES else Fault.OUTSIDE
-    return Fault.OUTSIDE if isinstance(error, ImportError | Warning) else Fault.ELEMENT
+    return Fault.OUTSIDE if isinstance(error, ImportError | RecursionError | Warning) else Fault.ELEMENT
 
 
 def _frames(error: BaseException) -> list[FrameType]:
@@ -71,24 +91,31 @@ def _was_given(frame: FrameType, caller: FrameType) -> bool:
     return any(value is caller for value in values)
 
 
-_USUAL = "ALRM CHLD HUP INT PROF QUIT TERM USR1 USR2 VTALRM XCPU"
-_SIGNALS = [number for name in _USUAL.split() if (number := getattr(signal, f"SIG{name}", None))]
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
+
+
+def _handlers(numbers: list[int]) -> set[CodeType | None]:
+    return {_code_of(handler) for handler in map(signal.getsignal, numbers) if callable(handler)}
 
 
 def interrupted_frame(error: BaseException) -> FrameType | None:
     """If a signal's handler raised the error: the frame that was running when the signal came."""
     if threading.current_thread() is not threading.main_thread():
         return None
-    frames = _frames(error)
-    pairs = [pair for pair in zip(frames, frames[1:]) if not pair[1].f_code.co_filename.startswith(PACKAGE_FOLDER)]  # noqa: B905, RUF007
+    calls = [(caller, frame) for caller, frame in itertools.pairwise(_frames(error)) if not _is_ours(frame)]
     # A handler may have dropped its arguments, or put another handler in its place, but seldom both.
-    handlers = {_code_of(handler) for handler in map(signal.getsignal, _SIGNALS) if callable(handler)} if pairs else ()
-    return next((caller for caller, frame in pairs if frame.f_code in handlers or _was_given(frame, caller)), None)
+    handlers = _handlers(_STOPS + _TIMERS) if calls else ()
+    return next((caller for caller, frame in calls if frame.f_code in handlers or _was_given(frame, caller)), None)
 
 
-def pass_on_interrupt(error: BaseException) -> None:
-    """Raises the error again if a signal's handler raised it in plait's own work. Call it wherever one is caught."""
-    if vars(error).get(_MARK) != Fault.ELEMENT.name and interrupted_frame(error) is not None:
+def pass_on_interrupt(error: BaseException, even_in_users: bool = False) -> None:
+    """Raises the error again if a signal's handler raised it in plait's own work. Call it wherever one is caught.
+
+    Args:
+        even_in_users: Also if that was in a user's function, as is needed before the function is called again.
+    """
+    if (even_in_users or vars(error).get(_MARK) != Fault.ELEMENT.name) and interrupted_frame(error) is not None:
         raise outside(error)
 
 

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import seeds
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import START, Cursor, Mark
+from plait._core.cursor import START, Cursor, Mark, Stride
 from plait._core.errors import StateError, Stopped
+from plait._core.faults import outside
 from plait._core.lazy import lazy
 from plait._core.progress import progress
 from plait._core.seeds import Cell
@@ -65,6 +66,11 @@ class Node:
         return ()
 
     @property
+    def inputs_as_built(self) -> tuple[Node, ...]:
+        """What states and salts go by. They differ from `inputs` in a stage that reads through some of its own."""
+        return self.inputs
+
+    @property
     def input_keys(self) -> Sequence[Any]:
         """What the user calls each input."""
         return range(len(self.inputs))
@@ -108,6 +114,11 @@ class Node:
         return {}
 
     # What follows from the traits, for the pipeline that ends here
+
+    @lazy
+    def height(self) -> int:
+        """The most stages on a way from a source to here."""
+        return 1 + max([node.height for node in self.inputs], default=0)
 
     @lazy
     def indexed(self) -> bool:
@@ -168,7 +179,7 @@ class Node:
     @lazy
     def salt(self) -> int:
         """Sets apart the draws of operators that share a seed."""
-        salts = [node.salt for node in self.inputs]
+        salts = [node.salt for node in self.inputs_as_built]
         return seeds.salt(self.name, salts) if self.recorded else salts[0]
 
     # What other stages ask of it
@@ -188,6 +199,10 @@ class Node:
     def whole_batches(self) -> tuple[int, Node] | None:
         """If its elements are untouched batches of one size: that size, and the node of their rows."""
         return None
+
+    def ends_short(self) -> bool:
+        """Whether a pass is sure to end with a batch that is smaller than the others. It may need lengths."""
+        return self.batched and len(self.inputs) == 1 and self.inputs[0].ends_short()
 
     def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
         """A twin that makes only one rank's share of each batch, or None. `cut` makes such a twin of any input."""
@@ -258,14 +273,26 @@ class Node:
         return {field.name: value for field, value in self.settings()}
 
 
-def walk(node: Node, *, through_holds: bool = True) -> Iterator[Node]:
+def walk(node: Node, *, through_holds: bool = True, as_built: bool = False) -> Iterator[Node]:
     """Every stage, each before its inputs; one that is used twice comes twice."""
     stack = [node]
     while stack:
         node = stack.pop()
         yield node
         if through_holds or not node.holds_epoch:
-            stack.extend(reversed(node.inputs))
+            stack.extend(reversed(node.inputs_as_built if as_built else node.inputs))
+
+
+def drawing_stages(node: Node, *, through_holds: bool = True) -> Iterator[tuple[Node, Cell]]:
+    """Each stage that makes draws of its own, once, with its cell."""
+    stack, seen = [node], {node}
+    while stack:
+        node = stack.pop()
+        if (cell := node.own_cell) and (cell.given or cell.drawn) and not cell.for_inner:
+            yield node, cell
+        fresh = [part for part in node.inputs if part not in seen and (through_holds or not node.holds_epoch)]
+        seen.update(fresh)
+        stack += fresh
 
 
 def counting_cells(node: Node) -> list[Cell]:
@@ -334,7 +361,11 @@ class Run:
         return node.gather(self, epochs, positions)
 
     def open(self, node: Node, epoch: int, mark: Mark = START) -> Cursor:
-        return node.open(self, epoch, mark)
+        try:
+            return node.open(self, epoch, mark)
+        except Exception as error:
+            outside(error)
+            raise
 
     def check(self) -> None:
         """Call it in any loop that can be long."""
@@ -361,17 +392,14 @@ class GatherCursor(Cursor):
 
     def __init__(self, node: Node, run: Run, epoch: int) -> None:
         self._node, self._run, self._epoch = node, run, epoch
-        self._failed = False
 
     def _read(self, count: int) -> Chunk | None:
-        if self._failed:
-            return None
         try:
             count = min(count, self._node.limit - self.position)
             return self._run.gather(self._node, *_native.span(self._epoch, self.position, count)) if count > 0 else None
-        except Exception:
+        except Exception as error:
             # Planning fails for the whole dataset (an index cannot be built, say), not for one element.
-            self._failed = True
+            outside(error)
             raise
 
 
@@ -390,17 +418,16 @@ class _Replay(Cursor):
         return self._source.read(count)
 
     def _replay(self, advance: Callable[[int], None]) -> None:
-        source, wanted, step = self._source, self._mark.count, 1
+        source, wanted, stride = self._source, self._mark.count, Stride()
         while source.position < wanted:
             self._run.check()
-            chunk = source.read(min(wanted - source.position, step))
+            chunk = stride.read(source, wanted - source.position)
             if chunk is None:
                 self._mark = START
                 raise StateError(
                     f"The state is of other data: a stream ended after {source.position} of its {wanted} elements."
                 )
             advance(len(chunk))
-            step = min(2 * step, 256) if chunk.nbytes < 8 << 20 else len(chunk)
 
     def mark(self) -> Mark:
         return self._mark if self._source.position < self._mark.count else self._source.mark()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._core import structure
+from plait._core.faults import suppress
 from plait._core.specs import Shape, array_dtype, as_shape
 from plait._core.structure import Layout, Path
 from plait._core.values import fill_value
@@ -84,7 +84,7 @@ class Padding(NamedTuple):
                 raise ValueError(f"padded_shapes is {shape}, but no leaf has rank {len(shape)}.")
         if self.values is not None and structure.layout_of(self.values) is None:
             for leaf in leaves:
-                with contextlib.suppress(ValueError):
+                with suppress(ValueError):
                     fill_value(self.values, np.empty(0, array_dtype(leaf.dtype)))
                     return
             raise ValueError(f"padding_values is {self.values!r}, which no leaf's dtype can hold.")

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import Any
 
 from plait._core.errors import printable
+from plait._core.faults import suppress
 
 # Work that ends sooner than this shows nothing.
 DELAY_SECONDS = 1.0
@@ -66,7 +67,7 @@ class _Line:
 
     def write(self, text: str, width: int) -> None:
         # Spaces do the erasing, since notebooks know no other way. The cursor rests at the start of the line.
-        with contextlib.suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):
             sys.stderr.write(f"\r{text}{' ' * (self.width - width)}\r")
             sys.stderr.flush()
         self.width = width

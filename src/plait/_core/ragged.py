@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from plait import _native
-from plait._core.values import as_array, fill_value
+from plait._core.values import as_array, common_arrays, fill_value
 
 
 class Ragged:
@@ -111,7 +111,7 @@ def take_rows(rows: Any, positions: NDArray[np.int64]) -> Any:
 def join_rows(parts: Sequence[Any]) -> Any:
     """The rows of several arrays, or of several `Ragged`, one after another."""
     if not isinstance(parts[0], Ragged):
-        return np.concatenate(parts)
+        return np.concatenate(parts if len({part.dtype for part in parts}) == 1 else common_arrays(parts))
     lengths = np.concatenate([np.diff(part.row_splits) for part in parts])
     return unchecked(join_rows([part.values for part in parts]), splits_of(lengths))
 

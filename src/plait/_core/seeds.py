@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import os
-import threading
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plait import _native
 from plait._core.arguments import integer
+from plait._core.locks import new_lock
 
 EPOCHS = 2**64
 
-_counting = threading.Lock()
-
-
-def _renew_lock() -> None:
-    global _counting
-    _counting = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_counting = new_lock()
 
 
 class Cell:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import operator
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ FORMAT = "plait.iterator"
 VERSION = 1
 
 _OTHER = "The state is of another pipeline"
+_MOST_SHOWN = 80
 
 
 class Place(NamedTuple):
@@ -62,14 +65,15 @@ def digest(array: NDArray[Any]) -> str:
 def _describe(node: Node, run: Run) -> list[list[Any]]:
     """The name and settings of each stage that has a say in the elements."""
     stages = []
-    for part in walk(node):
+    for part in walk(node, as_built=True):
         # An inner `at_epoch` chooses elements as a seed does. An outer one gives way to the state's epoch.
         if not part.recorded and (not part.holds_epoch or part in run.released):
             continue
         settings = part.parameters()
         if (cell := part.own_cell) and "seed" not in settings:
             settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
-        stages.append([part.name, {**settings, "inputs": len(part.inputs)} if len(part.inputs) > 1 else settings])
+        inputs = len(part.inputs_as_built)
+        stages.append([part.name, {**settings, "inputs": inputs} if inputs > 1 else settings])
     return stages
 
 
@@ -130,7 +134,7 @@ def load(node: Node, state: Any, run: Run | None = None) -> Place:
         stages = [(str(name), dict(settings)) for name, settings in state["pipeline"]]
         ended = bool(state["ended"])
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else printable(str(error))
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else _clipped(str(error))
         raise StateError(f"The state is damaged: {reason}.") from None
     if run is not None:
         _compare(json.loads(json.dumps(_describe(node, run))), stages)
@@ -155,14 +159,42 @@ def _other_history(name: str, position: int) -> str:
 def _compare(ours: list[Any], saved: list[tuple[str, dict[str, Any]]]) -> None:
     their_names, our_names = ([name for name, _ in reversed(stages)] for stages in (saved, ours))
     if their_names != our_names:
-        their_text, our_text = printable(", ".join(their_names)), ", ".join(our_names)
-        raise StateError(f"{_OTHER}: its operators are {their_text}, and these are {our_text}.")
+        raise StateError(f"{_OTHER}: {_other_operators(their_names, our_names)}.")
     for (name, theirs), (_, settings) in zip(reversed(saved), reversed(ours), strict=True):
         for key in {**settings, **theirs}:
             if theirs.get(key) != settings.get(key):
-                there, here = (_shown(side.get(key)) for side in (theirs, settings))
-                raise StateError(f"{_OTHER}: {name}'s {printable(str(key))} is {there} there and {here} here.")
+                there, here = _shown(theirs.get(key), settings.get(key))
+                raise StateError(f"{_OTHER}: {name}'s {_clipped(str(key))} is {there} there and {here} here.")
 
 
-def _shown(setting: Any) -> str:
-    return "omitted" if setting is None else printable(str(setting))
+def _alike(theirs: Sequence[str], ours: Sequence[str]) -> int:
+    """How many items two lists start with alike."""
+    return sum(itertools.takewhile(bool, map(operator.eq, theirs, ours)))
+
+
+def _few(names: Sequence[str]) -> str:
+    return _clipped(", ".join(names[:4])) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _other_operators(theirs: list[str], ours: list[str]) -> str:
+    if len(whole := f"its operators are {', '.join(theirs)}, and these are {', '.join(ours)}") <= 2 * _MOST_SHOWN:
+        return printable(whole)
+    first = _alike(theirs, ours)
+    last = _alike(theirs[first:][::-1], ours[first:][::-1])
+    there, here = theirs[first : len(theirs) - last], ours[first : len(ours) - last]
+    place = f"after {ours[first - 1]}" if first else "at the start"
+    return f"its operators have {_few(there) or 'nothing'} {place}, where these have {_few(here) or 'nothing'}"
+
+
+def _clipped(text: str) -> str:
+    return printable(text if len(text) <= _MOST_SHOWN else text[: _MOST_SHOWN - 1] + "…")
+
+
+def _shown(theirs: Any, ours: Any) -> list[str]:
+    """Two settings that differ. Of long lists, only the first items that do."""
+    texts = ["omitted" if setting is None else str(setting) for setting in (theirs, ours)]
+    if max(map(len, texts)) > _MOST_SHOWN and type(theirs) is type(ours) and isinstance(ours, list | str):
+        lists = [side.split(", ") if isinstance(side, str) else list(map(repr, side)) for side in (theirs, ours)]
+        first = _alike(*lists)
+        return [f"{_few(side[first : first + 1]) or 'nothing'} as item {first} of {len(side)}" for side in lists]
+    return list(map(_clipped, texts))

@@ -35,6 +35,7 @@ class Order(enum.Enum):
 
     VALUES = enum.auto()  # what they hold
     ERRORS = enum.auto()  # which of them fail
+    REFILLED = enum.auto()  # each keeps its place, unless it fails and another takes it too
     POSITIONS = enum.auto()  # arithmetic on positions
     RANDOM = enum.auto()  # draws that scatter them
     PERIODIC = enum.auto()  # a pattern that repeats

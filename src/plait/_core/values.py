@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,13 +30,56 @@ def as_array(value: Any) -> NDArray[Any]:
     if isinstance(value, bytes | str):
         return object_array([value.item() if isinstance(value, np.generic) else value]).reshape(())
     if is_array_like(value):
-        array = np.asarray(value)
+        array = value if type(value) is np.ndarray else _from_other(value)
         return array.astype(object) if array.dtype.kind in "SUT" else array
     if isinstance(value, list | range):
         return _from_list(value)
     if isinstance(value, _NUMBERS):
         return _from_numbers([value]).reshape(())
     return object_array([bytes(value) if isinstance(value, bytearray | memoryview) else value]).reshape(())
+
+
+def is_masked(value: Any) -> bool:
+    """Whether it is one of NumPy's masked arrays, and hides some value."""
+    masked = sys.modules.get("numpy.ma")
+    return masked is not None and isinstance(value, masked.MaskedArray) and _any_set(masked.getmaskarray(value))
+
+
+def _any_set(mask: NDArray[Any]) -> bool:
+    return any(_any_set(mask[name]) for name in mask.dtype.names) if mask.dtype.names else bool(mask.any())
+
+
+def _from_other(value: Any) -> NDArray[Any]:
+    """Another kind of array as a plain one, if that loses nothing."""
+    if is_masked(value):
+        raise ValueError("A masked array would lose its mask. Use its filled(value), with its mask as another leaf.")
+    array = np.asarray(value)
+    if array.dtype.kind in "fO" and type(value).__module__.partition(".")[0] in ("pyarrow", "pandas", "polars"):
+        # These make floats of integers that stand beside a null, or beside a column of floats.
+        for kind, column in zip(_column_types(value), array.T if array.ndim == 2 else [array], strict=False):
+            if re.search(r"int64", kind, re.I) and _has_huge_float(column):
+                raise ValueError(
+                    f"Its {kind} values would be rounded, since a null or another column makes them floats. Fill the "
+                    "nulls, and give a table as a dict of its columns."
+                )
+    return array
+
+
+def _column_types(value: Any) -> list[str]:
+    if hasattr(value, "column_names"):
+        return list(map(str, value.schema.types))
+    if hasattr(value, "columns"):
+        return list(map(str, value.dtypes))
+    kind = value.dtype if hasattr(value, "dtype") else getattr(value, "type", "")
+    return [f"{kind} of {value.dtype.categories.dtype}" if hasattr(kind, "categories") else str(kind)]
+
+
+def _has_huge_float(values: Any) -> bool:
+    """Whether some float in it is so large that other integers round to it too."""
+    if isinstance(values, np.ndarray) and values.dtype == OBJECT:
+        return any(map(_has_huge_float, values.flat))
+    floats = isinstance(values, float) or (isinstance(values, np.ndarray) and values.dtype.kind == "f")
+    return floats and bool((np.abs(values) >= 2.0**53).any())
 
 
 def _from_numbers(values: Sequence[Any]) -> NDArray[Any]:
@@ -77,6 +122,8 @@ def common_arrays(values: Sequence[Any]) -> list[NDArray[Any]]:
         if OBJECT in firm | loose and len(firm | loose) > 1:
             stray = next(value for value, array in pairs if array.dtype == OBJECT)
             raise ValueError(f"Numbers are mixed with other values, such as {reprlib.repr(stray)}.")
+        if len(kinds := {dtype.kind for dtype in firm | loose}) > 1 and kinds & {"M", "m"}:
+            raise ValueError(f"Times are mixed with other values: {' and '.join(sorted(map(str, firm | loose)))}.")
         floats = np.dtype(np.float32) in loose and not any(dtype.kind in "fcV" for dtype in firm)
         dtype = np.dtype(np.float32) if floats else np.result_type(*(firm or loose))
         arrays = [cast(value, dtype) for value in values]
@@ -111,10 +158,16 @@ def _exact_array(value: Any) -> NDArray[Any]:
     """Python values as an array, with floats and large ints at full width."""
     if not isinstance(value, (*_NUMBERS, list, tuple, range)):
         return as_array(value)
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= {*_NUMBERS, bytes, str, np.ndarray}:
+        value = [_from_other(item) if is_array_like(item) else item for item in value]
     try:
         array = np.asarray(value)
     except ValueError:
         raise ValueError("A list holds items of unequal shapes.") from None
+    if array.dtype == np.float64 and array.ndim and _has_huge_float(array):
+        for item in np.asarray(value, object).flat:
+            if isinstance(item, int | np.integer) and int(item) != float(item):
+                raise ValueError(f"{item} would be rounded, since the other numbers beside it make it a float.")
     return as_array(list(value)) if array.dtype.kind in "SU" and not isinstance(value, _NUMBERS) else array
 
 

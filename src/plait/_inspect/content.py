@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import math
 import re
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.errors import ParseError, printable
+from plait._core.faults import suppress
 from plait._inspect.stages import clip
 from plait._storage.cache_folder import size_text
 from plait.io import parse_tensor
@@ -79,7 +79,7 @@ def content_of(value: bytes) -> Content:
 
 
 def _picture_size(kind: str, value: bytes) -> tuple[int, int] | None:
-    with contextlib.suppress(struct.error):
+    with suppress(struct.error):
         if kind in ("PNG", "GIF"):
             width, height = (
                 struct.unpack_from(">II", value, 16) if kind == "PNG" else struct.unpack_from("<HH", value, 6)
@@ -101,14 +101,14 @@ def _tensor_form(value: bytes) -> tuple[str, list[int]] | None:
     """The dtype's name and the shape of what `serialize_tensor` gives."""
     # Many short strings of bytes are a valid tensor, but a written one starts with its dtype and then its shape.
     if value[0:3:2] == b"\x08\x12":
-        with contextlib.suppress(ParseError):
+        with suppress(ParseError):
             return _native.tensor_header(value)
     return None
 
 
 def array_in(value: bytes) -> NDArray[Any] | None:
     """The array that a serialized tensor or an ``.npy`` file holds, if it can be read."""
-    with contextlib.suppress(ValueError, TypeError, EOFError, ImportError, MemoryError, OverflowError):
+    with suppress(ValueError, TypeError, EOFError, ImportError, MemoryError, OverflowError):
         if value.startswith(b"\x93NUMPY"):
             return np.asarray(np.load(io.BytesIO(value), allow_pickle=False))
         if (form := _tensor_form(value)) and math.prod(form[1]) <= _MOST_TENSOR_VALUES:

@@ -5,11 +5,11 @@ The reprs show only what is known already or costs nothing. `text` also works ou
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from plait._core import structure
 from plait._core.errors import printable
+from plait._core.faults import suppress
 from plait._core.node import INFINITE, UNKNOWN, Node
 from plait._core.specs import RaggedSpec, dtype_name
 from plait._core.traits import Epoch, Work
@@ -102,7 +102,7 @@ def _work_out(root: Node) -> list[str]:
 
 def _known(node: Node, what: str) -> Any:
     """The length or spec if it is at hand, or else None."""
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         if what in node.__dict__ or getattr(node, f"free_{what}"):
             return getattr(node, what)
     return None

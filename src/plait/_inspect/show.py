@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import sys
@@ -14,6 +13,7 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.extras import require
+from plait._core.faults import suppress
 from plait._core.node import Node, head
 from plait._core.ragged import Ragged, flat_values
 from plait._core.specs import dtype_name, spec_of_leaf
@@ -131,7 +131,7 @@ def _decoded(value: Any, name: str) -> Any:
     # Matplotlib brings Pillow with it. A palette is left unapplied only in what may be a mask.
     from PIL import Image
 
-    with contextlib.suppress(OSError, ValueError, TypeError, Image.DecompressionBombError):
+    with suppress(OSError, ValueError, TypeError, Image.DecompressionBombError):
         frames = [Image.open(io.BytesIO(item)) for item in items[:: -(-len(items) // MOST_FRAMES)]]
         plain = len(frames) == 1 and frames[0].mode in ("L", "P" if names_mask(name) else "L")
         return np.stack([np.asarray(frame if plain else frame.convert("RGB")) for frame in frames])

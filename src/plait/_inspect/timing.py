@@ -17,6 +17,7 @@ from plait._core import structure
 from plait._core.chunk import Chunk, Failure, Finish, Positions, concat
 from plait._core.columns import Column, leaves
 from plait._core.cursor import START, Cursor, Mark
+from plait._core.faults import suppress
 from plait._core.node import Epochs, Node, Run
 from plait._core.program import Program
 from plait._core.traits import Work
@@ -29,7 +30,15 @@ class Account:
 
     seconds: float = 0.0
     busy: float = 0.0  # the part of that in which the calling thread was running
+    queued: float = 0.0  # and in which it could have been, but other work had the cores
     elements: int = 0
+
+
+def _queued_time() -> float:
+    """How long this thread has waited for a core, where the system says."""
+    with suppress(OSError, ValueError, IndexError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        return int(file.read(128).split()[1]) / 1e9
+    return 0.0
 
 
 class Ledger:
@@ -44,12 +53,17 @@ class Ledger:
         self._stack = [root]
         self._thread = threading.get_ident()
         self._since = perf_counter(), thread_time()
+        self._queued = _queued_time()
 
     def _settle(self) -> None:
         before, self._since = self._since, (perf_counter(), thread_time())
         account = self.accounts[self._stack[-1]]
         account.seconds += self._since[0] - before[0]
-        account.busy += self._since[1] - before[1]
+        account.busy += (busy := self._since[1] - before[1])
+        # Asking takes longer than many stages do, so it is done only when some time is unaccounted for.
+        if (idle := self._since[0] - before[0] - busy) > 1e-4:
+            queued, self._queued = self._queued, _queued_time()
+            account.queued += min(self._queued - queued, idle)
 
     @contextlib.contextmanager
     def charging(self, node: Node | None) -> Iterator[None]:
@@ -106,6 +120,10 @@ class _Owned(Column):
 
     def __len__(self) -> int:
         return len(self.chunk)
+
+    @property
+    def nbytes(self) -> int:
+        return self.chunk.nbytes
 
     def take(self, rows: Positions) -> Chunk:
         return _owned(self.chunk.take(rows), self.node, self.ledger)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import plait._ops.combine.zip
     import plait._ops.order.epoch
     import plait._ops.order.filter
+    import plait._ops.order.ignore_errors
     import plait._ops.order.repeat
     import plait._ops.order.select
     import plait._ops.order.shuffle

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from plait import _native
+from plait._core.chunk import MOST_BYTES, Chunk
+from plait._core.cursor import Cursor, Mark
 from plait._core.traits import Pacing
 
 MOST_ROWS = 4096
 # Planning a read is serial, so a read grows with the threads that share its work.
 BYTES_PER_THREAD = 4 << 20
-MOST_BYTES = 64 << 20
 
 
 class Pace:
@@ -29,8 +30,41 @@ class Pace:
     def fixed(self) -> bool:
         return self._least == self._most
 
+    def portioned(self, source: Cursor) -> Cursor:
+        """The cursor, made safe against elements that are suddenly far larger than those that set the pace."""
+        return (
+            source if self.fixed or source.ahead or source.sized else _Portioned(source, max(4 * self._bytes, 32 << 20))
+        )
+
     def update(self, rows: int, nbytes: int, seconds: float) -> None:
         """Takes note of a read."""
         fitting = rows * min(self._bytes / max(nbytes, 1), self._seconds / max(seconds, 1e-9))
         wanted = min(int(fitting), 4 * self.rows, self._most)
         self.rows = max(wanted - wanted % self._least, self._least)
+
+
+class _Portioned(Cursor):
+    """Serves a chunk that would take too much memory, once forced, in several reads. Its marks are its source's."""
+
+    def __init__(self, source: Cursor, most_bytes: int) -> None:
+        self._source, self._most_bytes = source, most_bytes
+        self.inputs, self.position = (source,), source.position
+        self._rest: Chunk | None = None
+        self._mark: Mark | None = None  # kept, since its reader asks for it before each read too
+
+    def _read(self, count: int) -> Chunk | None:
+        before, self._mark = self.mark(), None
+        chunk = self._rest or self._source.read(count)
+        if chunk is None:
+            return None
+        part = chunk if len(chunk) <= count else chunk.slice(0, count)
+        while len(part) > 1 and part.nbytes > self._most_bytes:
+            part = part.slice(0, len(part) // 2)
+        self._rest = None if part is chunk else chunk.slice(len(part), len(chunk))
+        self._mark = None if part is chunk else before.advance(len(part))
+        return part
+
+    def mark(self) -> Mark:
+        if self._mark is None:
+            self._mark = self._source.mark()
+        return self._mark

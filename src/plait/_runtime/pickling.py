@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import marshal
 import mmap
@@ -18,6 +17,8 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+
+from plait._core.faults import suppress
 
 # Smaller arrays cost less inside the pickle than beside it.
 _LEAST_APART = 16 << 10
@@ -56,7 +57,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is self.tensor:
             # PyTorch would pickle, for each row, the whole tensor that the row is a view of.
-            with contextlib.suppress(TypeError, RuntimeError):
+            with suppress(TypeError, RuntimeError):
                 return _as_tensor, (value.numpy(),)
         # `from random import random` is a method of the global generator, whose copies would all draw alike.
         if type(value) is random.Random and value is _global_random():
@@ -147,7 +148,7 @@ class Raised:
         error = self.error
         text = f'in worker process {os.getpid()}:\n"""\n{"".join(traceback.format_exception(error))}"""'
         attributes = {name: value for name, value in vars(error).items() if survives(value)}
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             copy = loads(dumps(error, reply=True))
             if type(copy) is type(error) and str(copy) == str(error):
                 return _caused, (error, attributes, text)

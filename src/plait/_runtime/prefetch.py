@@ -16,8 +16,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from plait._core.chunk import Chunk, Failure, Finish, concat, pieces
+from plait._core.chunk import Chunk, Finish, concat, pieces, started
 from plait._core.cursor import Buffered, Cursor, Mark
+from plait._core.errors import WorkerError
+from plait._core.faults import pass_on_interrupt
+from plait._core.locks import new_lock
 from plait._core.node import Node, Run
 from plait._runtime.pace import Pace
 from plait._runtime.threads import GRACE_SECONDS
@@ -39,12 +42,12 @@ class _Producer:
     """The queue and whatever fills it. It does not refer to its consumer, which can therefore be collected."""
 
     def __init__(self, node: Node, run: Run, source: Cursor, depth: int | None) -> None:
-        self.run, self.source, self.depth = run, source, depth
         self.pace = Pace(node.pacing, 0.01)
+        self.run, self.source, self.depth = run, self.pace.portioned(source), depth
         self.queue: deque[_Read] = deque()
         self.rows = 0
         self.ended = False
-        self.changed = threading.Condition()
+        self.changed = threading.Condition(new_lock())
         self.thread: threading.Thread | None = None
         self.process = os.getpid()
 
@@ -60,10 +63,11 @@ class _Producer:
         try:
             chunk = self.source.read(self.pace.rows)
         except Exception as error:
+            pass_on_interrupt(error)
             return _Read(mark, error=error)
         if chunk is None:
             return _Read(mark)
-        return _Read(mark, chunk, _started(chunk) if chunk.light else None, None, time.perf_counter() - began)
+        return _Read(mark, chunk, started(chunk) if chunk.light else None, None, time.perf_counter() - began)
 
     def put(self, read: _Read) -> None:
         self.queue.append(read)
@@ -111,7 +115,7 @@ class _Producer:
         with self.changed:
             while not self.queue:
                 if os.getpid() != self.process:
-                    raise RuntimeError(
+                    raise WorkerError(
                         "This iterator's prefetch thread did not survive fork. Make a new iterator in the child."
                     )
                 self.run.check()
@@ -131,13 +135,6 @@ class _Producer:
             if self.thread is not threading.current_thread():
                 self.thread.join(GRACE_SECONDS)
         self.queue.clear()
-
-
-def _started(chunk: Chunk) -> Finish:
-    try:
-        return chunk.start()
-    except Exception as error:
-        return Failure(error).start()
 
 
 _running: weakref.WeakSet[_Producer] = weakref.WeakSet()

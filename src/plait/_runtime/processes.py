@@ -22,6 +22,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from plait._core.errors import Stopped, WorkerError
+from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.node import Run
 from plait._core.threads import thread_count
 from plait._runtime import channel, pickling, remote
@@ -69,12 +70,12 @@ class _Worker:
     def send(self, message: list[memoryview]) -> None:
         self.busy, self._sent = True, self._sent + 1
         # If it has died, waiting for its answer finds out how.
-        with contextlib.suppress(ConnectionError):
+        with suppress(ConnectionError):
             self.channel.send(message)
 
     def drop_task(self) -> None:
         """Asks it to give up at the next element. It still answers."""
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.write(self._control, self._sent.to_bytes(8, "little"))
 
     def fate(self) -> str:
@@ -91,7 +92,7 @@ class _Worker:
 
     def end(self) -> None:
         if self.process.returncode is None:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.descriptors.close()
 
@@ -101,7 +102,7 @@ def _end(workers: list[_Worker]) -> None:
     for worker in ending:
         worker.end()
     for worker in ending:
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             worker.process.wait(1)
 
 
@@ -154,6 +155,7 @@ class ProcessPool:
         try:
             self._start()
         except OSError as error:
+            pass_on_interrupt(error)
             _end(self._workers)
             return [(slice(0, count), WorkerError(f"Could not start the workers of {self._stage}: {error}"))]
         results: dict[int, tuple[slice, Any]] = {}
@@ -174,6 +176,7 @@ class ProcessPool:
                     try:
                         message = pickling.dumps(task(rows))
                     except Exception as error:
+                        pass_on_interrupt(error)
                         fail(rows, WorkerError(f"An element cannot be sent to the workers of {self._stage}: {error}"))
                     else:
                         given[worker] = rows
@@ -234,7 +237,8 @@ class ProcessPool:
     def _receive(self, worker: _Worker) -> list[Any] | WorkerError:
         try:
             answer = worker.channel.receive()
-        except (EOFError, OSError):
+        except (EOFError, OSError) as error:
+            pass_on_interrupt(error)
             return self._bury(worker)
         worker.busy = False
         return answer
@@ -250,6 +254,7 @@ class ProcessPool:
         try:
             result, seconds = pickling.loads(answer)
         except Exception as error:
+            pass_on_interrupt(error)
             problem = WorkerError(f"A result of {self._stage} could not be unpickled: {error}")
             problem.__cause__ = error
             return problem

@@ -12,6 +12,7 @@ import numpy as np
 
 from plait._core.chunk import Array, Chunk, Failure, Items, Lazy, Origin, Positions, Struct, VarLen, concat, pieces
 from plait._core.errors import WorkerError
+from plait._core.faults import pass_on_interrupt
 from plait._core.node import Epochs, Node, Run, walk
 from plait._core.traits import Values
 from plait._runtime import pickling
@@ -45,6 +46,7 @@ def capture(node: Node, what: str) -> list[memoryview]:
     try:
         return pickling.dumps(node)
     except Exception as error:
+        pass_on_interrupt(error)
         raise WorkerError(
             f"{what} cannot be sent to other processes: {error}. Let the function open its own files, locks and "
             "connections at its first call, or run it on threads."

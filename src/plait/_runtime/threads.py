@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from plait._core.chunk import Failure
-from plait._core.errors import Stopped
+from plait._core.errors import Stopped, WorkerError
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -60,7 +60,7 @@ class Task(Generic[T]):
     def wait(self, check: Check) -> None:
         while not self._done.wait(POLL_SECONDS):
             if os.getpid() != self._process:
-                raise RuntimeError("This iterator's threads did not survive fork. Make a new iterator in the child.")
+                raise WorkerError("This iterator's threads did not survive fork. Make a new iterator in the child.")
             check()
 
     def result(self, check: Check = carry_on) -> T:

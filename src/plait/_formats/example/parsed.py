@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 
@@ -10,6 +9,7 @@ from plait import _native
 from plait._core.chunk import Chunk, Finish, Origin, tree_of
 from plait._core.columns import Applied, Column, Slot, leaves, load
 from plait._core.errors import DataLossError, ParseError, place_name, warn
+from plait._core.faults import suppress
 from plait._core.program import Program
 from plait._formats.example.fields import Field
 from plait._formats.example.parser import Parser
@@ -37,7 +37,7 @@ class Parsed(Applied):
             error.path, error.record = self._origin(error.record) or (None, int(self.draws[error.record]))
         if self.settings.advise:
             # Damage to another record of the batch must not take this error's place.
-            with contextlib.suppress(DataLossError):
+            with suppress(DataLossError):
                 error.reason += self.settings.advise(_native.Spans.of_bytes(self.sources[0].rows()))
         return error
 

@@ -16,6 +16,7 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.errors import warn
+from plait._core.faults import pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, require_within, walk
 from plait._core.padding import Padding
@@ -65,6 +66,9 @@ class Batch(Unary):
 
     def whole_batches(self) -> tuple[int, Node] | None:
         return None if self.share else (self.size, self.input)
+
+    def ends_short(self) -> bool:
+        return not self.drop_remainder and self.input.length > 0 and self.input.length % self.size > 0
 
     def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> Node | None:
         if self.size < share.replicas and not share.allow_empty:
@@ -144,7 +148,8 @@ class RaggedDepths:
     def depths(self) -> dict[structure.Path, int]:
         try:
             spec = self._node.spec
-        except Exception:
+        except Exception as error:
+            pass_on_interrupt(error, even_in_users=True)
             # An element that cannot be made raises its error when its turn comes.
             return {}
         return {path: _varying_axes(leaf) for path, leaf in structure.leaves(spec)}

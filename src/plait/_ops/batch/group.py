@@ -16,6 +16,7 @@ from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Items, concat, pieces
 from plait._core.collate import Batched, Style
 from plait._core.cursor import Buffered, Cursor
+from plait._core.faults import by_user
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, checked, head
 from plait._core.padding import Padding
@@ -24,7 +25,8 @@ from plait._ops.batch.batch import batch_spec, open_ended
 from plait._ops.batch.window import FromChunk, Wrap, known_spec
 from plait._ops.combine.inner_datasets import InnerCell, NodeOf
 from plait._ops.combine.interleave import FlatMap
-from plait._ops.transform.calls import annotate, apply, stage_name
+from plait._ops.transform.calls import annotate, apply, copies_of, stage_name
+from plait._runtime.pace import Pace
 
 _MOST_READ = 1024
 
@@ -60,7 +62,7 @@ class _Group:
 
 class _GroupingCursor(Buffered):
     def __init__(self, node: _Grouping, run: Run, source: Cursor) -> None:
-        self._node, self._run, self._source = node, run, source
+        self._node, self._run, self._source = node, run, Pace(node.pacing).portioned(source)
         self.inputs = (source,)
         self._groups: dict[int, _Group] = {}
         self._size = 1  # of the latest group
@@ -85,13 +87,13 @@ class _GroupingCursor(Buffered):
         node, groups = self._node, self._groups
         made: list[Chunk | None] = []
         waiting: dict[int, list[int]] = {}
-        for row, element in enumerate(chunk.rows()):
+        for row, element in enumerate(copies_of(chunk)):
             self._run.check()
             try:
                 key = node.key(element)
                 group = groups.get(key) or groups.setdefault(key, _Group(node.size(key)))
             except Exception as error:
-                annotate(error, stage_name(node.name, node.key_func), position + row, chunk.trace(), row)
+                annotate(by_user(error), stage_name(node.name, node.key_func), position + row, chunk.trace(), row)
                 made.append(Failure(error))
                 continue
             waiting.setdefault(key, []).append(row)
@@ -100,7 +102,7 @@ class _GroupingCursor(Buffered):
                 group.parts.append(chunk.take(np.array(waiting.pop(key), np.int64)))
                 made.append(self._emit(key))
         for key, rows in waiting.items():
-            groups[key].parts.append(chunk.take(np.array(rows, np.int64)))
+            groups[key].parts.append(chunk.take(np.array(rows, np.int64)).compacted())
         return made
 
     def _emit(self, key: int) -> Chunk | None:

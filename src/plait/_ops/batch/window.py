@@ -12,7 +12,7 @@ from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.bases import Source, Unary
 from plait._core.chunk import Chunk, Failure, Items, Positions, Struct, VarLen, concat, pieces
-from plait._core.cursor import Cursor, Feed, Mark, as_mark
+from plait._core.cursor import Cursor, Feed, Mark, Stride, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, distinct, require_within
 from plait._core.specs import TensorSpec, infer_spec, row_spec
@@ -20,9 +20,6 @@ from plait._core.traits import Order, Values
 from plait._core.values import OBJECT
 
 Wrap = Callable[[Node], Any]
-
-# About the most elements of a stream that one read moves past.
-_MOST_PASSED = 4096
 
 
 class FromChunk(Source):
@@ -167,18 +164,19 @@ class _WindowCursor(Cursor):
         # The elements from the next window's first up to the feed's position, and the marks of their reads.
         self._held: Chunk | None = None
         self._marks: deque[Mark] = deque()
+        self._stride = Stride(node.pacing.least)
 
     def _read(self, count: int) -> Chunk | None:
         node, feed = self._node, self._feed
         start = self.position * node.shift
-        while feed.position < start and (passed := feed.fill(min(start - feed.position, _MOST_PASSED))):
+        while feed.position < start and (passed := feed.fill(min(start - feed.position, self._stride.rows))):
             self._run.check()
-            feed.pop(passed)
-        count = min(count, max(1, _MOST_PASSED // node.shift))
+            self._stride.update(feed.pop(passed))
+        count = min(count, max(1, self._stride.rows // node.shift))
         missing = start + (count - 1) * node.shift + node.span - feed.position
         if missing > 0 and (fresh := feed.fill(min(missing, MAX_LENGTH))):
             self._marks.append(feed.mark())
-            elements = _settled(feed.pop(fresh))
+            self._stride.update(elements := _settled(feed.pop(fresh)))
             self._held = elements if self._held is None else concat([self._held, elements])
         held = self._held
         count = min(count, node.count(feed.position, feed.ended and not node.drop_remainder) - self.position)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import threading
 from typing import Any
 
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor
-from plait._core.errors import DataLossError, warn
+from plait._core.errors import DataLossError, printable, warn
+from plait._core.faults import outside, suppress
 from plait._core.lazy import lazy
+from plait._core.locks import new_lock
 from plait._core.node import Epochs, GatherCursor, Node, Run
 from plait._formats.saved.folder import Folder
 from plait._ops.cache.base import Cache, Seeds, acquired
@@ -29,8 +28,8 @@ class FileCache(Cache):
         return {}
 
     @lazy
-    def _locks(self) -> dict[int, Any]:
-        return {}
+    def _lock(self) -> Any:
+        return new_lock()
 
     def _length(self) -> int:
         # Indexing the input's files only to count them would be work that a whole cache is meant to save.
@@ -43,14 +42,18 @@ class FileCache(Cache):
         seeds = self.seeds_in(run)
         if seeds not in self._opened:
             self.require_finite()
-            # A forked process must not wait for a thread that only its parent has.
-            with acquired(self._locks.setdefault(os.getpid(), threading.RLock()), run):
+            with acquired(self._lock, run):
                 if seeds not in self._opened:
                     self._opened[seeds] = self._open(run, tuple(seed for _, seed in seeds))
         return self._opened[seeds]
 
     def _open(self, run: Run, seeds: tuple[int, ...]) -> Load:
-        before = fingerprint(self.input)
+        before = fingerprint(self.input, unseen := list[str]())
+        if what := printable("; or ".join(list(dict.fromkeys(unseen))[:3])):
+            warn(
+                f"The cache in {self.folder} cannot see into {what}. It will not notice a change there, so delete the "
+                "folder after one, or have the function use a path or plain data."
+            )
         # A cache that is whole needs no lock, and so no right to write.
         if not isinstance(found := self._look(before, seeds), str):
             return found
@@ -107,10 +110,11 @@ class _FilledFirst(GatherCursor):
     _node: FileCache
 
     def _read(self, count: int) -> Chunk | None:
-        if not self._failed:
-            self._failed = True
+        try:
             self._node.count(self._run)
-            self._failed = False
+        except Exception as error:
+            outside(error)
+            raise
         return super()._read(count)
 
 
@@ -128,7 +132,7 @@ def _take_seeds(node: FileCache) -> None:
     """
     cells = node.drawn_cells
     if cells and not any(cell.count for cell in cells):
-        with contextlib.suppress(DataLossError, OSError):
+        with suppress(DataLossError, OSError):
             found = node.folder.description()
             if found and len(found.seeds) == len(cells) and fingerprint(node.input) in found.fingerprints:
                 for cell, seed in zip(cells, found.seeds, strict=True):

@@ -6,12 +6,12 @@ difference costs one refill, but a missed one serves the wrong data.
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import enum
 import functools
 import hashlib
 import importlib.util
+import io
 import os
 import re
 import stat
@@ -24,14 +24,20 @@ from typing import Any
 import numpy as np
 
 from plait._core.errors import PACKAGE_FOLDER
+from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.node import Node
 from plait._core.seeds import Cell
 from plait._core.traits import Values
+from plait._core.values import is_masked
 from plait._ops.cache.released_names import released_module
 from plait._storage.data_file import DataFile
 
 _PLAIN = (type(None), bool, int, float, complex, range, slice, type(...), np.dtype, re.Pattern, enum.Enum)
 _BLOCK_BYTES = 16 << 20
+_PATTERN_SHOWN = 200
+# Names by which a function can reach any member of a module.
+_LOOK_UPS = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
+_HOLD_NO_DATA = ("_thread", "threading", "_abc", "_contextvars", "weakref", "_queue", "_multiprocessing")
 
 
 @functools.cache
@@ -66,7 +72,7 @@ def _imported(function: types.FunctionType) -> Iterator[types.ModuleType]:
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             # An import that fails is the function's to report, or to catch.
-            with contextlib.suppress(Exception):
+            with suppress(Exception):
                 if step.opname == "IMPORT_NAME" and (level.argval or _is_users_package(step.argval.partition(".")[0])):
                     yield __import__(step.argval, function.__globals__, None, members.argval or (), level.argval)
 
@@ -80,15 +86,47 @@ def _is_users_package(name: str) -> bool:
 
 def _file_version(name: Any) -> tuple[int, int] | None:
     """The size and time of the file that this names, if it names one."""
-    with contextlib.suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):
         if len(name) < 4096 and stat.S_ISREG((found := os.stat(name)).st_mode):
             return found.st_size, found.st_mtime_ns
     return None
 
 
+def _beyond_repr(value: Any) -> list[Any]:
+    """The parts of a plain value that its repr may cut or leave out."""
+    if isinstance(value, re.Pattern):
+        return [value.pattern] if len(repr(value.pattern)) > _PATTERN_SHOWN else []
+    if isinstance(value, enum.Enum):
+        return [] if isinstance(value.value, int | float | str | bytes | None) else [value.value]
+    return [value.tobytes()] if isinstance(value, np.void) else []
+
+
+def _members(module: types.ModuleType) -> dict[str, Any]:
+    return {name: member for name, member in vars(module).items() if not name.startswith("__")}
+
+
+def _torch_parts(tensor: Any) -> list[Any]:
+    torch = sys.modules["torch"]
+    if tensor.is_quantized:
+        return [str(tensor.dtype), tensor.dequantize()]
+    if tensor.layout != torch.strided:
+        sparse = tensor.to_sparse().coalesce()
+        return [tuple(sparse.shape), sparse.indices(), sparse.values()]
+    try:
+        return [np.asarray(tensor.resolve_conj().resolve_neg())]
+    except TypeError:
+        # NumPy has no bfloat16 or float8.
+        return [str(tensor.dtype), tuple(tensor.shape), np.asarray(tensor.contiguous().reshape(-1).view(torch.uint8))]
+
+
 class _Digest:
     def __init__(self, within: tuple[Any, ...]) -> None:
         self.hash, self._within = hashlib.sha256(), within
+        # What the code calls some of the values, and those whose contents could not be seen.
+        self._names: dict[int, str] = {}
+        self._name = ""
+        self._resolved: set[int] = set()
+        self.unseen: list[str] = []
         # Each object is kept, so that no other takes its id.
         self._seen: dict[int, tuple[int, Any]] = {id(outer): (-1, outer) for outer in within}
 
@@ -97,11 +135,18 @@ class _Digest:
 
     def add(self, root: Any) -> None:
         # A stack, since captured objects can be nested deeper than Python recurses.
-        stack = [root]
+        stack = [(root, self._name)]
         while stack:
-            parts = self._visit(stack.pop())
+            value, name = stack.pop()
+            self._name = self._names.get(id(value), name)
+            parts = self._visit(value)
             self._put(len(parts))
-            stack += reversed(parts)
+            stack += [(part, self._name) for part in reversed(parts)]
+
+    def _cannot_see(self, value: Any) -> None:
+        kind = type(value)
+        if kind.__module__.partition(".")[0] not in _HOLD_NO_DATA:
+            self.unseen.append(f"a {kind.__module__}.{kind.__qualname__}" + f" in {self._name}" * bool(self._name))
 
     def _visit(self, value: Any) -> list[Any]:
         """Takes in what the value is in itself, and returns its parts."""
@@ -111,7 +156,7 @@ class _Digest:
             return []
         if isinstance(value, (*_PLAIN, np.generic)):
             self._put(hex(value) if type(value) is int else value)
-            return []
+            return _beyond_repr(value)
         if not isinstance(value, tuple):
             if id(value) in self._seen:
                 self._put("again", self._seen[id(value)][0])
@@ -119,8 +164,10 @@ class _Digest:
             self._seen[id(value)] = len(self._seen), value
         try:
             return self._parts(value)
-        except Exception:
+        except Exception as error:
+            pass_on_interrupt(error)
             # An object that will not show its state (a lock, a connection) counts by its class alone.
+            self._cannot_see(value)
             return [type(value)]
 
     def _parts(self, value: Any) -> list[Any]:
@@ -135,7 +182,9 @@ class _Digest:
         if type(value) in (list, tuple):
             return [type(value).__name__, *self._items(value)]
         if isinstance(value, set | frozenset):
-            return ["set", *sorted(fingerprint(item, (*self._within, value)) for item in value)]
+            return ["set", *sorted(fingerprint(item, self.unseen, (*self._within, value)) for item in value)]
+        if isinstance(value, memoryview):
+            return [type(value), value.format, value.shape, value.tobytes()]
         if type(value) in (dict, types.MappingProxyType):
             return ["dict", *self._items(list(value)), *self._items(list(value.values()))]
         if isinstance(value, os.PathLike):
@@ -160,6 +209,8 @@ class _Digest:
 
     def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         self._put(array.dtype, array.shape)
+        if is_masked(array):
+            return [np.asarray(array), np.ma.getmaskarray(array)]
         if array.dtype.hasobject:
             return self._items(array.reshape(-1).tolist())
         mapped: Any = array
@@ -182,7 +233,9 @@ class _Digest:
     def _code(self, value: Any) -> list[Any]:
         """The parts of code of any kind; none for anything else. Of installed code, only the name counts."""
         if isinstance(value, types.ModuleType):
-            return [f"module {value.__name__}"]
+            # Of one that a function names, the members that it names are taken in. Of any other, all must be.
+            whole = id(value) not in self._resolved and _is_users(value.__name__)
+            return [f"module {value.__name__}", *([_members(value)] if whole else [])]
         if isinstance(value, types.CodeType):
             self._put(value.co_code, value.co_names, value.co_varnames)
             return ["code", value.co_consts]
@@ -200,27 +253,39 @@ class _Digest:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if callable(value) and hasattr(value, "__wrapped__"):
-            return [value.__wrapped__]
+            # A wrapper that is not an installed library's may have settings of its own.
+            settings = isinstance(value, functools.partial) or _is_users(type(value).__module__)
+            return [value.__wrapped__, *(self._state(value) if settings else [])]
         return []
 
     def _function(self, function: types.FunctionType) -> list[Any]:
         captured = []
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):
                 captured.append(cell.cell_contents)
+                self._names[id(captured[-1])] = f"{name!r}, which {function.__name__} uses"
         home = function.__globals__.get("__name__")
         if not _is_users(home):
             return [f"function {released_module(str(home), function.__qualname__)}.{function.__qualname__}", *captured]
         names = list(dict.fromkeys(name for code in _codes(function.__code__) for name in code.co_names))
         captured += [function.__globals__[name] for name in names if name in function.__globals__]
+        for name in function.__globals__.keys() & names:
+            self._names[id(function.__globals__[name])] = f"{name!r}, which {function.__name__} uses"
         captured += _imported(function)
+        by_string = not _LOOK_UPS.isdisjoint(names)
         modules: list[Any] = list(captured)
         for module in modules:
             # As in `config.SIZE`, `helpers.decode(x)` or `project.augment.flip(x)`.
             if isinstance(module, types.ModuleType) and _is_users(module.__name__):
                 captured += (members := [vars(module)[name] for name in names if name in vars(module)])
+                if not by_string:
+                    self._resolved.add(id(module))
                 known = set(map(id, modules))
                 modules += [member for member in members if id(member) not in known]
+        if attributes := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
+            captured.append(attributes)
+        if "globals" in names or "eval" in names:
+            self.unseen.append(f"what {function.__name__} looks up by globals() or eval")
         return [function.__code__, function.__defaults__, function.__kwdefaults__, *captured]
 
     def _state(self, value: Any) -> list[Any]:
@@ -229,24 +294,35 @@ class _Digest:
             return [value._node]
         if type(value).__module__.startswith(("torch", "jax", "tensorflow")) and hasattr(value, "__array__"):
             # A tensor's pickle holds its address.
-            return [np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)]
+            return _torch_parts(value.detach().cpu()) if hasattr(value, "detach") else [np.asarray(value)]
         if type(value).__module__.partition(".")[0] in ("logging", "_io") or value is os.environ:
+            if value is os.environ or (isinstance(value, io.IOBase) and not value.closed and value.readable()):
+                self._cannot_see(value)
             return [type(value)]
+        if isinstance(value, np.ufunc) and "vectorized" not in value.__name__:
+            return [type(value), getattr(value, "__dict__", None) or value.__name__]
         try:
             reduced = value.__reduce_ex__(4)
-        except Exception:
+        except Exception as error:
+            pass_on_interrupt(error)
+            if type(value).__basicsize__ > _Digest.__basicsize__:
+                # It has more than its attributes, in native code.
+                self._cannot_see(value)
             return [type(value), vars(value)]
         if isinstance(reduced, str):
             return [f"global {getattr(value, '__module__', '')}.{reduced}"]
         return [type(value), *reduced[1:3], *(part and list(part) for part in reduced[3:5])]
 
 
-def fingerprint(value: Any, within: tuple[Any, ...] = ()) -> str:
+def fingerprint(value: Any, unseen: list[str] | None = None, within: tuple[Any, ...] = ()) -> str:
     """The digest of a pipeline, or of any part of one. Omitted seeds are left out.
 
     Args:
+        unseen: Gets a description of each value whose contents are left out because they cannot be seen.
         within: The sets that the value is inside, to which it may refer back.
     """
     digest = _Digest(within)
     digest.add(value)
+    if unseen is not None:
+        unseen += digest.unseen
     return digest.hash.hexdigest()

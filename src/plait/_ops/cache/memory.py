@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from plait._core.chunk import Chunk, Positions, concat
+from plait._core.chunk import Chunk, Failure, Positions, concat
 from plait._core.cursor import Cursor
-from plait._core.errors import Stopped
+from plait._core.errors import Stopped, warn
+from plait._core.faults import Fault, fault_of, interrupted_frame, suppress
 from plait._core.lazy import lazy
-from plait._core.node import UNKNOWN, Epochs, Node, Run
+from plait._core.locks import new_lock
+from plait._core.node import UNKNOWN, Epochs, Node, Run, drawing_stages
 from plait._core.progress import progress
 from plait._ops.cache.base import Cache, Seeds, acquired
 from plait._ops.cache.files import file_cache
@@ -47,13 +49,15 @@ class _Fill:
     def __init__(self, node: Node, seeds: Seeds) -> None:
         self._node, self._seeds = node, seeds
         self.process = os.getpid()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self.readers: list[Run] = []
         self._source: tuple[_FillRun, EpochReader] | None = None
         self._parts: list[Chunk] = []
         self._ends = [0]
         # Where the input's stream broke. Such a pass is served to its readers, but never taken for the whole.
         self.breaks: dict[int, Exception] = {}
+        # True if it holds errors that are not its elements' own, and so need not come again.
+        self.spoiled = False
         self._ended = False
         # Set once, when all is read: the number of elements, and those, if there are any.
         self.whole: tuple[int, Chunk | None] | None = None
@@ -105,15 +109,16 @@ class _Fill:
                 self._forget()
                 return 0
             for piece in found:
+                self.spoiled |= isinstance(piece, Failure) and fault_of(piece.error) is not Fault.ELEMENT
                 self._parts.append(stored(piece))
                 self._ends.append(self._ends[-1] + len(piece))
             count, known = self._ends[-1], self._node.free_length and self._node.length
             if not found or (known and count == known):
                 self._end()
-        except Exception as error:
-            self.breaks[self._ends[-1]] = error
-            return 0
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Exception) and interrupted_frame(error) is None:
+                self.breaks[self._ends[-1]] = error
+                return 0
             # Interrupted halfway, neither the cursor nor the parts can be trusted; readers find their place again.
             self._forget()
             raise
@@ -125,7 +130,7 @@ class _Fill:
             run = _FillRun(self._node, self._seeds, self.readers)
             self._source = run, EpochReader(self._node, run.open(self._node, 0))
         run, reader = self._source
-        with contextlib.suppress(Stopped):
+        with suppress(Stopped):
             found = reader.read(wanted)
             return None if run.deserted.is_set() else found
         return None
@@ -170,9 +175,9 @@ class MemoryCache(Cache):
     def _fill(self, run: Run) -> _Fill:
         seeds, fills = self.seeds_in(run), self._fills
         fill = fills.get(seeds)
-        if fill is not None and (fill.whole is not None or (fill.process == os.getpid() and not fill.breaks)):
-            return fill
         if fill is not None:
+            if not fill.spoiled and (fill.whole is not None or (fill.process == os.getpid() and not fill.breaks)):
+                return fill
             fills.pop(seeds, None)
         # A loaded state has replaced the seeds of the others.
         for other in list(fills):
@@ -231,9 +236,8 @@ class _FillCursor(Cursor):
         if self._closed:
             return None
         if self._fill is None:
-            self._closed = True
             self._node.require_finite()
-            self._fill, self._closed = self._node._fill(self._run), False
+            self._fill = self._node._fill(self._run)
             self._fill.readers.append(self._run)
         fill = self._fill
         while True:
@@ -256,9 +260,20 @@ class _FillCursor(Cursor):
             fill.leave(self._run)
 
 
+def _warn_of_frozen_draws(node: Node) -> None:
+    for stage, cell in drawing_stages(node, through_holds=False):
+        # A shuffle that the user did not write, as in `list_files`, is not one that they count on.
+        if cell.counts and stage.called == stage.name:
+            return warn(
+                f"cache keeps epoch 0, so the {stage.name} before it draws the same in every epoch. Put {stage.name} "
+                "after cache, or say that one draw is meant with ds.at_epoch(0).cache()."
+            )
+
+
 def cache(node: Node, filename: Any) -> Node:
     if node.free_length:
         refuse_endless(node, "cache")
+    _warn_of_frozen_draws(node)
     if isinstance(filename, str | bytes) and not filename:
         return MemoryCache(node)
     return file_cache(node, filename)

@@ -13,10 +13,12 @@ from plait._core.arguments import function, integer
 from plait._core.chunk import Chunk
 from plait._core.node import Node, Run, walk
 from plait._core.progress import progress
+from plait._core.traits import Pacing
 from plait._formats.saved.description import ORDER_DTYPE, Description, Shard, dump_structure
 from plait._formats.saved.elements import Encoder
 from plait._formats.saved.folder import Folder, Save, ShardWriter
 from plait._ops.cache.whole_epoch import EpochReader, refuse_endless
+from plait._runtime.pace import Pace
 from plait._storage.inflate import as_compression
 
 SHARD_BYTES = 128 << 20
@@ -29,7 +31,7 @@ def _chunks(node: Node, run: Run) -> Generator[Chunk, None, None]:
     """Epoch 0 as ready chunks. The first error ends it."""
     cursor = run.open(node, 0)
     try:
-        reader = EpochReader(node, cursor)
+        reader = EpochReader(node, Pace(Pacing()).portioned(cursor))
         while found := reader.read():
             run.check()
             yield from (piece.force() for piece in found)
@@ -75,7 +77,7 @@ class _Chosen:
         return self._shards[number]
 
     def write(self, records: list[bytes], chunk: Chunk) -> None:
-        chosen = list(map(self._shard, chunk.rows()))
+        chosen = [self._shard(element) for element in chunk.rows()]
         for record, (_, shard) in zip(records, chosen, strict=True):
             shard.write([record])
         self._order.append(np.array([place for place, _ in chosen], ORDER_DTYPE))

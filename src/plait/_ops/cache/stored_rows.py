@@ -10,6 +10,7 @@ import numpy as np
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Failure, Items, Joined, Positions, Struct, VarLen, concat
 from plait._core.columns import Gathered
+from plait._core.ownership import compact
 from plait._core.structure import Layout
 
 
@@ -28,7 +29,7 @@ def stored(chunk: Chunk) -> Chunk:
         return chunk
     if isinstance(chunk, Struct):
         return Struct(chunk.layout, [stored(column) for column in chunk.columns], len(chunk))
-    return _StoredArray(chunk.values) if isinstance(chunk, Array) else _columns(chunk.rows())
+    return _StoredArray(chunk.values) if isinstance(chunk, Array) else _columns(compact(chunk.rows()))
 
 
 def _columns(rows: list[Any]) -> Chunk:

@@ -6,6 +6,7 @@ import time
 
 from plait._core.chunk import Chunk, pieces
 from plait._core.cursor import Cursor
+from plait._core.faults import outside
 from plait._core.node import INFINITE, Node
 from plait._runtime.pace import MOST_ROWS, Pace
 
@@ -13,9 +14,8 @@ from plait._runtime.pace import MOST_ROWS, Pace
 def refuse_endless(node: Node, what: str) -> None:
     """Raises ValueError for an endless dataset. It indexes no files unless some stage could make it endless."""
     if node.endless is not False and node.length == INFINITE:
-        raise ValueError(
-            f"{what} needs a finite dataset, but this one is endless. Put it before repeat(), or after take(n)."
-        )
+        advice = "Put it before repeat(), or after take(n)."
+        raise outside(ValueError(f"{what} needs a finite dataset, but this one is endless. {advice}"))
 
 
 class EpochReader:

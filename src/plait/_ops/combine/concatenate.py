@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,31 @@ from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
 from plait._core.traits import Order, Work
 from plait._ops.combine.taking_turns import Routing, check_specs
 
+_FLAT, _MOST_NESTED = "flat", 250
+
 
 class Concatenate(Routing):
-    """Any number of inputs, so that joining datasets in a loop does not make a pipeline deep."""
+    """Any number of inputs, so that joining datasets in a loop does not make a pipeline deep.
+
+    One that is among the sources of another is read through, but keeps its part in states and salts.
+    """
 
     name, order = "concatenate", Order.FORWARD
+
+    # How many lie one inside another here, or None once that has passed what any stored state can hold.
+    nesting: int | None = dataclasses.field(default=1, kw_only=True, compare=False)
+
+    @lazy
+    def _inputs(self) -> tuple[Node, ...]:
+        return tuple(part for source in self.sources for part in _flat(source))
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self._inputs
+
+    @property
+    def inputs_as_built(self) -> tuple[Node, ...]:
+        return self.sources
 
     def _length(self) -> int:
         lengths = [node.length for node in self.parts]
@@ -44,16 +65,35 @@ class Concatenate(Routing):
 
     def seek(self, position: int) -> Any:
         owner = int(self._owners(np.array([position]))[0])
-        return [owner, Mark(0, position - int(self._starts[owner]))]
+        return self.place(owner, Mark(0, position - int(self._starts[owner])))
+
+    def place(self, owner: int, mark: Mark) -> list[Any]:
+        """What is saved. Without the third item, the owner counts among the sources as built."""
+        return [owner, mark, _FLAT] if len(self.inputs) > len(self.sources) else [owner, mark]
+
+    def _find(self, saved: Any) -> tuple[int, Mark]:
+        node, passed = self, 0
+        while saved and saved[2:] != [_FLAT]:
+            owner, mark = saved
+            source = node.sources[integer("input", owner, 0, len(node.sources) - 1)]
+            passed += sum(len(_flat(before)) for before in node.sources[:owner])
+            if not isinstance(source, Concatenate):
+                return passed, as_mark(mark)
+            node, saved = source, source.seek(as_mark(mark).count) if source.indexed else as_mark(mark).saved
+        owner, mark, _ = saved or (0, None, _FLAT)
+        return passed + integer("input", owner, 0, len(node.inputs) - 1), as_mark(mark)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
-        owner, mark = saved or (0, None)
-        return _ConcatenateCursor(self, run, epoch, integer("input", owner, 0, len(self.parts) - 1), as_mark(mark))
+        return _ConcatenateCursor(self, run, epoch, *self._find(saved))
+
+
+def _flat(node: Node) -> tuple[Node, ...]:
+    return node.inputs if isinstance(node, Concatenate) else (node,)
 
 
 class _ConcatenateCursor(Cursor):
     def __init__(self, node: Concatenate, run: Run, epoch: int, owner: int, mark: Mark) -> None:
-        self._parts, self._run, self._epoch, self._owner = node.parts, run, epoch, owner
+        self._node, self._parts, self._run, self._epoch, self._owner = node, node.parts, run, epoch, owner
         self.inputs = (run.open(self._parts[owner], epoch, mark),)
 
     def _read(self, count: int) -> Chunk | None:
@@ -64,7 +104,7 @@ class _ConcatenateCursor(Cursor):
         return chunk
 
     def _save(self) -> Any:
-        return [self._owner, self.inputs[0].mark()]
+        return self._node.place(self._owner, self.inputs[0].mark())
 
 
 def _parts(node: Node) -> tuple[Node, ...]:
@@ -76,5 +116,11 @@ def _parts(node: Node) -> tuple[Node, ...]:
 
 def concatenate(first: Node, second: Node) -> Node:
     heads = _parts(first)
-    check_specs(Concatenate.name, [heads[0], second])
-    return Concatenate((*heads, second))
+    check_specs(Concatenate.name, [_flat(heads[0])[0], _flat(second)[0]])
+    outer, inner = (node.nesting if isinstance(node, Concatenate) else 0 for node in (first, second))
+    if outer is None or inner is None or inner >= _MOST_NESTED:
+        return Concatenate(tuple(part for node in (*heads, second) for part in _flat(node)), nesting=None)
+    joined = Concatenate((*heads, second), nesting=max(outer, inner + 1))
+    if inner:
+        joined.salt  # noqa: B018 - one level at a time, it needs no deep recursion
+    return joined

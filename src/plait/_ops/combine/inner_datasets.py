@@ -10,6 +10,7 @@ from plait import _native
 from plait._core.bases import Unary
 from plait._core.chunk import Failure, pieces
 from plait._core.cursor import Cursor, Mark
+from plait._core.faults import outside, pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, walk
 from plait._core.seeds import Cell
@@ -72,6 +73,7 @@ class Nested(Unary):
                     inner = self.inner(piece.rows()[0])
                     specs.append((inner.spec, inner.holds_batches()))
                 except Exception as error:
+                    pass_on_interrupt(error, even_in_users=True)
                     # An inner dataset may be empty, and the next one says as much as it would have.
                     reason = f"{type(error).__name__}: {error}"
         if not specs:
@@ -116,7 +118,7 @@ class InnerRuns:
         try:
             shard.require_seeded(inner, self._guard.name, self._guard.values)
         except ValueError as error:
-            return error
+            return outside(error)
         return None
 
     def open(self, inner: Node, position: int, mark: Mark) -> Cursor:

@@ -13,10 +13,12 @@ from plait import _native
 from plait._core import arguments
 from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, weave
-from plait._core.cursor import START, Buffered, Cursor, Feed, Mark, as_mark
+from plait._core.cursor import START, Buffered, Cursor, Feed, Mark, Stride, as_mark
 from plait._core.errors import StateError
+from plait._core.faults import Fault, by_user, fault_of
 from plait._core.node import MAX_LENGTH, Node, Run
 from plait._ops.combine.inner_datasets import InnerCell, InnerRuns, Nested, NodeOf
+from plait._ops.sources.memory import detached
 from plait._ops.transform.calls import annotate, apply, stage_name
 
 DEFAULT_CYCLE = 16
@@ -39,7 +41,7 @@ class FlatMap(Nested):
         return stage_name(self.name, self.function)
 
     def inner(self, element: Any) -> Node:
-        return self.node_of(apply(self.function, element), f"The result of {self.label}")
+        return detached(lambda: self.node_of(apply(self.function, element), f"The result of {self.label}"), element)
 
     def advice(self, root: Node, account: Any) -> str:
         return (
@@ -227,7 +229,7 @@ class InterleaveCursor(Buffered):
                 return None
             return _Slot(inner, Feed(self._runs.open(inner, before.count, START)), before)
         except Exception as error:
-            annotate(error, self._node.label, before.count, element.trace())
+            annotate(by_user(error), self._node.label, before.count, element.trace())
             return Failure(error)
 
     def _save(self) -> Any:
@@ -259,21 +261,21 @@ class InterleaveCursor(Buffered):
 
     def _pass_to(self, position: int, end: int) -> None:
         """Passes over outer elements up to `position`, and holds those from there to `end`."""
-        outer = self._outer
+        outer, stride = self._outer, Stride()
         while outer.position < position or outer.position + outer.count < end:
             self._run.check()
-            if held := outer.fill(min(end - outer.position, 64)):
+            if held := outer.fill(min(end - outer.position, stride.rows)):
                 if outer.position < position:
-                    outer.pop(min(held, position - outer.position))
+                    stride.update(outer.pop(min(held, position - outer.position)))
             elif outer.ended:
                 raise StateError(f"The state is of other data: the input of {self._node.label} ended too soon.")
             else:
                 try:
                     outer.check()
-                except StateError:
-                    raise
-                except Exception:
-                    continue  # this error was delivered before the state was taken
+                except Exception as error:
+                    # An element's own error was delivered before the state was taken.
+                    if fault_of(error) is not Fault.ELEMENT:
+                        raise
 
     def close(self) -> None:
         for slot in self._slots:

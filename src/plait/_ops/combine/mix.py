@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -140,9 +141,17 @@ class LedMix(_Mixture):
         return None
 
     @lazy
+    def _epoch_start(self) -> Any:
+        """The pattern from an epoch's start on. It is about all the inputs, and each of them asks for it."""
+        stretch, length = self.stretches[0], self.length
+        return functools.lru_cache(maxsize=max(4, (1 << 16) // len(self.sources)))(
+            lambda epoch: stretch.after(epoch * length)
+        )
+
+    @lazy
     def parts(self) -> Sequence[Node]:
         return [
-            _CarryingOn(node, self.length, _if_empty(key), self.stretches[0], index)
+            _CarryingOn(node, self.length, _if_empty(key), self._epoch_start, index)
             if node.indexed
             else Repeat(node, None, _if_empty(key))
             for index, (key, node) in enumerate(zip(self.keys, self.sources, strict=True))
@@ -150,18 +159,18 @@ class LedMix(_Mixture):
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
         distinct, which = np.unique(epochs, return_inverse=True)
-        table = Table([self.stretches[0].after(epoch * self.length) for epoch in distinct.tolist()])
+        table = Table([self._epoch_start(epoch) for epoch in distinct.tolist()])
         return table.locate(which, positions)
 
 
 class _CarryingOn(Follow):
     """An input's endless repetition, from where the earlier epochs of a led mixture left it."""
 
-    stretch: Stretch
+    epoch_start: Callable[[int], Stretch]
     index: int
 
     def used(self, epoch: int) -> int:
-        return self.stretch.after(epoch * self.stride).counts[self.index]
+        return self.epoch_start(epoch).counts[self.index]
 
 
 class _MixCursor(Cursor):

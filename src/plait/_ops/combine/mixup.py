@@ -14,8 +14,9 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.seeds import Cell
-from plait._core.traits import Epoch, Order, Values, Work
+from plait._core.traits import Order, Values, Work
 from plait._ops.combine.blend import Blended, blended_spec
+from plait._ops.combine.twins import are_twins, warn_of_same_draws
 from plait._ops.combine.zip import SideBySide
 from plait._ops.order.repeat import check_follower, follow
 
@@ -74,29 +75,6 @@ class Mixup(Node):
         return SideBySide(run, (self.first, self._partner), epoch, saved, combine)
 
 
-def _first_pass(value: Any) -> Any:
-    """A node without the outer stages that only prefetch or repeat it. Any other value stays as it is."""
-    while (
-        isinstance(value, Node)
-        and len(value.inputs) == 1
-        and (value.work is Work.AHEAD or value.epochs is Epoch.SEVERAL)
-    ):
-        value = value.inputs[0]
-    return value
-
-
-def _twins(a: Any, b: Any) -> bool:
-    """Whether two nodes, or two of their fields, are sure to give the same elements in the same order."""
-    a, b = _first_pass(a), _first_pass(b)
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, Node):
-        return all(_twins(value, getattr(b, field.name)) for field, value in a.settings())
-    if isinstance(a, Cell):
-        return (a.seed, a.counts) == (b.seed, b.counts)
-    return _native.identical(a, b)
-
-
 def mixup(node: Node, other: Node | None, alpha: Any, keys: Any, probability: Any, seed: Any) -> Node:
     alpha, probability = real("alpha", alpha), real("probability", probability)
     if not 0 < alpha < math.inf:
@@ -114,9 +92,11 @@ def mixup(node: Node, other: Node | None, alpha: Any, keys: Any, probability: An
         require_indexed(node, "mixup with no other")
     else:
         check_follower(other, node, _ROLE)
-        if _twins(node, other):
+        if are_twins(node, other):
             warn(
                 "mixup's other gives the same elements in the same order, so each is blended with itself. Omit "
                 "it, or shuffle it with another seed."
             )
+        else:
+            warn_of_same_draws(mixed)
     return checked(mixed, "length", "spec")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -11,9 +12,11 @@ from plait import _native
 from plait._core.arguments import choice
 from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
 from plait._core.cursor import Cursor, Mark, as_mark
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, distinct, require_indexed
+from plait._core.errors import warn
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, distinct, drawing_stages, require_indexed
 from plait._core.program import Program
 from plait._core.traits import Order
+from plait._ops.combine.twins import are_twins
 from plait._ops.combine.zip import Combining
 
 
@@ -128,6 +131,10 @@ class Repeated(Lazy):
     def light(self) -> bool:
         return False
 
+    @property
+    def nbytes(self) -> int:
+        return self.distinct.nbytes * len(self) // len(self.distinct)
+
     def take(self, rows: Positions) -> Chunk:
         used, which = np.unique(self.which[rows], return_inverse=True)
         return Repeated(self.distinct.take(used), which.astype(np.int64))
@@ -145,4 +152,9 @@ def product(tree: Any, order: Any) -> Node:
     node = Product(tree, choice("order", order, "rows", "balanced"))
     if order == "balanced":
         require_indexed(node, 'product(order="balanced")')
+        if any(are_twins(*pair) and any(drawing_stages(pair[0])) for pair in itertools.combinations(node.inputs, 2)):
+            warn(
+                'Two inputs of product(order="balanced") have the same elements in the same order, so its first round '
+                "pairs each with itself. Shuffle each input with a seed of its own."
+            )
     return checked(node, "length")

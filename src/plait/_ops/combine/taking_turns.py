@@ -54,10 +54,10 @@ class Routing(Node):
     @lazy
     def parts(self) -> Sequence[Node]:
         """What it reads in the place of each input."""
-        return self.sources
+        return self.inputs
 
     def _spec(self) -> Any:
-        return common_spec(self.name, self.sources)
+        return common_spec(self.name, self.inputs)
 
     def input_needed(self, index: int, count: int | None) -> int | None:
         return count

@@ -9,10 +9,12 @@ from typing import Any
 from plait._core import structure
 from plait._core.chunk import Chunk, Positions, Struct, columns_of
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
+from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.traits import Order, Values, Work
+from plait._ops.combine.twins import warn_of_same_draws
 from plait._ops.order.repeat import check_follower, follow
 
 
@@ -141,6 +143,8 @@ class LedZip(Zip):
     @lazy
     def _parts(self) -> list[Node]:
         lead = self.inputs[self._leader]
+        if not self.free_length:
+            self._warn_of_short_batches()
         return [
             node if at == self._leader else follow(node, lead, role) for at, (role, node) in enumerate(self.roles())
         ]
@@ -161,18 +165,31 @@ class LedZip(Zip):
         for at, (role, node) in enumerate(self.roles()):
             if at != leader:
                 check_follower(node, self.inputs[leader], role)
+        if self.free_length:
+            self._warn_of_short_batches()
+
+    def _warn_of_short_batches(self) -> None:
+        lead = self.inputs[self._leader]
+        for role, node in self.roles():
+            if node.batched and node.indexed and node.length != lead.length and node.ends_short():
+                warn(
+                    f"{role} ends each of its passes with a short batch, which will come in the middle of an epoch. "
+                    "Repeat it before its batch: follower.repeat().batch(n)."
+                )
 
 
 def zip_nodes(tree: Any, lead: Any) -> Node:
     if lead is None:
-        return Zip(tree)
+        warn_of_same_draws(node := Zip(tree))
+        return node
     paths = [path for path, _ in structure.leaves(tree)]
     if (path := structure.find(tree, lead)) in paths:
-        node = LedZip(tree, paths.index(path), Cell())
+        led = LedZip(tree, paths.index(path), Cell())
     elif lead == "longest":
-        node = LedZip(tree, None, Cell())
+        led = LedZip(tree, None, Cell())
     else:
         choices = ", ".join(repr(path[0]) for path in paths if len(path) == 1)
         raise ValueError(f'lead must be "longest" or the index or key of one input ({choices}), not {lead!r}.')
-    node.check()
-    return node
+    led.check()
+    warn_of_same_draws(led)
+    return led

@@ -1,8 +1,7 @@
-"""The operators that drop elements: `filter`, `take_while`, `unique` and `ignore_errors`."""
+"""The operators that drop elements: `filter`, `take_while` and `unique`."""
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,34 +11,33 @@ import numpy as np
 from plait._core import arguments, structure
 from plait._core.bases import Unary
 from plait._core.chunk import Array, Chunk, Failure, Items, concat, pieces
-from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
-from plait._core.errors import DataLossError, NoElementsFault, StateError, warn
+from plait._core.cursor import Buffered, Cursor, as_mark
+from plait._core.faults import by_user
 from plait._core.lazy import lazy
+from plait._core.locks import new_lock
 from plait._core.node import UNKNOWN, Node, Run
 from plait._core.specs import is_scalar
-from plait._core.traits import Order, Values, Work
-from plait._ops.transform.calls import annotate, apply, stage_name
+from plait._core.traits import Values, Work
+from plait._ops.transform.calls import annotate, apply, copies_of, stage_name
 from plait._runtime.pace import MOST_ROWS, Pace
 
-# An input that breaks in the same way this often, with no element between, will never go on.
-_MOST_BREAKS = 1000
-_NO_ELEMENTS_FAULT = (NoElementsFault, MemoryError)
 
-
-class _Dropping(Unary):
+class Dropping(Unary):
     values = Values.SOME
 
     def _length(self) -> int:
         return UNKNOWN
 
 
-class _Sieve(Buffered):
+class Sieve(Buffered):
     """Judges its input a chunk at a time, however little is asked for. Its marks are the input's."""
 
-    def __init__(self, node: _Dropping, run: Run, source: Cursor) -> None:
-        self._run, self._source = run, source
-        self.inputs = (source,)
+    sized = True
+
+    def __init__(self, node: Dropping, run: Run, source: Cursor) -> None:
         self._pace = Pace(node.pacing)
+        self._run, self._source = run, self._pace.portioned(source)
+        self.inputs = (source,)
         # The last chunk that was read: where it began, and which of its rows are kept.
         self._began = source.mark()
         self._rows: list[int] = []
@@ -107,14 +105,14 @@ def _kept(piece: Chunk, rows: list[int], errors: dict[int, Exception]) -> list[C
     return [] if not rows else [piece if len(rows) == len(piece) else piece.take(np.array(rows, np.int64))]
 
 
-class Filter(_Dropping):
+class Filter(Dropping):
     name, shown, replay = "filter", "function", ""
 
     function: Callable[..., Any]
 
     @lazy
-    def lock(self) -> threading.RLock:
-        return threading.RLock()
+    def lock(self) -> Any:
+        return new_lock()
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _FilterCursor(self, run, run.open(self.input, epoch, as_mark(saved)))
@@ -127,7 +125,7 @@ class TakeWhile(Filter):
         return count
 
 
-class _FilterCursor(_Sieve):
+class _FilterCursor(Sieve):
     def __init__(self, node: Filter, run: Run, source: Cursor) -> None:
         super().__init__(node, run, source)
         self._node = node
@@ -136,7 +134,7 @@ class _FilterCursor(_Sieve):
         node, run, stops = self._node, self._run, isinstance(self._node, TakeWhile)
         rows, errors = [], {}
         with node.lock:
-            for row, element in enumerate(piece.rows()):
+            for row, element in enumerate(copies_of(piece)):
                 if run.stopped:
                     run.check()
                 try:
@@ -147,13 +145,13 @@ class _FilterCursor(_Sieve):
                         break
                 except Exception as error:
                     position = self._began.count + first + row
-                    annotate(error, stage_name(node.name, node.function), position, self._trace, first + row)
+                    annotate(by_user(error), stage_name(node.name, node.function), position, self._trace, first + row)
                     rows.append(row)
                     errors[row] = error
         return rows, errors
 
 
-class Unique(_Dropping):
+class Unique(Dropping):
     name = "unique"
     work = Work.WAITS
 
@@ -164,7 +162,7 @@ class Unique(_Dropping):
 _UNIQUE_TAKES = "unique takes elements that are each one integer, bytes or text"
 
 
-class _UniqueCursor(_Sieve):
+class _UniqueCursor(Sieve):
     def __init__(self, node: Unique, run: Run, source: Cursor) -> None:
         super().__init__(node, run, source)
         self._seen: set[Any] = set()
@@ -193,87 +191,6 @@ class _UniqueCursor(_Sieve):
         return None
 
 
-class IgnoreErrors(_Dropping):
-    name = "ignore_errors"
-    work, order, replay = Work.WAITS, Order.ERRORS, ""
-
-    log_warning: bool
-
-    @lazy
-    def resume_note(self) -> str:
-        note = "Once the stream before ignore_errors has broken off with an error, it resumes by replay."
-        return "" if self.input.indexed else note
-
-    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
-        mark = as_mark(saved)
-        if mark.count and self.input.indexed and not _can_seek(self.input):
-            return _IgnoringCursor(self, run, run.open(self.input, epoch, START), mark)
-        return _IgnoringCursor(self, run, run.open(self.input, epoch, mark), mark)
-
-
-def _can_seek(node: Node) -> bool:
-    """Damaged files have no positions, but can still be read in order."""
-    try:
-        node.length  # noqa: B018
-    except DataLossError:
-        return False
-    return True
-
-
-class _IgnoringCursor(_Sieve):
-    def __init__(self, node: IgnoreErrors, run: Run, source: Cursor, start: Mark) -> None:
-        super().__init__(node, run, source)
-        self._node, self._start = node, start
-        self._broke = False
-
-    def _judge(self, piece: Chunk, first: int) -> tuple[list[int], dict[int, Exception]]:
-        return list(range(len(piece))), {}
-
-    def _keeps(self, failure: Failure) -> bool:
-        if isinstance(failure.error, _NO_ELEMENTS_FAULT):
-            return True
-        self._ignore(failure.error)
-        return False
-
-    def _ignore(self, error: Exception) -> None:
-        if self._node.log_warning:
-            notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
-            warn(f"ignore_errors passed over {type(error).__name__}: {error}{notes}")
-
-    def _sift(self, count: int) -> list[Chunk] | None:
-        while (left := self._start.count - self._source.position) > 0:
-            if self._fetch(min(left, MOST_ROWS)) is None:
-                raise StateError("The state is of other data: the files end before its place.")
-        return super()._sift(count)
-
-    def _fetch(self, count: int) -> Chunk | None:
-        last: Exception | None = None
-        repeats = 0
-        while True:
-            self._run.check()
-            try:
-                chunk = self._source.read(count)
-            except _NO_ELEMENTS_FAULT:
-                raise
-            except Exception as error:
-                repeats = repeats + 1 if repr(error) == repr(last) and str(error) == str(last) else 0
-                if repeats == _MOST_BREAKS:
-                    raise
-                self._ignore(error)
-                last, self._broke = error, True
-                continue
-            if chunk is None and last is not None and self._node.input.indexed and not self._source.position:
-                # No element is at fault when the whole input cannot be planned, and an empty epoch would hide it.
-                raise last
-            return chunk
-
-    def _save(self) -> Any:
-        if self._source.position < self._start.count:
-            return self._start
-        # Past a break, the input's own marks need not lead back to the same elements.
-        return None if self._broke and not self._node.input.indexed else super()._save()
-
-
 def filter_elements(node: Node, predicate: Any) -> Node:
     return Filter(node, arguments.function("predicate", predicate))
 
@@ -286,7 +203,3 @@ def unique(node: Node) -> Node:
     if node.free_spec and not is_scalar(node.spec, "biuO"):
         raise TypeError(f"{_UNIQUE_TAKES}, not {node.spec}.")
     return Unique(node)
-
-
-def ignore_errors(node: Node, log_warning: Any) -> Node:
-    return IgnoreErrors(node, bool(log_warning))

@@ -13,6 +13,7 @@ from plait._core.bases import Reindex, with_input
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import warn
+from plait._core.faults import outside
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run
 from plait._core.seeds import EPOCHS, first_pass
@@ -97,7 +98,7 @@ class _RepeatCursor(Cursor):
             if not source.position and self._node.count is None:
                 # An empty pass ends an endless repetition, which would otherwise spin for ever.
                 if self._node.if_empty:
-                    raise ValueError(self._node.if_empty)
+                    raise outside(ValueError(self._node.if_empty))
                 return None
             source.close()
             self._passes += 1

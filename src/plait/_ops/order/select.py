@@ -229,6 +229,11 @@ def split(node: Node, fractions: Any, shuffle: Any, seed: Any) -> list[Node]:
             f"split needs the same order in every epoch, but {moving[0].name} before it changes, so the parts would "
             f"leak into each other. Split first, and then {moving[0].name}."
         )
+    if refilled := next((part for part in walk(node) if part.order is Order.REFILLED), None):
+        raise ValueError(
+            f"split cannot follow {refilled.name}(replace=True), which could put one part's elements into another. "
+            "Split first."
+        )
     require_seeded(node, "split")
     bounds = itertools.pairwise([Fraction(0), *itertools.accumulate(shares)])
     return [checked(Part(node, index, *span, key if shuffle else None), "length") for index, span in enumerate(bounds)]

@@ -7,7 +7,7 @@ from typing import Any
 from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import Cursor, Mark, Through, as_mark
+from plait._core.cursor import Cursor, Mark, Stride, Through, as_mark
 from plait._core.errors import warn
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.traits import Order
@@ -71,18 +71,18 @@ class Skip(_Slice):
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         mark = self.seek(0) if saved is None and self.indexed else as_mark(saved)
-        return _SkipCursor(run.open(self.input, epoch, mark), self.count, run)
+        return _SkipCursor(self, run, run.open(self.input, epoch, mark))
 
 
 class _SkipCursor(Through):
-    def __init__(self, source: Cursor, count: int, run: Run) -> None:
+    def __init__(self, node: Skip, run: Run, source: Cursor) -> None:
         super().__init__(source)
-        self._count, self._run = count, run
+        self._count, self._run, self._stride = node.count, run, Stride(node.pacing.least)
 
     def _read(self, count: int) -> Chunk | None:
         while (left := self._count - self.source.position) > 0:
             self._run.check()
-            if self.source.read(min(left, max(count, 64))) is None:
+            if self._stride.read(self.source, left) is None:
                 return None
         return self.source.read(count)
 

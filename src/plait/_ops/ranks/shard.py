@@ -11,13 +11,12 @@ from plait._core import seeds
 from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import Cursor, Through, as_mark
+from plait._core.cursor import Cursor, Stride, Through, as_mark
 from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.seeds import Cell
 from plait._core.traits import Order
-from plait._runtime.pace import MOST_ROWS
 
 
 def ordering_cells(node: Node, *, through_holds: bool = True, looked_at: bool = False) -> Iterator[tuple[Node, Cell]]:
@@ -100,18 +99,18 @@ class Shard(Reindex):
 class _ShardCursor(Through):
     def __init__(self, node: Shard, run: Run, source: Cursor) -> None:
         super().__init__(source)
-        self._node, self._run = node, run
+        self._node, self._run, self._stride = node, run, Stride(node.pacing.least)
 
     def _read(self, count: int) -> Chunk | None:
         step = self._node.count
         while True:
             self._run.check()
             first = (self._node.index - self.source.position) % step
-            chunk = self.source.read(min(first + (count - 1) * step + 1, max(count, MOST_ROWS)))
+            chunk = self._stride.read(self.source, first + (count - 1) * step + 1)
             if chunk is None or step == 1:
                 return chunk
             if first < len(chunk):
-                return chunk.take(np.arange(first, len(chunk), step, dtype=np.int64))
+                return chunk.take(np.arange(first, len(chunk), step, dtype=np.int64)).compacted()
 
 
 def shard(node: Node, num_shards: Any, index: Any) -> Node:

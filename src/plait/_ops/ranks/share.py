@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._core import structure
-from plait._core.chunk import Chunk, Items, copy_element, map_pieces
+from plait._core.chunk import Chunk, Items, map_pieces
+from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged
 
 

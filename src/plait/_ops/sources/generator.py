@@ -10,10 +10,12 @@ import numpy as np
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Chunk, Items, Struct, VarLen, columns_of, concat, copy_element
+from plait._core.chunk import Chunk, Items, Struct, VarLen, columns_of, concat
 from plait._core.cursor import Cursor
+from plait._core.faults import by_user, not_the_end, pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import Node, Run, head
+from plait._core.ownership import copy_element
 from plait._core.ragged import splits_of, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec, array_dtype, as_signature, conform, infer_spec
 from plait._core.traits import Pacing
@@ -95,8 +97,8 @@ class _GeneratorCursor(Cursor):
                 self._elements = iter(self._node.function(*self._node.arguments))
             element = next(self._elements, _END)
         except Exception as error:
-            annotate(error, stage_name(self._node.name, self._node.function), self._pulled)
-            self._error, element = error, _END
+            self._error, element = not_the_end(by_user(error)), _END
+            annotate(self._error, stage_name(self._node.name, self._node.function), self._pulled)
         self._ended = element is _END
         self._pulled += 1
         return element
@@ -105,6 +107,7 @@ class _GeneratorCursor(Cursor):
         try:
             return conform(element, self._node.signature)
         except ValueError as error:
+            pass_on_interrupt(error)
             self._error = ValueError(f"Element {self._pulled - 1} of the generator does not fit its signature: {error}")
             return _END
 

@@ -2,20 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextvars
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.bases import Source
 from plait._core.chunk import Array, Chunk, Items, Positions, VarLen, columns_of
 from plait._core.columns import Gathered
 from plait._core.node import Epochs, Node, Run
+from plait._core.ownership import is_left_shared, snapshot
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, as_dtype, row_spec, spec_of_leaf
-from plait._core.values import as_array, cast
+from plait._core.values import as_array, cast, is_array_like
+
+# While a function makes an inner dataset: the sources that it has built over arrays.
+_built: contextvars.ContextVar[list[Slices | Tensors] | None] = contextvars.ContextVar("built", default=None)
+
+
+def _noted(node: Slices | Tensors) -> Node:
+    if (built := _built.get()) is not None:
+        built.append(node)
+    return node
+
+
+def detached(make: Callable[[], Node], element: Any) -> Node:
+    """The dataset that a user's function makes of an element, with copies of the arrays that it may refill later."""
+    token, given = _built.set(built := list[Slices | Tensors]()), _native.parts_of(element)
+    try:
+        inner = make()
+    finally:
+        _built.reset(token)
+    for node in built:
+        # A few rows of a large table are no sign of a buffer.
+        if not (inner.free_length and 0 <= 4 * inner.length < node.length):
+            name = node.settings()[0][0].name
+            if not all(is_left_shared(leaf) for _, leaf in structure.leaves(vars(node)[name])):
+                vars(node)[name] = _native.detach([vars(node).pop(name)], given, snapshot)
+    return inner
 
 
 class Slices(Source):
@@ -50,11 +78,12 @@ def _as_leaf(path: structure.Path, value: Any, advice: str = "") -> Any:
     try:
         return value if isinstance(value, Ragged) else as_array(value)
     except ValueError as error:
+        advice *= isinstance(value, list)
         raise ValueError(f"{structure.path_name(path)} cannot be made an array. {error}{advice}") from None
 
 
 def from_tensor_slices(tensors: Any) -> Node:
-    if hasattr(tensors, "columns") and hasattr(tensors, "to_numpy"):
+    if hasattr(tensors, "columns") and hasattr(tensors, "to_numpy") and not is_array_like(tensors):
         tensors = tensors.to_numpy()
     arrays = structure.map_paths(
         lambda path, leaf: _as_leaf(path, leaf, " Use from_sequence for rows that differ."), tensors
@@ -70,7 +99,7 @@ def from_tensor_slices(tensors: Any) -> Node:
     if len(lengths) != 1:
         found = ", ".join(f"{name} has {length}" for length, name in lengths.items()) or "there are none"
         raise ValueError(f"from_tensor_slices needs arrays with the same number of rows, but {found}.")
-    return Slices(arrays, next(iter(lengths)))
+    return _noted(Slices(arrays, next(iter(lengths))))
 
 
 class Tensors(Source):
@@ -95,7 +124,7 @@ def from_tensors(tensors: Any) -> Node:
         leaf = _as_leaf(path, value)
         return leaf if isinstance(leaf, Ragged) or leaf.ndim else leaf[()]
 
-    return Tensors(structure.map_paths(convert, tensors))
+    return _noted(Tensors(structure.map_paths(convert, tensors)))
 
 
 class Range(Source):

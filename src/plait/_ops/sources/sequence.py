@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from plait._core.chunk import Chunk, Items, Positions
+import numpy as np
+
+from plait import _native
+from plait._core.chunk import MOST_BYTES, Array, Chunk, Failure, Items, Positions, concat
+from plait._core.faults import pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
+from plait._core.ownership import snapshot
 from plait._core.specs import infer_spec
 from plait._core.traits import Order, Work
 from plait._ops.transform.calls import with_failures
+from plait._ops.transform.postponed import Postponed
 from plait._ops.transform.workers import Calling, as_workers
 
 
@@ -45,9 +53,14 @@ class FromSequence(Calling):
     @lazy
     def call(self) -> Any:
         rows = self.rows
-        if not self._has_several:
+        if type(rows) in (list, tuple, np.ndarray, np.memmap):
             return rows.__getitem__
-        return lambda wanted: rows.__getitems__(wanted) if type(wanted) is list else rows[wanted]
+
+        def fetch(wanted: Any) -> Any:
+            # The rows may refill, at the next call, what they have returned.
+            return _native.detach([rows.__getitems__(wanted) if type(wanted) is list else rows[wanted]], [], snapshot)
+
+        return fetch
 
     def _in_lots(self, run: Run, wanted: list[int]) -> tuple[list[Any], bool]:
         """One call for each worker. If one does not give a list of its rows, those are fetched singly."""
@@ -55,6 +68,8 @@ class FromSequence(Calling):
         lots = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         values, failed = [], False
         for lot, rows in zip(lots, self.caller.call_each(self, run, lots)[0], strict=True):
+            if isinstance(rows, Failure):
+                pass_on_interrupt(rows.error, even_in_users=True)
             if type(rows) is not list or len(rows) != len(lot):
                 rows, lot_failed = self.caller.call_each(self, run, lot)
                 failed |= lot_failed
@@ -62,9 +77,18 @@ class FromSequence(Calling):
         return values, failed
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        # The rows of a list are only referred to, so they take no memory.
+        most_bytes = math.inf if self.work is Work.LOOKS_UP else MOST_BYTES
+        return self._fetch(run, most_bytes, Array(positions), epochs, positions)
+
+    def _fetch(self, run: Run, most_bytes: float, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         wanted = positions.tolist()
-        values, failed = self._in_lots(run, wanted) if self._has_several else self.caller.call_each(self, run, wanted)
-        return with_failures(Items(values), self.name, positions) if failed else Items(values)
+        values, failed = self._in_lots(run, wanted) if self._has_several else self.call_until(run, wanted, most_bytes)
+        made, done = with_failures(Items(values), self.name, positions) if failed else Items(values), len(values)
+        if done == len(wanted):
+            return made
+        make, rest = functools.partial(self._fetch, run, math.inf), chunk.slice(done, len(chunk))
+        return concat([made, Postponed(make, rest, epochs[done:], positions[done:], Items(values[-1:]).nbytes)])
 
 
 def from_sequence(rows: Any, num_parallel_calls: Any, processes: Any) -> Node:

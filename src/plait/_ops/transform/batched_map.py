@@ -17,14 +17,15 @@ from plait._core.chunk import (
     VarLen,
     columns_of,
     concat,
-    copy_element,
     map_pieces,
     tree_of,
 )
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.errors import NoElementsFault
+from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Run
+from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged
 from plait._core.specs import conform, row_spec
 from plait._core.values import as_array
@@ -84,6 +85,7 @@ class BatchedMap(Map):
             for (start, stop), lot in zip(spans, given, strict=True):
                 result, first = lot if isinstance(lot, Failure) else next(results), rows.start + start
                 if isinstance(result, Failure):
+                    pass_on_interrupt(result.error, even_in_users=True)
                     if stop - start > 1 and not isinstance(result.error, NoElementsFault):
                         result = call(piece.slice(start, stop), slice(first, None), 8)
                     else:
@@ -119,7 +121,7 @@ def _elements(result: Any, count: int, signature: Any) -> Chunk:
     tree = structure.map_paths(column, result)
     if signature is None:
         return columns_of(tree, count)
-    with contextlib.suppress(ValueError):
+    with suppress(ValueError):
         if not any(isinstance(leaf, Items) for _, leaf in structure.leaves(tree)):
             return columns_of(conform(tree, batch_spec(signature, count, Style())), count)
     return declare(Items([conform(row, signature) for row in columns_of(tree, count).rows()], owned=True), signature)

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import ParseError, WorkerError, place_name
+from plait._core.faults import by_user
 from plait._core.node import Run
 
 
@@ -20,6 +21,11 @@ def stage_name(operator: str, function: Any) -> str:
 def apply(function: Callable[..., Any], element: Any) -> Any:
     """Calls it as tf.data does: a plain tuple is unpacked into arguments."""
     return function(*element) if type(element) is tuple else function(element)
+
+
+def copies_of(piece: Chunk) -> list[Any]:
+    """The elements of a ready chunk that goes on afterwards, for a function that should only look at them."""
+    return piece.take(np.arange(len(piece))).rows()
 
 
 def check_result(result: Any) -> Any:
@@ -39,7 +45,7 @@ def call_each(run: Run, call: Callable[[Any], Any], arguments: Iterable[Any]) ->
         try:
             results.append(call(argument))
         except Exception as error:
-            results.append(Failure(error))
+            results.append(Failure(by_user(error)))
             failed = True
     return results, failed
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,12 +11,15 @@ import numpy as np
 from plait import _native
 from plait._core import structure
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, copy_element, tree_of
+from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, tree_of
 from plait._core.collate import Batched, Style
 from plait._core.columns import BYTES, Applied, Column, Later, describe, leaves
 from plait._core.errors import ParseError, place_name
+from plait._core.faults import Fault, by_user, fault_of, pass_on_interrupt
 from plait._core.lazy import lazy
+from plait._core.locks import new_lock
 from plait._core.node import Epochs, Node, Run, checked
+from plait._core.ownership import copy_element
 from plait._core.program import Program
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
@@ -117,9 +119,10 @@ class Decoded(Applied):
             with self.settings.lock:
                 for string in strings:
                     results += _native.own([entry.function(string)], True, (), copy_element)  # type: ignore[misc]
-        except MemoryError:
-            raise
         except Exception as error:
+            pass_on_interrupt(error, even_in_users=True)
+            if fault_of(by_user(error)) is not Fault.ELEMENT:
+                raise
             reason = f"{'' if entry.name else 'the data '}cannot be decoded: {type(error).__name__}: {error}"
             raise ParseError(reason, *origin(len(results)), entry.name or None) from error
         return Items(results, owned=True, source=trace)
@@ -143,7 +146,7 @@ class Decode(Elementwise):
         for name, decoder in zip(names, self.features.values() if keys else [self.features], strict=True):
             parser = bare_parser(name, decoder)
             entries.append(_Entry(name, parser, None if parser else decoder))
-        return _Plan(keys, tuple(entries), threading.RLock() if any(entry.function for entry in entries) else None)
+        return _Plan(keys, tuple(entries), new_lock() if any(entry.function for entry in entries) else None)
 
     @lazy
     def work(self) -> Work:

@@ -14,6 +14,7 @@ from plait import _native
 from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Items, Origin, pieces
 from plait._core.errors import DataLossError
+from plait._core.faults import Fault, fault_of, pass_on_interrupt, suppress
 from plait._core.node import Node, Run
 from plait._core.traits import Values
 from plait._formats.example.functions import as_record
@@ -102,7 +103,7 @@ def survey_files(source: RecordFiles) -> Survey:
     """The survey of the files, from the cache if none of them has changed."""
     identity = "survey", source.skip_damage, [file.identity for file in source.files]
     path = cache_folder.entry(identity, [SURVEY_BYTES, *(file.version() for file in source.files)], "survey")
-    with contextlib.suppress(OSError, ValueError), open(path, "rb") as stored:
+    with suppress(OSError, ValueError), open(path, "rb") as stored:
         checksum, _, text = stored.read().partition(b"\n")
         if checksum == b"1 %d" % zlib.crc32(text):
             return Survey.of(json.loads(text))
@@ -125,9 +126,10 @@ def _survey_stream(node: Node) -> Survey:
         while surveyor.bytes < SURVEY_BYTES and in_memory < MOST_STREAMED:
             try:
                 chunk = cursor.read(count := min(2 * count, 1024))
-            except Exception:
-                # The error is met again, in its place, when the records are read.
-                if not surveyor.records:
+            except Exception as error:
+                pass_on_interrupt(error, even_in_users=True)
+                # An element's own error is met again, in its place, when the records are read.
+                if not surveyor.records or fault_of(error) is not Fault.ELEMENT:
                     raise
                 break
             if chunk is None:

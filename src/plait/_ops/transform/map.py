@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from plait import _native
 from plait._core import arguments
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Items, Positions, arrays_in, map_pieces
+from plait._core.chunk import MOST_BYTES, Chunk, Failure, Items, Positions, arrays_in, concat, pieces
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, walk
+from plait._core.ownership import snapshot
 from plait._core.seeds import Cell
 from plait._core.specs import as_signature, conform
 from plait._core.traits import Epoch
 from plait._ops.transform.calls import check_result, stage_name, with_failures
+from plait._ops.transform.postponed import Postponed
 from plait._ops.transform.result_spec import result_spec
 from plait._ops.transform.workers import Calling, as_workers
 
@@ -57,13 +61,16 @@ class Map(Elementwise, Calling):
 
     @lazy
     def call(self) -> Any:
-        function, signature = self._function, self.signature
+        function, signature, parts_of, detach = self._function, self.signature, _native.parts_of, _native.detach
 
         def call(argument: Any) -> Any:
-            result = function(*argument) if type(argument) is tuple else function(argument)
-            if type(result) is list:
-                check_result(result)
-            return result if signature is None else conform(result, signature)
+            given, box = parts_of(argument), [function(*argument) if type(argument) is tuple else function(argument)]
+            if type(box[0]) is list:
+                check_result(box[0])
+            if signature is not None:
+                box[0] = conform(box[0], signature)
+            # The function may refill, at its next call, what it has returned.
+            return detach(box, given, snapshot)
 
         return call
 
@@ -72,16 +79,27 @@ class Map(Elementwise, Calling):
         return super().gather(run, epochs, positions) if chunk is None else chunk
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        trace = chunk.trace()
+        return self._call_on(run, MOST_BYTES, chunk, epochs, positions)
 
-        def call(piece: Chunk, rows: slice) -> Chunk:
+    def _call_on(self, run: Run, most_bytes: float, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        trace, parts, done = chunk.trace(), list[Chunk](), 0
+        for piece in pieces(chunk):
+            if isinstance(piece, Failure):
+                parts.append(piece)
+                done += 1
+                continue
+            rows = slice(done, done + len(piece))
             given = self._arguments(run, piece.rows(), epochs[rows], positions[rows])
-            values, failed = self.caller.call_each(self, run, given)
-            source = trace if trace is None or len(piece) == len(chunk) else trace.slice(rows.start, rows.stop)
+            values, failed = self.call_until(run, given, most_bytes)
+            rows = slice(done, done := done + len(values))
+            source = trace if trace is None or len(values) == len(chunk) else trace.slice(rows.start, done)
             results = Items(values, lent=arrays_in(piece), source=source)
-            return with_failures(results, self.label, positions[rows]) if failed else results
-
-        return map_pieces(chunk, call)
+            parts.append(with_failures(results, self.label, positions[rows]) if failed else results)
+            if done < len(chunk) and ((most_bytes := most_bytes - results.nbytes) <= 0 or len(values) < len(piece)):
+                make, rest = functools.partial(self._call_on, run, math.inf), chunk.slice(done, len(chunk))
+                parts.append(Postponed(make, rest, epochs[done:], positions[done:], Items(values[-1:]).nbytes))
+                break
+        return concat(parts)
 
 
 class RandomMap(Map):

@@ -15,7 +15,7 @@ from plait._core.arguments import real
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Positions
 from plait._core.columns import Applied, Slot, describe, leaves, load
-from plait._core.errors import ParseError, place_name
+from plait._core.errors import ParseError, place_name, warn
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.program import Program
 from plait._core.seeds import Cell
@@ -24,6 +24,7 @@ from plait._core.structure import Path
 from plait._core.traits import Values, Work
 from plait._media import pictures
 from plait._media.source import Size, as_size
+from plait._ops.transform.crop_traps import doubts
 
 
 class Recipe(NamedTuple):
@@ -87,13 +88,13 @@ def too_small(path: Path, sides: Sequence[int], recipe: Recipe) -> str | None:
 class Cropped(Applied):
     """A window of a JPEG is decoded to the very pixels that the whole has there, so it may arrive encoded or not."""
 
-    settings: Recipe
+    settings: RandomCrop
 
     def leaves(self, program: Program) -> Any:
-        recipe, tree = self.settings, leaves(program, self.sources[0])
+        recipe, tree = self.settings.recipe, leaves(program, self.sources[0])
         if (apart := self.row_by_row(tree)) is not None:
             return apart
-        chosen = choose(structure.map_leaves(lambda leaf: describe(leaf)[0], tree), recipe)
+        chosen = self.settings.choose(structure.map_leaves(lambda leaf: describe(leaf)[0], tree))
         found = {path: load(program, leaf) for path, leaf in structure.leaves(tree) if path in chosen}
         kernel = _native.draw_window(recipe.size, recipe.scale, recipe.ratio, recipe.flip, self.draws)
         traces = {path: picture.trace() or self.trace() for path, picture in found.items()}
@@ -111,14 +112,15 @@ class Cropped(Applied):
 
     def _interpolate(self, rows: dict[int, list[Any]]) -> list[Any]:
         """For the dtypes that the kernel leaves."""
+        size = self.settings.recipe.size
         return [
-            pictures.resize(picture[top : top + height, left : left + width], self.settings.size, False, bool(mirrored))
+            pictures.resize(picture[top : top + height, left : left + width], size, False, bool(mirrored))
             for picture, (top, left, height, width, mirrored) in rows.values()
         ]
 
     def _explain(self, traces: dict[Path, Chunk | None], error: ParseError) -> ValueError:
         paths, sizes = [*traces], np.array(error.reason.split(), int).reshape(-1, 2).tolist()
-        message = too_small(paths[0], sizes[0], self.settings)
+        message = too_small(paths[0], sizes[0], self.settings.recipe)
         for path, size in reversed([*zip(paths, sizes, strict=True)]):
             if size[0] < 0:
                 message = f"random_crop needs {structure.path_name(path)} to be a picture in every element."
@@ -140,8 +142,16 @@ class RandomCrop(Elementwise):
     recipe: Recipe
     cell: Cell
 
+    def choose(self, specs: Any) -> dict[Path, bool]:
+        """As the function. The first specs that it sees are also checked for what deserves a warning."""
+        chosen = choose(specs, self.recipe)
+        if vars(self).setdefault("_first", chosen) is chosen:
+            for doubt in doubts(specs, chosen, self.recipe.scale is not None, self.recipe.keys is not None):
+                warn(doubt)
+        return chosen
+
     def _spec(self) -> Any:
-        chosen = choose(self.input.spec, self.recipe)
+        chosen = self.choose(self.input.spec)
 
         def cropped(path: Path, spec: TensorSpec) -> TensorSpec:
             if path not in chosen or spec.shape is None:
@@ -159,7 +169,7 @@ class RandomCrop(Elementwise):
         return {"size": list(size), **resizing, "flip": flip}
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        return Cropped(self.recipe, _native.draw_keys(run.key(self), epochs, positions), chunk)
+        return Cropped(self, _native.draw_keys(run.key(self), epochs, positions), chunk)
 
 
 def _as_range(name: str, pair: Any) -> tuple[float, float]:

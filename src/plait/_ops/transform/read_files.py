@@ -13,6 +13,7 @@ from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
 from plait._core.columns import BYTES
 from plait._core.errors import warn
+from plait._core.faults import pass_on_interrupt
 from plait._core.node import Epochs, Node, Run, checked, walk
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
@@ -72,6 +73,7 @@ class ReadFiles(Elementwise):
             try:
                 return self._refer(piece, run)
             except Exception as error:
+                pass_on_interrupt(error)
                 if len(piece) == 1:
                     annotate(error, self.name, int(positions[rows.start]))
                     return Failure(error)

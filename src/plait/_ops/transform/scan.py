@@ -11,9 +11,10 @@ from typing import Any
 from plait import _native
 from plait._core import arguments, structure
 from plait._core.bases import Unary
-from plait._core.chunk import Chunk, Items, copy_element, map_pieces
+from plait._core.chunk import Chunk, Items, map_pieces
 from plait._core.cursor import Cursor
 from plait._core.node import Node, Run
+from plait._core.ownership import copy_element
 from plait._core.traits import Order
 from plait._ops.transform.calls import call_each, check_result, stage_name, with_failures
 from plait._ops.transform.result_spec import result_spec

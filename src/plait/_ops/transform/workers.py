@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import math
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from plait._core import arguments
-from plait._core.chunk import Chunk, Failure, Positions, concat
+from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import WorkerError
+from plait._core.faults import by_user, suppress
 from plait._core.lazy import lazy
+from plait._core.locks import new_lock
 from plait._core.node import Epochs, Node, Run
 from plait._core.threads import thread_count
 from plait._core.traits import Pacing
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # Below this for each call, Python's own overhead is most of a function's time, and workers would add to it.
 _TINY_CALL_SECONDS = 20e-6
+# So many calls are made between two looks at the size of their results.
+_LOT = 256
 
 
 class Workers(NamedTuple):
@@ -97,6 +100,16 @@ class Calling(Node):
     def caller(self) -> Caller:
         return Caller(self.workers, self.label)
 
+    def call_until(self, run: Run, arguments: Sequence[Any], most_bytes: float) -> tuple[list[Any], bool]:
+        """As `Caller.call_each`, but it stops early once the results take about so much memory."""
+        lot = max(_LOT, 16 * self.workers.width()) if most_bytes < math.inf else len(arguments)
+        values, failed = self.caller.call_each(self, run, arguments[:lot])
+        while len(values) < len(arguments) and (most_bytes := most_bytes - lot * Items(values[-1:]).nbytes) > 0:
+            more, more_failed = self.caller.call_each(self, run, arguments[len(values) : len(values) + lot])
+            values += more
+            failed |= more_failed
+        return values, failed
+
     @lazy
     def pacing(self) -> Pacing:
         workers, before = self.workers, self.inputs[0].pacing if self.inputs else Pacing()
@@ -112,12 +125,13 @@ class Calling(Node):
                 "It runs on threads already. Raise num_parallel_calls if it waits for a disk or a network; pass "
                 "processes=True if it computes in Python, which holds the GIL." + keep
             )
-        if account.seconds < _TINY_CALL_SECONDS * account.elements:
+        seconds = account.seconds - account.queued
+        if seconds < _TINY_CALL_SECONDS * account.elements:
             if not self.inputs:
                 return "Each row is cheap, but is a call of its own. If the rows are arrays, use from_tensor_slices."
             if not self.batched:
                 return f"Each call is tiny. Move {self.name} after batch and work on whole arrays."
-        if account.busy < account.seconds / 2:
+        if account.busy < seconds / 2:
             return f"It mostly waits, so threads should help: pass num_parallel_calls=8 to {self.name}." + keep
         return (
             f"Pass num_parallel_calls=plait.AUTOTUNE to {self.name}, and processes=True unless it spends its time in "
@@ -135,7 +149,7 @@ class Caller:
     def __init__(self, workers: Workers, stage: str) -> None:
         self._workers = SERIAL if workers.processes and _in_worker() else workers
         self._stage = stage
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._threads = ThreadPool("plait-call", workers.number, True) if self._workers.number > 1 else None
         self._processes: ProcessPool | None = None
         self._whole = False
@@ -148,7 +162,9 @@ class Caller:
             with self._lock:
                 return call_each(run, node.call, arguments)
         results = self._threads.map(node.call, arguments, run.check)
-        return results, Failure in map(type, results)
+        if failed := Failure in map(type, results):
+            results = [Failure(by_user(each.error)) if isinstance(each, Failure) else each for each in results]
+        return results, failed
 
     def gather(self, node: Calling, run: Run, epochs: Epochs, positions: Positions) -> Chunk | None:
         """The stage's elements from processes that read its input themselves, or None if there are none."""
@@ -196,7 +212,7 @@ class Caller:
 
                 parts = None
                 if node.travels_whole:
-                    with contextlib.suppress(WorkerError):
+                    with suppress(WorkerError):
                         parts = remote.capture(node, self._stage)
                 self._whole = parts is not None
                 parts = parts or remote.capture(node.alone(), self._stage)

@@ -1,0 +1,173 @@
+// Walks that copy those arrays of an element which something else could change, or which keep too much alive.
+#include <vector>
+
+#include "bindings/python.h"
+
+namespace plait::py {
+namespace {
+
+constexpr int kMostDepth = 32;
+
+bool is_scalar(PyObject* value) {
+  return PyBytes_CheckExact(value) || PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
+         PyBool_Check(value) || value == Py_None || PyArray_IsScalar(value, Number);
+}
+
+bool is_plain_array(PyObject* value) {
+  return PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR(as_array(value))) && PyArray_IS_C_CONTIGUOUS(as_array(value));
+}
+
+size_t size_of(PyObject* array) { return size_t(PyArray_NBYTES(as_array(array))); }
+
+nb::object copy_array(PyObject* array) {
+  Array copy = new_array(PyArray_DESCR(as_array(array)), nb::borrow<Array>(array).shape());
+  std::memcpy(copy.data(), PyArray_DATA(as_array(array)), copy.nbytes());
+  return copy;
+}
+
+// The last array among its bases.
+PyObject* root_of(PyObject* array) {
+  while (PyArray_BASE(as_array(array)) && is_array(PyArray_BASE(as_array(array)))) array = PyArray_BASE(as_array(array));
+  return array;
+}
+
+bool is_small_view(PyObject* array) { return 2 * size_of(array) < size_of(root_of(array)); }
+
+// Whether nothing else can reach this array's memory, or it lies in one of the arrays in `lent`.
+bool exclusive(PyObject* object, const nb::tuple& lent) {
+  for (PyObject* link = object;; link = PyArray_BASE(as_array(link))) {
+    for (nb::handle array : lent) {
+      if (array.ptr() == link) return true;
+    }
+    if (Py_REFCNT(link) != 1) return false;
+    if (!is_array(link)) return PyCapsule_IsValid(link, kBufferCapsule);
+    if (!PyArray_BASE(as_array(link))) return PyArray_CHKFLAGS(as_array(link), NPY_ARRAY_OWNDATA);
+  }
+}
+
+nb::object own(PyObject* element, bool sole, const nb::tuple& lent, const Any& fallback, int depth) {
+  if (is_scalar(element)) return nb::borrow(element);
+  if (is_plain_array(element)) {
+    return sole && PyArray_ISWRITEABLE(as_array(element)) && exclusive(element, lent) ? nb::borrow(element) : copy_array(element);
+  }
+  sole = sole && Py_REFCNT(element) == 1;
+  if (depth < kMostDepth && PyTuple_CheckExact(element)) {
+    Py_ssize_t size = PyTuple_Size(element);
+    nb::object out = nb::steal(PyTuple_New(size));
+    for (Py_ssize_t i = 0; i < size; i++) {
+      PyTuple_SetItem(out.ptr(), i, own(PyTuple_GetItem(element, i), sole, lent, fallback, depth + 1).release().ptr());
+    }
+    return out;
+  }
+  if (depth < kMostDepth && PyDict_CheckExact(element)) {
+    nb::dict out;
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(element, &at, &key, &value);) out[key] = own(value, sole, lent, fallback, depth + 1);
+    return out;
+  }
+  return fallback(nb::handle(element));
+}
+
+nb::list own_all(const nb::list& elements, bool sole, const nb::tuple& lent, const Any& fallback) {
+  nb::list out;
+  for (size_t i = 0; i < elements.size(); i++) out.append(own(PyList_GetItem(elements.ptr(), Py_ssize_t(i)), sole, lent, fallback, 0));
+  return out;
+}
+
+// Puts `leaf(value)`, unless that is null, in the place of each leaf, and returns the element or null if it is the
+// same object. A container that something else holds is copied first, unless it is `ours(container)`.
+template <class Leaf, class Ours>
+nb::object replace_leaves(PyObject* element, Leaf& leaf, Ours& ours, int depth) {
+  if (is_scalar(element)) return {};
+  bool sole = Py_REFCNT(element) == 1, dict = PyDict_CheckExact(element), list = PyList_CheckExact(element);
+  if (depth == kMostDepth || !(dict || list || (sole ? PyTuple_Check(element) : PyTuple_CheckExact(element)))) return leaf(element);
+  nb::object copy;
+  if (!sole && !(dict && ours(element))) {
+    copy = nb::steal(dict ? PyDict_Copy(element) : PySequence_List(element));
+    if (copy.is_valid() && !dict && !list) copy = nb::steal(PyList_AsTuple(copy.ptr()));
+    if (!(element = copy.ptr())) throw nb::python_error();
+  }
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; dict && PyDict_Next(element, &at, &key, &value);) {
+    nb::object made = replace_leaves(value, leaf, ours, depth + 1);
+    if (made.is_valid() && PyDict_SetItem(element, key, made.ptr())) throw nb::python_error();
+  }
+  for (Py_ssize_t at = 0, size = dict ? 0 : list ? PyList_Size(element) : PyTuple_Size(element); at < size; at++) {
+    nb::object made = replace_leaves(list ? PyList_GetItem(element, at) : PyTuple_GetItem(element, at), leaf, ours, depth + 1);
+    if (made.is_valid() && (list ? PyList_SetItem : PyTuple_SetItem)(element, at, made.release().ptr())) throw nb::python_error();
+  }
+  return copy;
+}
+
+void collect_parts(PyObject* element, nb::list& parts, int depth) {
+  if (is_plain_array(element) || PyDict_CheckExact(element)) parts.append(nb::handle(element));
+  if (depth == kMostDepth) return;
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_CheckExact(element) && PyDict_Next(element, &at, &key, &value);) collect_parts(value, parts, depth + 1);
+  for (Py_ssize_t at = 0; PyTuple_Check(element) && at < PyTuple_Size(element); at++) collect_parts(PyTuple_GetItem(element, at), parts, depth + 1);
+}
+
+nb::list parts_of(const Any& element) {
+  nb::list parts;
+  collect_parts(element.ptr(), parts, 0);
+  return parts;
+}
+
+Any detach(const nb::list& box, const nb::list& given, const Any& fallback) {
+  // Each of the given parts can go to one part of the result, so that no two of those share memory.
+  std::vector<PyObject*> left;
+  for (nb::handle part : given) left.push_back(part.ptr());
+  auto claim = [&](auto fits) {
+    for (PyObject*& part : left) {
+      if (part && fits(part)) return part = nullptr, true;
+    }
+    return false;
+  };
+  auto ours = [&](PyObject* dict) { return claim([&](PyObject* part) { return part == dict; }); };
+  nb::tuple none = nb::steal<nb::tuple>(PyTuple_New(0));
+  auto leaf = [&](PyObject* value) -> nb::object {
+    if (!is_plain_array(value)) return fallback(nb::handle(value));
+    PyObject* base = PyArray_BASE(as_array(root_of(value)));
+    bool constant = base && PyBytes_CheckExact(base) && 2 * size_of(value) >= size_t(PyBytes_Size(base));
+    if (constant || (exclusive(value, none) && !is_small_view(value))) return {};
+    const char* begin = PyArray_BYTES(as_array(value));
+    bool most_of_given = claim([&](PyObject* part) {
+      if (!is_array(part) || 2 * size_of(value) < size_of(part)) return false;
+      const char* from = PyArray_BYTES(as_array(part));
+      return from <= begin && begin + size_of(value) <= from + size_of(part);
+    });
+    return most_of_given ? nb::object() : copy_array(value);
+  };
+  PyObject* result = PyList_GetItem(box.ptr(), 0);
+  if (!result) throw nb::python_error();
+  nb::object made = replace_leaves(result, leaf, ours, 0);
+  return nb::borrow<Any>(made.is_valid() ? made.ptr() : result);
+}
+
+nb::list compact(const nb::list& elements, const Any& fallback) {
+  auto ours = [](PyObject*) { return false; };
+  auto leaf = [&](PyObject* value) -> nb::object {
+    if (!is_plain_array(value)) return fallback(nb::handle(value));
+    return is_small_view(value) ? copy_array(value) : nb::object();
+  };
+  nb::list out;
+  for (nb::handle element : elements) {
+    nb::object made = replace_leaves(element.ptr(), leaf, ours, 0);
+    out.append(made.is_valid() ? nb::handle(made) : element);
+  }
+  return out;
+}
+
+Binder binder([](nb::module_& m) {
+  m.def("own", own_all, "elements"_a, "sole"_a, "lent"_a, "fallback"_a,
+        "Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that "
+        "nothing else refers to, and views of the `lent` arrays, are not copied.");
+  m.def("parts_of", parts_of, "element"_a.none(), "The arrays and dicts in it.");
+  m.def("detach", detach, "box"_a, "given"_a, "fallback"_a,
+        "The one item of a list that alone holds it, with copies of whatever its maker could still change. "
+        "It may keep the parts that its maker was `given`.");
+  m.def("compact", compact, "elements"_a, "fallback"_a, "The elements, with copies in place of views of far larger arrays.");
+});
+
+}  // namespace
+}  // namespace plait::py
