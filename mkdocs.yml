@@ -40,6 +40,7 @@ nav:
   - Pipelines:
       - order.md
       - resume.md
+      - errors.md
       - workers.md
       - frameworks.md
       - porting.md

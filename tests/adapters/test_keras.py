@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -121,3 +122,14 @@ def test_the_other_back_ends(keras, backend):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not other_back_ends"]
     run = subprocess.run(command, env={**os.environ, "KERAS_BACKEND": backend}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_predict_on_a_shuffled_dataset_warns_and_evaluate_does_not(keras):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])
+    model.compile(loss="mae")
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.evaluate(plait.to_keras(shuffled()), verbose=0)
+        model.predict(plait.to_keras(shuffled().at_epoch(0)), verbose=0)
+    assert not [warning for warning in caught if "line up" in str(warning.message)]
+    with pytest.warns(UserWarning, match="shuffle has a new order in each pass"):
+        model.predict(plait.to_keras(shuffled()), verbose=0)

@@ -270,3 +270,26 @@ def test_a_script_that_is_killed_and_restarted_sees_the_batches_of_an_unbroken_r
     wanted = train(unbroken)
     assert len(set(wanted)) == 3 * 8
     assert first + train(broken, kill_after=10) + train(broken) == wanted
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (
+            lambda odd: Dataset.mix([Dataset.range(3).shuffle(seed=0).repeat(2 - (n == odd)) for n in range(200)]),
+            "repeat's count is 2 there and 1 here",
+        ),
+        (
+            lambda odd: Dataset.mix([Dataset.range(3).take(2 - 3 * (n == odd)) for n in range(200)]),
+            "its operators have take after range, where these have nothing",
+        ),
+        (
+            lambda odd: Dataset.mix({f"set {n}" + "b" * (n == odd): Dataset.range(3) for n in range(200)}),
+            "keys is 'set 70' as item 70 of 200 there and 'set 70b' as item 70 of 200 here",
+        ),
+    ],
+)
+def test_of_a_large_pipeline_only_the_difference_is_told(make, words):
+    with pytest.raises(StateError, match=words) as caught:
+        iter(make(70)).load_state_dict(iter(make(None)).state_dict())
+    assert len(str(caught.value)) < 160

@@ -141,3 +141,15 @@ def test_errors():
         plait.profile(Dataset.range(3), steps=0)
     with pytest.raises(TypeError, match="plait Dataset"):
         plait.profile(iter(Dataset.range(3)))
+
+
+@pytest.mark.parametrize(("waiting", "advice"), [(False, "processes=True unless"), (True, "threads should help")])
+def test_time_spent_queueing_for_a_core_is_not_the_functions_own_waiting(clock, monkeypatch, waiting, advice):
+    queued = []
+    monkeypatch.setattr(timing, "_queued_time", lambda: sum(queued))
+
+    def crowded(x):
+        queued.append(clock.spend(9.0, 9.0, waiting=True))
+        return clock.spend(x, waiting=waiting)
+
+    assert advice in plait.profile(Dataset.range(64).map(crowded).batch(8)).advice

@@ -1,11 +1,16 @@
 """A cache in files is served to the pipeline that filled it, and to no other."""
 
+import enum
 import functools
+import io
 import os
+import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +21,7 @@ from plait import Dataset, TextLineDataset, TFRecordDataset
 from plait._ops.cache.fingerprint import fingerprint
 from plait.io import FixedLenFeature
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:cache keeps epoch 0")
 
 
 def shards(folder):
@@ -193,3 +198,63 @@ def test_a_set_whose_members_refer_back_to_it_has_a_fingerprint():
         return group
 
     assert fingerprint(group_of([1, 2, 3])) == fingerprint(group_of([3, 2, 1])) != fingerprint(group_of([1, 2, 4]))
+
+
+def users_module(factor):
+    module = types.ModuleType("settings_of_my_own")
+    module.FACTOR = factor
+    return module
+
+
+def with_attribute(factor):
+    function = defined("def f(x): return x * f.factor")
+    function.factor = factor
+    return function
+
+
+def by_name(module):
+    return lambda x, name="FACTOR": x * getattr(module, name)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: re.compile("a" * 300 + str(n)),
+        lambda n: memoryview(bytes([n])),
+        lambda n: enum.Enum("Table", {"only": np.arange(5000) * (np.arange(5000) != 2000 + n)}).only,
+        lambda n: np.ma.array([5, 5], mask=[n == 1, n == 2], fill_value=5),
+        lambda n: functools.update_wrapper(functools.partial(times, n), times),
+        lambda n: Scale(users_module(n)),
+        lambda n: by_name(users_module(n)),
+        with_attribute,
+    ],
+)
+def test_the_fingerprint_sees_all_of_a_value(make):
+    assert fingerprint(make(1), unseen := []) == fingerprint(make(1)) != fingerprint(make(2)) and not unseen
+
+
+@pytest.mark.heavy
+def test_it_sees_into_tensors_that_numpy_cannot_hold():
+    torch = pytest.importorskip("torch")
+    for form in (
+        torch.Tensor.bfloat16,
+        torch.Tensor.to_sparse,
+        lambda x: x.to(torch.float8_e4m3fn),
+        lambda x: (x * 1j).conj(),
+    ):
+        one, same, two = (fingerprint(form(torch.full((2,), value))) for value in (1.0, 1.0, 2.0))
+        assert one == same != two
+
+
+@pytest.mark.parametrize("make", [lambda: sqlite3.connect(":memory:"), lambda: (n for n in "ab"), io.StringIO])
+def test_a_value_that_it_cannot_see_into_is_named(tmp_path, make):
+    handle = make()
+
+    def look_up(x):
+        return x + (handle is None)
+
+    with pytest.warns(
+        UserWarning, match=f"cannot see into a .*{type(handle).__name__} in 'handle', which look_up uses"
+    ):
+        Dataset.range(2).map(look_up).cache(tmp_path / "c")[0]
+    handle.close()

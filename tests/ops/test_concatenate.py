@@ -1,7 +1,9 @@
 import functools
+import json
+from pathlib import Path
 
 import pytest
-from support import stream, values, write_records
+from support import plain, stream, values, write_records
 
 import plait
 from plait import Dataset, TFRecordDataset
@@ -50,3 +52,32 @@ def test_a_prefetch_between_two_changes_no_draw_or_state():
     next(first)
     second.load_state_dict(first.state_dict())
     assert values(second) == values(first)
+
+
+@pytest.mark.parametrize("source", [lambda n: Dataset.range(n, n + 1), lambda n: stream([n])])
+@pytest.mark.parametrize("count", [3, 245, 600])
+def test_they_can_be_joined_from_the_right_too(source, count):
+    def make():
+        joined = functools.reduce(lambda rest, n: source(n).concatenate(rest), range(1, count), source(0))
+        return joined.random_map(lambda x, rng: x).batch(2)
+
+    first, second = iter(make()), iter(make())
+    head = plain(next(first))
+    second.load_state_dict(first.state_dict())
+    assert [n for batch in (head, *values(second)) for n in batch] == list(range(count))[::-1]
+
+
+@pytest.mark.parametrize("taken", range(7))
+def test_one_inside_another_keeps_its_released_draws_and_states(taken):
+    released = json.loads((Path(__file__).parent.parent / "golden/nested-concatenate-v1.json").read_text())
+    inner = stream([2, 3]).concatenate(Dataset.range(4, 5).concatenate(Dataset.range(5, 7)))
+    ds = stream([1]).concatenate(inner).concatenate(stream([7])).random_map(lambda x, rng: rng.bytes(4).hex(), seed=0)
+    elements = iter(ds)
+    elements.load_state_dict(released["states"][taken])
+    assert list(elements) == released["elements"][taken:]
+
+
+@pytest.mark.parametrize("use", [list, lambda ds: next(iter(ds)), lambda ds: ds.element_spec, lambda ds: ds.shuffle()])
+def test_a_pipeline_that_is_too_deep_says_so(use):
+    with pytest.raises(ValueError, match=r"401 stages deep.*about 250"):
+        use(functools.reduce(lambda ds, _: ds.map(abs), range(400), Dataset.range(2)))

@@ -11,6 +11,7 @@ from support import stream, values, write_records
 
 import plait
 from plait import Dataset, StateError, TFRecordDataset
+from plait._ops.combine.mix_pattern import Stretch
 
 BIG = 10**6
 
@@ -234,3 +235,10 @@ def test_behind_a_filter_the_state_says_how_far_the_mix_was_read():
         assert values([*seen, *itertools.islice(resumed, 30)]) == values(make({reached: [0, 0, 1]}).take(35))
     with pytest.raises(StateError, match="weights differ"):
         iter(make({10: [0, 0, 1]})).load_state_dict(state)
+
+
+def test_a_led_mix_works_out_an_epochs_start_once_for_all_its_inputs(monkeypatch):
+    calls, after = [], Stretch.after
+    monkeypatch.setattr(Stretch, "after", lambda stretch, count: calls.append(count) or after(stretch, count))
+    assert len(values(Dataset.mix([Dataset.range(9)] * 50, lead=0).batch(100).at_epoch(3))) == 5
+    assert calls == [3 * 450]
