@@ -1,6 +1,4 @@
 // Walks that copy those arrays of an element which something else could change, or which keep too much alive.
-#include <vector>
-
 #include "bindings/python.h"
 
 namespace plait::py {
@@ -9,8 +7,10 @@ namespace {
 constexpr int kMostDepth = 32;
 
 bool is_scalar(PyObject* value) {
-  return PyBytes_CheckExact(value) || PyUnicode_CheckExact(value) || PyLong_CheckExact(value) || PyFloat_CheckExact(value) ||
-         PyBool_Check(value) || value == Py_None || PyArray_IsScalar(value, Number);
+  PyTypeObject* type = Py_TYPE(value);
+  if (type == &PyArray_Type || type == &PyDict_Type || type == &PyTuple_Type) return false;
+  return type == &PyInt64ArrType_Type || type == &PyFloatArrType_Type || type == &PyBytes_Type || type == &PyUnicode_Type ||
+         type == &PyLong_Type || type == &PyFloat_Type || type == &PyBool_Type || value == Py_None || PyArray_IsScalar(value, Number);
 }
 
 bool is_plain_array(PyObject* value) {
@@ -20,6 +20,13 @@ bool is_plain_array(PyObject* value) {
 size_t size_of(PyObject* array) { return size_t(PyArray_NBYTES(as_array(array))); }
 
 nb::object copy_array(PyObject* array) {
+  // NumPy's own allocator is the quicker for small ones.
+  if (size_of(array) < 64 << 10) {
+    PyObject* copy = PyArray_NewLikeArray(as_array(array), NPY_CORDER, nullptr, 0);
+    if (!copy) throw nb::python_error();
+    std::memcpy(PyArray_DATA(as_array(copy)), PyArray_DATA(as_array(array)), size_of(array));
+    return nb::steal(copy);
+  }
   Array copy = new_array(PyArray_DESCR(as_array(array)), nb::borrow<Array>(array).shape());
   std::memcpy(copy.data(), PyArray_DATA(as_array(array)), copy.nbytes());
   return copy;
@@ -33,11 +40,11 @@ PyObject* root_of(PyObject* array) {
 
 bool is_small_view(PyObject* array) { return 2 * size_of(array) < size_of(root_of(array)); }
 
-// Whether nothing else can reach this array's memory, or it lies in one of the arrays in `lent`.
-bool exclusive(PyObject* object, const nb::tuple& lent) {
+// Whether nothing else can reach this array's memory, or it lies in one of the arrays in the tuple `lent`.
+bool exclusive(PyObject* object, PyObject* lent = nullptr) {
   for (PyObject* link = object;; link = PyArray_BASE(as_array(link))) {
-    for (nb::handle array : lent) {
-      if (array.ptr() == link) return true;
+    for (Py_ssize_t at = lent ? PyTuple_Size(lent) : 0; at--;) {
+      if (PyTuple_GetItem(lent, at) == link) return true;
     }
     if (Py_REFCNT(link) != 1) return false;
     if (!is_array(link)) return PyCapsule_IsValid(link, kBufferCapsule);
@@ -48,7 +55,7 @@ bool exclusive(PyObject* object, const nb::tuple& lent) {
 nb::object own(PyObject* element, bool sole, const nb::tuple& lent, const Any& fallback, int depth) {
   if (is_scalar(element)) return nb::borrow(element);
   if (is_plain_array(element)) {
-    return sole && PyArray_ISWRITEABLE(as_array(element)) && exclusive(element, lent) ? nb::borrow(element) : copy_array(element);
+    return sole && PyArray_ISWRITEABLE(as_array(element)) && exclusive(element, lent.ptr()) ? nb::borrow(element) : copy_array(element);
   }
   sole = sole && Py_REFCNT(element) == 1;
   if (depth < kMostDepth && PyTuple_CheckExact(element)) {
@@ -100,6 +107,7 @@ nb::object replace_leaves(PyObject* element, Leaf& leaf, Ours& ours, int depth) 
 }
 
 void collect_parts(PyObject* element, nb::list& parts, int depth) {
+  if (is_scalar(element)) return;
   if (is_plain_array(element) || PyDict_CheckExact(element)) parts.append(nb::handle(element));
   if (depth == kMostDepth) return;
   PyObject *key, *value;
@@ -115,21 +123,19 @@ nb::list parts_of(const Any& element) {
 
 Any detach(const nb::list& box, const nb::list& given, const Any& fallback) {
   // Each of the given parts can go to one part of the result, so that no two of those share memory.
-  std::vector<PyObject*> left;
-  for (nb::handle part : given) left.push_back(part.ptr());
   auto claim = [&](auto fits) {
-    for (PyObject*& part : left) {
-      if (part && fits(part)) return part = nullptr, true;
+    for (Py_ssize_t at = 0, size = PyList_Size(given.ptr()); at < size; at++) {
+      PyObject* part = PyList_GetItem(given.ptr(), at);
+      if (part != Py_None && fits(part)) return !PyList_SetItem(given.ptr(), at, nb::none().release().ptr());
     }
     return false;
   };
   auto ours = [&](PyObject* dict) { return claim([&](PyObject* part) { return part == dict; }); };
-  nb::tuple none = nb::steal<nb::tuple>(PyTuple_New(0));
   auto leaf = [&](PyObject* value) -> nb::object {
     if (!is_plain_array(value)) return fallback(nb::handle(value));
     PyObject* base = PyArray_BASE(as_array(root_of(value)));
     bool constant = base && PyBytes_CheckExact(base) && 2 * size_of(value) >= size_t(PyBytes_Size(base));
-    if (constant || (exclusive(value, none) && !is_small_view(value))) return {};
+    if (constant || (exclusive(value) && !is_small_view(value))) return {};
     const char* begin = PyArray_BYTES(as_array(value));
     bool most_of_given = claim([&](PyObject* part) {
       if (!is_array(part) || 2 * size_of(value) < size_of(part)) return false;
@@ -165,7 +171,7 @@ Binder binder([](nb::module_& m) {
   m.def("parts_of", parts_of, "element"_a.none(), "The arrays and dicts in it.");
   m.def("detach", detach, "box"_a, "given"_a, "fallback"_a,
         "The one item of a list that alone holds it, with copies of whatever its maker could still change. "
-        "It may keep the parts that its maker was `given`.");
+        "It may keep the parts that its maker was `given`, and takes them off that list.");
   m.def("compact", compact, "elements"_a, "fallback"_a, "The elements, with copies in place of views of far larger arrays.");
 });
 

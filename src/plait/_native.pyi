@@ -85,7 +85,7 @@ def parts_of(element: Any | None) -> list[Any]:
 
 def detach(box: list[Any], given: list[Any], fallback: Any) -> Any:
     """
-    The one item of a list that alone holds it, with copies of whatever its maker could still change. It may keep the parts that its maker was `given`.
+    The one item of a list that alone holds it, with copies of whatever its maker could still change. It may keep the parts that its maker was `given`, and takes them off that list.
     """
 
 def compact(elements: list[Any], fallback: Any) -> list[Any]:

@@ -224,3 +224,21 @@ def test_a_request_to_stop_reaches_the_loop_from_inside_a_function_and_costs_no_
 def test_a_functions_own_timeout_is_skipped_with_a_warning():
     with handling(signal.SIGALRM, preempt), pytest.warns(UserWarning, match="own timeout"):
         assert values(Dataset.range(7).map(signal_once(signal.SIGALRM)).ignore_errors()) == [0, 1, 2, 3, 4, 6]
+
+
+def forgetful(number, frame):
+    del number, frame
+    raise Preempted
+
+
+def one_off(*arguments):
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    raise Preempted
+
+
+@pytest.mark.parametrize("handler", [forgetful, one_off])
+def test_a_handler_is_known_though_it_drops_its_arguments_or_unhooks_itself(handler):
+    # No frame of the user's stands between plait and this function.
+    ds = Dataset.from_tensors(int(signal.SIGALRM)).map(signal.raise_signal).ignore_errors()
+    with handling(signal.SIGALRM, handler), pytest.raises(Preempted):
+        list(ds)

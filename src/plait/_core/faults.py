@@ -19,6 +19,7 @@ E = TypeVar("E", bound=BaseException)
 # A name that leads to no readable file is as much its element's fault as bytes that do not decode.
 _BAD_NAMES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESPIPE, errno.ELOOP, errno.ENAMETOOLONG}
 _MARK = "_plait_fault"
+_HAS_STAR_ARGUMENTS = 4
 _TIMERS, _STOPS = (
     [number for name in names.split() if (number := getattr(signal, f"SIG{name}", None))]
     for names in ("ALRM PROF VTALRM", "CHLD HUP INT QUIT TERM USR1 USR2 XCPU")
@@ -87,8 +88,10 @@ def _code_of(handler: Any) -> CodeType | None:
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:
     """Whether it was called with its caller's frame, as Python calls a signal's handler."""
-    values = [item for value in frame.f_locals.values() for item in (value[:4] if type(value) is tuple else [value])]
-    return any(value is caller for value in values)
+    code = frame.f_code
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & _HAS_STAR_ARGUMENTS)]
+    given = map(frame.f_locals.get, names)
+    return any(item is caller for value in given for item in (value[-2:] if type(value) is tuple else [value]))
 
 
 def _is_ours(frame: FrameType) -> bool:
