@@ -1,5 +1,6 @@
 // Decoding, cropping and resizing pictures.
 #include "bindings/python.h"
+#include "formats/exif.h"
 #include "formats/jpeg.h"
 #include "kernels/pictures.h"
 
@@ -31,11 +32,27 @@ Array resized(const Array& picture, Pair extent, Size size, bool nearest, bool m
   return out;
 }
 
+bool is_whole_jpeg(const nb::bytes& jpeg, u64 most_pixels) {
+  Bytes data{static_cast<const u8*>(jpeg.data()), jpeg.size()};
+  nb::gil_scoped_release release;
+  std::optional<JpegHeader> header = probe_jpeg(data);
+  if (!header || u64(header->height) * header->width > most_pixels) return false;
+  try {
+    u8 pixel;
+    decode_jpeg(data, *header, {&pixel, 1, 1, false}, 1);
+    return true;
+  } catch (const DataError&) {
+    return false;
+  }
+}
+
 Binder binder([](nb::module_& m) {
   m.def("link_jpeg", [](const nb::str& path) { return link_jpeg(from_text(path)); }, "shared_object"_a);
-  m.def("decode_jpeg", [](Size size, i64 channels, u64 most_pixels) -> AnyKernel {
-    return std::make_unique<DecodeJpeg>(size.first, size.second, channels, most_pixels);
-  }, "size"_a, "channels"_a, "most_pixels"_a, "A size of (0, 0) is the picture's own.");
+  m.def("decode_jpeg", [](Size size, i64 channels, u64 most_pixels, bool upright) -> AnyKernel {
+    return std::make_unique<DecodeJpeg>(size.first, size.second, channels, most_pixels, upright);
+  }, "size"_a, "channels"_a, "most_pixels"_a, "upright"_a = false, "A size of (0, 0) is the picture's own.");
+  m.def("is_whole_jpeg", is_whole_jpeg, "jpeg"_a, "most_pixels"_a);
+  m.def("exif_orientation", [](const nb::bytes& exif) { return exif_orientation({static_cast<const u8*>(exif.data()), exif.size()}); }, "exif"_a);
   m.def("draw_window", draw_window, "size"_a, "scale"_a.none(), "ratio"_a, "flip"_a, "keys"_a, nb::keep_alive<0, 5>());
   m.def("cut", [](Size size, bool nearest) -> AnyKernel { return std::make_unique<Cut>(size.first, size.second, nearest); }, "size"_a, "nearest"_a);
   m.def("resize", resized, "picture"_a, "extent"_a, "size"_a, "nearest"_a, "mirrored"_a);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <csetjmp>
+#include <cstring>
 #include <iterator>
 
+#include "formats/exif.h"
 #include "formats/libjpeg.h"
 
 #ifndef _WIN32
@@ -207,18 +209,25 @@ bool link_jpeg([[maybe_unused]] const std::string& shared_object) {
 std::optional<JpegHeader> probe_jpeg(Bytes data) {
   if (data.size < 2 || big_endian(data.data) != 0xffd8) return {};
   std::optional<JpegHeader> header;
-  u32 step = 0;
-  for (const u8* at = data.data + 2; data.end() - at >= 4 && at[0] == 0xff;) {
+  u32 step = 0, orientation = 0;
+  for (const u8* at = data.data + 2; data.end() - at >= 4;) {
     u8 marker = at[1];
+    // As the library does, this passes over stray bytes, padding, and markers that have no length.
+    if (at[0] != 0xff || marker <= 1 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd7)) {
+      at++;
+      continue;
+    }
     size_t length = big_endian(at + 2);
-    if (marker < 0xc0 || marker == 0xff || (marker >= 0xd0 && marker <= 0xd9) || length + 2 > size_t(data.end() - at)) return {};
+    if (marker < 0xc0 || marker == 0xd8 || marker == 0xd9 || length + 2 > size_t(data.end() - at)) return {};
     // A cropped read may stop before the cut in a file, so the end marker is looked for here.
     if (marker == 0xda) {
       if (!header || !has_end_marker(at + 2 + length, data.end())) return {};
       header->step = step;
+      if (orientation) header->orientation = orientation;
       return header;
     }
     if (marker == 0xdb && length > 3 && at[4] == 0) step = at[5];
+    if (marker == 0xe1 && !orientation && length > 8 && !std::memcmp(at + 4, "Exif", 5)) orientation = exif_orientation({at + 10, length - 8});
     if (marker <= 0xc2) {
       if (header || length < 8 || at[4] != 8 || (at[9] != 1 && at[9] != 3) || length != 8u + 3 * at[9]) return {};
       header = JpegHeader{big_endian(at + 5), big_endian(at + 7)};

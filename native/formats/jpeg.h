@@ -19,6 +19,8 @@ struct JpegHeader {
   u32 shared_down = 0, shared_across = 0;
   // The quantiser of brightness in a block as a whole: 3 at quality 90, and 1 from 96 up.
   u32 step = 0;
+  // As in EXIF. It is not applied here.
+  u32 orientation = 1;
 };
 
 // The header of a JPEG that can be decoded here: grey or three-colour, 8-bit, Huffman-coded, and with its end marker.

@@ -7,6 +7,60 @@ namespace plait {
 // Decoding a byte of a JPEG takes about as long as copying this many.
 constexpr u64 kJpegCost = 64;
 
+namespace {
+
+// An orientation, as what makes the stored picture upright: swapping its axes, and then reversing either.
+struct Turn {
+  explicit Turn(u32 orientation)
+      : swaps(orientation >= 5),
+        down(orientation == 3 || orientation == 4 || orientation >= 7),
+        across(orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7) {}
+
+  // Where a window of an upright picture of this height and width is stored.
+  Window stored(Window window, i64 height, i64 width) const {
+    if (down) window.top = height - window.top - window.height;
+    if (across) window.left = width - window.left - window.width;
+    return swaps ? Window{window.left, window.top, window.width, window.height} : window;
+  }
+
+  void copy(const Region& from, const Canvas& to, size_t channels) const {
+    size_t row_step = swaps ? channels : from.stride, column_step = swaps ? from.stride : channels;
+    u8* out = to.data;
+    for (size_t y = 0; y < to.height; y++) {
+      const u8* row = from.data + (down ? to.height - 1 - y : y) * row_step;
+      for (size_t x = 0; x < to.width; x++) {
+        const u8* pixel = row + (across ? to.width - 1 - x : x) * column_step;
+        for (size_t channel = 0; channel < channels; channel++) *out++ = pixel[channel];
+      }
+    }
+  }
+
+  bool swaps, down, across;
+};
+
+Region stored_part(const View& jpeg, const Window& window, Buffer& pixels) {
+  return decode_jpeg_window(jpeg.bytes, window, size_t(jpeg.format.shape[2]), pixels);
+}
+
+Region upright_part(const View& jpeg, const Window& window, Buffer& pixels) {
+  Turn turn(probe_jpeg(jpeg.bytes).value_or(JpegHeader{0, 0}).orientation);
+  size_t height = size_t(window.height), width = size_t(window.width), channels = size_t(jpeg.format.shape[2]);
+  Buffer stored;
+  Region from = stored_part(jpeg, turn.stored(window, jpeg.format.shape[0], jpeg.format.shape[1]), stored);
+  turn.copy(from, {pixels.reserve(height * width * channels), height, width, false}, channels);
+  return {pixels.data(), width * channels, double(height), double(width)};
+}
+
+void decode_upright(Bytes data, const JpegHeader& header, const Canvas& to, size_t channels) {
+  Turn turn(header.orientation);
+  size_t height = turn.swaps ? to.width : to.height, width = turn.swaps ? to.height : to.width;
+  Buffer stored(height * width * channels);
+  decode_jpeg(data, header, {stored.data(), height, width, false}, channels);
+  turn.copy({stored.data(), width * channels, double(height), double(width)}, to, channels);
+}
+
+}  // namespace
+
 u64 DecodeJpeg::cost(size_t rows, u64& read) const { return read * kJpegCost + rows * u64(height * width * channels); }
 
 void DecodeJpeg::run(Row& row) {
@@ -14,11 +68,11 @@ void DecodeJpeg::run(Row& row) {
   std::optional<JpegHeader> header = probe_jpeg(encoded.bytes);
   if (!header || u64(header->height) * header->width > most_pixels) return row.decline();
   Format format{Type::U8, 1, 3, {height ? height : header->height, height ? width : header->width, channels, 1}};
-  if (!height && row.step.demand < kWhole) {
-    auto part = [](const View& jpeg, const Window& window, Buffer& pixels) { return decode_jpeg_window(jpeg.bytes, window, size_t(jpeg.format.shape[2]), pixels); };
-    return row.give({encoded.bytes, format, encoded.lasting, part});
-  }
-  decode_jpeg(encoded.bytes, *header, {row.make(format), size_t(format.shape[0]), size_t(format.shape[1]), false}, size_t(channels));
+  bool turned = upright && header->orientation != 1;
+  if (turned && !height && Turn(header->orientation).swaps) std::swap(format.shape[0], format.shape[1]);
+  if (!height && row.step.demand < kWhole) return row.give({encoded.bytes, format, encoded.lasting, turned ? upright_part : stored_part});
+  Canvas to{row.make(format), size_t(format.shape[0]), size_t(format.shape[1]), false};
+  (turned ? decode_upright : decode_jpeg)(encoded.bytes, *header, to, size_t(channels));
 }
 
 void DrawWindow::run(Row& row) {

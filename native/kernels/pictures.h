@@ -7,14 +7,17 @@
 namespace plait {
 
 // Input: bytes. It declines all but the JPEGs that `probe_jpeg` takes. With no `height`, a picture keeps its size.
+// With `upright` its orientation is applied, and sizes and windows are those of the turned picture.
 struct DecodeJpeg : Kernel {
-  DecodeJpeg(i64 height, i64 width, i64 channels, u64 most_pixels) : height(height), width(width), channels(channels), most_pixels(most_pixels) {}
+  DecodeJpeg(i64 height, i64 width, i64 channels, u64 most_pixels, bool upright = false)
+      : height(height), width(width), channels(channels), most_pixels(most_pixels), upright(upright) {}
 
   void run(Row& row) override;
   u64 cost(size_t rows, u64& read) const override;
 
   i64 height, width, channels;
   u64 most_pixels;
+  bool upright;
 };
 
 // Inputs: an element's pictures. It gives the `Window` that they share, as five integers. If there can be none, the

@@ -66,8 +66,12 @@ class Surveyor:
 
 def link_jpeg(shared_object: str) -> bool: ...
 
-def decode_jpeg(size: tuple[int, int], channels: int, most_pixels: int) -> Kernel:
+def decode_jpeg(size: tuple[int, int], channels: int, most_pixels: int, upright: bool = False) -> Kernel:
     """A size of (0, 0) is the picture's own."""
+
+def is_whole_jpeg(jpeg: bytes, most_pixels: int) -> bool: ...
+
+def exif_orientation(exif: bytes) -> int: ...
 
 def draw_window(size: tuple[int, int], scale: tuple[float, float] | None, ratio: tuple[float, float], flip: bool, keys: numpy.typing.NDArray[Any]) -> Kernel: ...
 

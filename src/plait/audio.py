@@ -10,13 +10,16 @@ import numpy.typing as _npt
 from plait._core.arguments import choice as _choice
 from plait._core.arguments import function as _function
 from plait._core.arguments import integer as _integer
+from plait._core.errors import warn as _warn
 from plait._media import sound as _sound
 from plait._media import source as _source
 
 __all__ = ["info", "load", "stft"]
 
+_MOST_CHANNELS = 32
 
-class _Info(_typing.NamedTuple):
+
+class _Header(_typing.NamedTuple):
     sample_rate: int
     channels: int
     samples: int
@@ -24,11 +27,23 @@ class _Info(_typing.NamedTuple):
     streams: int
 
 
+class _Info(_Header):
+    """`start` is not a field, since programs unpack the five."""
+
+    start = 0.0
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, start={self.start})"
+
+
 def info(source: _source.Source, *, stream: int = 0) -> _Info:
     """What the header says, as a named tuple of `sample_rate`, `channels`, `samples`, `duration` and `streams`.
 
     For a lossy format, `samples` can differ from what `load` gives by the encoder's padding, and an MP3 with no
     length in its header has it estimated. `streams` counts audio streams only.
+
+    The attribute `start`, which is not part of the tuple, is the time of the first sample on the file's clock, in
+    seconds. `load` counts from that sample, so compare it with `plait.video.info`'s to line sound up with pictures.
 
     >>> import wave
     >>> with wave.open(str(folder / "a.wav"), "wb") as file:
@@ -38,8 +53,10 @@ def info(source: _source.Source, *, stream: int = 0) -> _Info:
     (8000, 2, 4000, 0.5, 1)
     """
     with _source.opened(source) as file:
-        rate, channels, samples, streams = _sound.describe(file, _integer("stream", stream, 0))
-    return _Info(rate, channels, samples, samples / rate, streams)
+        rate, channels, samples, streams, start = _sound.describe(file, _integer("stream", stream, 0))
+    about = _Info(rate, channels, samples, samples / rate, streams)
+    about.start = start
+    return about
 
 
 def load(
@@ -109,11 +126,16 @@ def stft(
     """
     length, step = _integer("frame_length", frame_length, 1), _integer("frame_step", frame_step, 1)
     points = 1 << (length - 1).bit_length() if fft_length is None else _integer("fft_length", fft_length, 1)
-    values = _np.asarray(signals)
+    values = _source.unmasked("signals", signals)
     if values.dtype.kind not in "fiu" or not values.ndim:
         raise TypeError(f"signals must be an array of real numbers, not {values.dtype} of shape {values.shape}.")
     dtype = _np.float64 if values.dtype == _np.float64 else _np.float32
     samples = values.shape[-1]
+    if values.ndim > 1 and 0 < samples < length <= values.shape[-2] and samples <= _MOST_CHANNELS:
+        _warn(
+            f"stft takes time as the last axis, but signals has shape {values.shape}, which looks like (samples, "
+            f"channels). Write stft({'signals.T' if values.ndim == 2 else 'signals.swapaxes(-1, -2)'}, ...)."
+        )
     count = -(-samples // step) if pad_end else max(1 + (samples - length) // step, 0)
     padded = _np.zeros((*values.shape[:-1], max(max(count - 1, 0) * step + length, samples)), dtype)
     padded[..., :samples] = values

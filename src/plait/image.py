@@ -15,13 +15,14 @@ __all__ = ["decode", "decode_mask", "resize"]
 
 
 def decode(
-    source: _source.Source, size: tuple[int, int] | None = None, *, channels: int = 3
+    source: _source.Source, size: tuple[int, int] | None = None, *, channels: int = 3, upright: bool = False
 ) -> _npt.NDArray[_np.uint8]:
     """Decodes bytes or a local file to uint8 (height, width, channels), exactly as `ImageFeature` does.
 
     Args:
         size: The height and width to resize to.
         channels: 1 for grey, 3 for RGB or 4 for RGBA, whatever the picture holds.
+        upright: Apply the EXIF or TIFF orientation, before resizing.
 
     Raises:
         ParseError: The data is not an image, is damaged, or has more than 2**26 pixels.
@@ -32,17 +33,21 @@ def decode(
     """
     size, channels = None if size is None else _source.as_size(size), _source.as_channels(channels)
     with _source.opened(source) as file:
-        image: _npt.NDArray[_np.uint8] = _pictures.decode_one(file.read(), _pictures.image_decoder(size, channels))
+        decoder = _pictures.image_decoder(size, channels, upright=bool(upright))
+        image: _npt.NDArray[_np.uint8] = _pictures.decode_one(file.read(), decoder)
     return image
 
 
-def decode_mask(source: _source.Source, size: tuple[int, int] | None = None) -> _npt.NDArray[_typing.Any]:
+def decode_mask(
+    source: _source.Source, size: tuple[int, int] | None = None, *, upright: bool = False
+) -> _npt.NDArray[_typing.Any]:
     """Decodes bytes or a local file to class indices, (height, width), exactly as `MaskFeature` does.
 
-    They are uint8, or uint16 from a 16-bit PNG. A palette PNG gives its indices, not its colours.
+    They are uint8, or uint16 if stored in more than 8 bits. A palette PNG gives its indices, not its colours.
 
     Args:
         size: The height and width to resize to, by nearest neighbour.
+        upright: Apply the EXIF or TIFF orientation, before resizing.
 
     Raises:
         ParseError: The data is not a picture of class indices, or is damaged.
@@ -52,7 +57,7 @@ def decode_mask(source: _source.Source, size: tuple[int, int] | None = None) -> 
     """
     size = None if size is None else _source.as_size(size)
     with _source.opened(source) as file:
-        return _pictures.decode_mask(file.read(), size)
+        return _pictures.decode_mask(file.read(), size, bool(upright))
 
 
 def resize(
@@ -69,7 +74,8 @@ def resize(
     >>> resize([[0, 1, 2, 3]], (1, 2), "nearest")
     array([[1, 3]])
     """
-    array, nearest = _np.asarray(image), _choice("method", method, "bilinear", "nearest") == "nearest"
+    array = _source.unmasked("image", image)
+    nearest = _choice("method", method, "bilinear", "nearest") == "nearest"
     if array.dtype.kind not in "biuf":
         raise TypeError(f"image must hold real numbers, not {array.dtype}. plait.image.decode takes encoded bytes.")
     if array.ndim not in (2, 3) or not array.size:

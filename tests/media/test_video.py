@@ -5,7 +5,7 @@ import pytest
 from media_samples import encode, encode_video, gap, photo, pillow_resize
 
 from plait import ParseError
-from plait._media import movie
+from plait._media import timeline
 from plait.video import load
 
 FRAMES = np.stack([photo(48, 64, seed) for seed in range(40)])
@@ -43,11 +43,12 @@ def test_a_span_is_those_frames_of_the_whole(name):
     assert load(sample(name), (4, 5), offset=1e9).shape == (0, 4, 5, 3)
 
 
-def test_an_offset_seeks(monkeypatch):
-    decoded, frames = [], movie._decoded
-    monkeypatch.setattr(movie, "_decoded", lambda *where: (decoded.append(0) or frame for frame in frames(*where)))
-    assert len(load(sample("mp4"), offset=35 / 30, frames=2)) == 2
-    assert len(decoded) <= 12
+@pytest.mark.parametrize(("name", "most"), [("mp4", 14), ("mkv", 14), ("ts", 14), ("avi", 30)])
+def test_an_offset_seeks(name, most, monkeypatch):
+    decoded, frames = [], timeline._decoded
+    monkeypatch.setattr(timeline, "_decoded", lambda packet: decoded.append(0) or frames(packet))
+    assert len(load(sample(name), offset=35 / 30, frames=2)) == 2
+    assert len(decoded) <= most
 
 
 def test_broken_video_is_a_parse_error(tmp_path):

@@ -12,7 +12,7 @@ from plait._core.errors import ParseError
 from plait._core.program import Blame
 from plait._core.specs import TensorSpec
 from plait._core.threads import thread_count
-from plait._media.source import Broken
+from plait._media.source import Broken, explained
 from plait._runtime.threads import ThreadPool
 
 _threads = ThreadPool("plait-decode", 1, lasting=True)
@@ -55,7 +55,9 @@ class Decoder:
             for row, result in zip(rows, results, strict=True):
                 if isinstance(result, Failure):
                     error = result.error
-                    raise blame(ParseError(error.reason, None, row)) if isinstance(error, Broken) else error
+                    if isinstance(error, Broken):
+                        raise blame(ParseError(explained(error, rows[row][0]), None, row))
+                    raise error
             return results
 
         def make() -> Slot:

@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from plait._core.extras import require
+from plait._core.faults import pass_on_interrupt
 from plait._media.lengths import check_whole
-from plait._media.source import MAX_PIXELS, Broken
+from plait._media.ogg import check_pages
+from plait._media.source import MAX_PIXELS, Broken, Excerpt
 
 # Formats that hold their own data. Playlists, concat scripts and image sequences name other files.
-_FORMATS = "aac,aiff,asf,au,avi,caf,flac,flv,gif,ivf,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
+_FORMATS = "aac,aiff,asf,au,avi,caf,flac,flv,gif,ircam,ivf,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,voc,w64,wav,wv"
 # The file comes through Python, so FFmpeg needs no protocol: "none" is not the name of one.
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
+_LIMITS = {"max_pixels": str(MAX_PIXELS)}
+# FFmpeg looks at these codecs' checksums only when asked. MP3 is left out, since some encoders write its wrongly.
+_CHECKSUMMED = {"ac3", "eac3", "flac", "png", "tta", "wavpack"}
+_VERIFIED = {"err_detect": "crccheck+explode"}
+
+
+class Unknown(Broken):
+    """FFmpeg finds no container in the file."""
 
 
 def load_av(kind: str) -> Any:
@@ -22,36 +32,71 @@ def load_av(kind: str) -> Any:
 
 
 class _Nameless:
-    """A file without its name, which FFmpeg would take as a hint of the format."""
+    """A file without its name, which FFmpeg would take as a hint of the format.
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._seek = file.read, file.tell, file.seek
+    FFmpeg takes a failed read for the end of the file, or for damage, so the error is kept for `check` to raise.
+    """
+
+    def __init__(self, file: BinaryIO, excerpt: Excerpt) -> None:
+        self._file, self._header = file, excerpt.header
+        self._shift = excerpt.start - len(excerpt.header)
+        self._at, self._size = 0, excerpt.stop - self._shift
+        self._error: BaseException | None = None
+
+    def read(self, count: int) -> bytes:
+        try:
+            count = 0 if self._error else max(min(count, self._size - self._at), 0)
+            data = self._header[self._at : self._at + count]
+            if count > len(data):
+                self._file.seek(self._at + len(data) + self._shift)
+                data += self._file.read(count - len(data))
+            self._at += len(data)
+            return data
+        except BaseException as error:
+            self._error = error
+            return b""
+
+    def tell(self) -> int:
+        return self._at
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        try:
-            return self._seek(offset, whence)
-        except (OSError, ValueError, OverflowError):
-            # A damaged header can point anywhere. FFmpeg understands a refusal, but not an exception.
+        offset += (0, self._at, self._size)[whence]
+        # A damaged header can point anywhere.
+        if not 0 <= offset < 2**62:
             return -1
+        self._at = offset
+        return offset
+
+    def check(self) -> None:
+        if self._error:
+            pass_on_interrupt(self._error)
+            raise self._error from None
 
 
 @contextlib.contextmanager
-def container_of(file: BinaryIO, kind: str) -> Iterator[Any]:
+def container_of(file: BinaryIO, kind: str, excerpt: Excerpt | None = None) -> Iterator[Any]:
     """The file as a container of "audio" or "video". FFmpeg's errors in the block become `Broken`."""
     av = load_av(kind)
-    check_whole(file)
-    file.seek(0)
+    if excerpt is None:
+        check_whole(file)
+    nameless, container = _Nameless(file, excerpt or Excerpt(b"", 0, file.seek(0, os.SEEK_END))), None
     try:
-        container = av.open(
-            _Nameless(file), "r", options=DECODER_OPTIONS, container_options=_CONFINED, metadata_errors="ignore"
-        )
-    except av.FFmpegError:
-        raise Broken(f"is not {kind} in a supported format, or its header is damaged.") from None
-    try:
+        container = av.open(nameless, "r", options=_LIMITS, container_options=_CONFINED, metadata_errors="ignore")
         with container:
             yield container
+            if format_of(container) == "ogg":
+                check_pages(file, nameless.tell())
     except av.FFmpegError as error:
+        pass_on_interrupt(error)
+        if container is None:
+            raise Unknown(f"is not {kind} in a supported format, or its header is damaged.") from None
         raise Broken(f"is damaged or cut short: {error.strerror}.") from None
+    finally:
+        nameless.check()
+
+
+def format_of(container: Any) -> str:
+    return str(container.format.name).partition(",")[0]
 
 
 def streams_of(container: Any, kind: str) -> list[Any]:
@@ -63,9 +108,16 @@ def streams_of(container: Any, kind: str) -> list[Any]:
     return streams
 
 
-def pick(streams: list[Any], number: int) -> Any:
+def chosen(container: Any, kind: str, number: int) -> Any:
+    """One stream, ready to decode. The packets of the others will not be read."""
+    streams = streams_of(container, kind)
     if number >= len(streams):
-        raise ValueError(f"stream must be below {len(streams)}, the number of {streams[0].type} streams, not {number}.")
-    if streams[number].codec_context is None:
+        raise ValueError(f"stream must be below {len(streams)}, the number of {kind} streams, not {number}.")
+    stream = streams[number]
+    if stream.codec_context is None:
         raise Broken("is in a codec that this build of FFmpeg cannot decode.")
-    return streams[number]
+    stream.codec_context.options = _LIMITS | (_VERIFIED if stream.codec_context.name in _CHECKSUMMED else {})
+    for other in container.streams:
+        if other is not stream:
+            other.discard = type(other.discard).all
+    return stream

@@ -15,16 +15,16 @@ from plait._media.source import Broken
 Peek = Callable[[int, int], bytes]
 
 # Programs that write WAV or AVI to a pipe cannot know a size, and put 0 or a number from here up.
-_UNKNOWN_RIFF_SIZE = 0x7FFF0000
-_MOST_PARTS = 4096
+UNKNOWN_RIFF_SIZE = 0x7FFF0000
+MOST_PARTS = 4096
 
 
 def _riff(peek: Peek) -> int:
     at = 12
-    for _ in range(_MOST_PARTS):
+    for _ in range(MOST_PARTS):
         head = peek(at, 12)
         length = int.from_bytes(head[4:8], "little")
-        if len(head) < 8 or length >= _UNKNOWN_RIFF_SIZE:
+        if len(head) < 8 or length >= UNKNOWN_RIFF_SIZE:
             break
         if head[:4] == b"data" or (head[:4], head[8:]) == (b"LIST", b"movi"):
             return at + 8 + length
@@ -34,7 +34,7 @@ def _riff(peek: Peek) -> int:
 
 def _mp4(peek: Peek) -> int:
     at = claimed = 0
-    for _ in range(_MOST_PARTS):
+    for _ in range(MOST_PARTS):
         head = peek(at, 16)
         length = int.from_bytes(head[8:] if head[:4] == b"\0\0\0\1" else head[:4])
         if len(head) < 8 or length < 8:
@@ -71,14 +71,25 @@ def _mp3(peek: Peek) -> int:
     return 0
 
 
-def check_whole(file: BinaryIO) -> None:
-    """Raises if a WAV, AVI, MP4, Matroska or MP3 file is shorter than its header says."""
+def _peeker(file: BinaryIO) -> tuple[Peek, int]:
     size = file.seek(0, os.SEEK_END)
 
     def peek(offset: int, count: int) -> bytes:
         file.seek(min(offset, size))
         return file.read(count)
 
+    return peek, size
+
+
+def is_one_segment(file: BinaryIO) -> bool:
+    """Whether it is a finished Matroska file with no other joined to it, so that its index covers it all."""
+    peek, size = _peeker(file)
+    return _matroska(peek) == size
+
+
+def check_whole(file: BinaryIO) -> None:
+    """Raises if a WAV, AVI, MP4, Matroska or MP3 file is shorter than its header says."""
+    peek, size = _peeker(file)
     head = peek(0, 8)
     claimed = (
         _riff(peek) if head[:4] == b"RIFF" else _mp4(peek) if head[4:] == b"ftyp" else _matroska(peek) or _mp3(peek)

@@ -4,53 +4,69 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+import struct
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait._media import pictures
-from plait._media.ffmpeg import DECODER_OPTIONS, container_of, load_av, pick, streams_of
+from plait._media import orientation, pictures
+from plait._media.ffmpeg import chosen, container_of, format_of, load_av, streams_of
+from plait._media.lengths import is_one_segment
 from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels
+from plait._media.timeline import Timeline, frame_ticks
 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
 
 
-def _timed_frames(container: Any, stream: Any, offset: float) -> Iterator[tuple[float, Any]] | None:
-    """Frames, with their seconds after the first, from no later than the offset. None if a seek went astray."""
-    frames = _decoded(container, stream)
-    first = next(frames, None)
-    if first is None:
-        raise Broken("has no frame that can be decoded.")
-    origin, tick = first.pts, float(stream.time_base)
-    if origin is None:
-        rate = float(stream.guessed_rate or 25)
-        return ((number / rate, frame) for number, frame in enumerate(itertools.chain([first], frames)))
-    if offset > 0:
-        try:
-            container.seek(origin + min(int(offset / tick), 2**60), stream=stream)
-            frames = _decoded(container, stream)
-            first = next(frames, None)
-        except (load_av("video").FFmpegError, Broken):
-            return None
-        if first is None or first.pts is None or not first.key_frame or (first.pts - origin) * tick > offset:
-            return None
-    return _timed(itertools.chain([first], frames), origin, tick)
+class Info(NamedTuple):
+    height: int
+    width: int
+    frames: int
+    rate: float
+    duration: float
+    start: float
+    rotation: int
+    streams: int
 
 
-def _timed(frames: Iterator[Any], origin: int, tick: float) -> Iterator[tuple[float, Any]]:
-    time = 0.0
-    for frame in frames:
-        time = time if frame.pts is None else (frame.pts - origin) * tick
-        yield time, frame
+def _stream(container: Any, number: int) -> Any:
+    stream = chosen(container, "video", number)
+    if not stream.height or not stream.width:
+        raise Broken(f"has a damaged first frame, or one with more pixels than the limit of {MAX_PIXELS:,}.")
+    check_pixels(stream.height, stream.width)
+    return stream
 
 
-def _decoded(container: Any, stream: Any) -> Iterator[Any]:
-    for packet in container.demux(stream):
-        if packet.is_corrupt:
-            raise Broken("is damaged or cut short: a frame's data is incomplete.")
-        yield from packet.decode()
+def _orientation(frame: Any) -> int:
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    return 1 if matrix is None else orientation.from_matrix(*struct.unpack_from("2i4x2i", bytes(matrix)))
+
+
+def _extent(container: Any, stream: Any, timeline: Timeline) -> tuple[int, float]:
+    """The number of frames, and the ticks that they last."""
+    entries = stream.index_entries
+    listed = format_of(container) == "mov" and stream.duration and stream.frames == len(entries)
+    if listed and timeline.first.key_frame and not any(entry.is_discard for entry in entries):
+        return stream.frames, stream.duration
+    count, last = 0, (timeline.origin, 0)
+    for packet in timeline.packets():
+        if packet.size and not packet.is_discard and packet.pts >= timeline.origin:
+            count, last = count + 1, max(last, (packet.pts, packet.duration or 0))
+    return count, last[0] - timeline.origin + (last[1] or frame_ticks(stream))
+
+
+def describe(file: BinaryIO, number: int) -> Info:
+    with container_of(file, "video") as container:
+        stream = _stream(container, number)
+        sides, timeline = (stream.height, stream.width), Timeline(container, stream)
+        count, ticks = _extent(container, stream, timeline)
+        rate, duration = float(stream.guessed_rate or 0), float(ticks * stream.time_base)
+        # The stated rate is free of the stamps' rounding, but says little of frames that come unevenly.
+        if abs(rate * duration - count) > 0.5:
+            rate = count / duration
+        start, turn = float(timeline.origin * stream.time_base), orientation.degrees(_orientation(timeline.first))
+        return Info(*sides, count, rate, duration, start, turn, len(streams_of(container, "video")))
 
 
 def load(
@@ -62,29 +78,38 @@ def load(
     duration: float | None,
     count: int | None,
     step: int,
+    upright: bool,
 ) -> NDArray[np.uint8]:
+    one_segment = is_one_segment(file)
     for seeks in (True, False):
         with container_of(file, "video") as container:
-            stream = pick(streams_of(container, "video"), number)
-            if not stream.height or not stream.width:
-                raise Broken(f"has a damaged first frame, or one with more pixels than the limit of {MAX_PIXELS:,}.")
-            check_pixels(stream.height, stream.width)
-            stream.codec_context.options = dict(DECODER_OPTIONS)
-            sides = size or (stream.height, stream.width)
-            timed = _timed_frames(container, stream, offset if seeks else 0)
+            stream = _stream(container, number)
+            stored, tick = (stream.height, stream.width), float(stream.time_base)
+            timeline = Timeline(container, stream)
+            turn = _orientation(timeline.first) if upright else 1
+            sides = size or orientation.sides(stored, turn)
+            # Containers round their timestamps, Matroska to a millisecond.
+            start = (offset - min(tick / 2, 0.001)) / tick - 1e-6
+            stop = math.inf if duration is None else start + duration / tick
+            indexed = format_of(container) in ("mov", "avi") or one_segment
+            timed = (
+                timeline.reaching(timeline.origin + math.ceil(min(start, 2**60)), indexed)
+                if seeks
+                else timeline.whole()
+            )
             if timed is None:
                 continue
-            # Containers round their timestamps, Matroska to a millisecond.
-            start = offset - min(float(stream.time_base) / 2, 0.001)
-            stop = math.inf if duration is None else start + duration
-            span = (frame for time, frame in itertools.takewhile(lambda x: x[0] < stop, timed) if time >= start)  # noqa: B023
+            shown = itertools.takewhile(lambda pair: pair[0] - timeline.origin < stop, timed)  # noqa: B023
+            span = (frame for stamp, frame in shown if stamp - timeline.origin >= start)
             last = None if count is None else (count - 1) * step + 1
             converter = load_av("video").video.reformatter.VideoReformatter()
-            frames = [_pixels(converter, frame, sides, channels) for frame in itertools.islice(span, 0, last, step)]
+            frames = [
+                _pixels(converter, frame, sides, channels, turn) for frame in itertools.islice(span, 0, last, step)
+            ]
             break
     return np.stack(frames) if frames else np.empty((0, *sides, channels), np.uint8)
 
 
-def _pixels(converter: Any, frame: Any, size: Size, channels: int) -> NDArray[np.uint8]:
+def _pixels(converter: Any, frame: Any, size: Size, channels: int, turn: int) -> NDArray[np.uint8]:
     pixels = converter.reformat(frame, format=_PIXEL_FORMATS[channels]).to_ndarray()
-    return pictures.resize(pixels.reshape(frame.height, frame.width, channels), size, False)
+    return pictures.resize(orientation.upright(pixels.reshape(frame.height, frame.width, channels), turn), size, False)

@@ -16,7 +16,7 @@ from plait._core.columns import load
 from plait._core.program import Shared
 from plait._core.specs import TensorSpec
 from plait._core.threads import thread_count
-from plait._media import pillow
+from plait._media import jpeg, pillow
 from plait._media.decoder import Decoder
 from plait._media.source import MAX_PIXELS, Broken, Size
 
@@ -30,30 +30,36 @@ def resize(array: NDArray[Any], size: Size, nearest: bool, mirrored: bool = Fals
     return resized if working == dtype else (np.rint(resized) if dtype.kind in "iub" else resized).astype(dtype)
 
 
-def decode_mask(data: bytes, size: Size | None) -> NDArray[Any]:
-    mask = pillow.decode_mask(data)
-    return np.array(mask) if size is None else resize(mask, size, True)
+def decode_mask(data: bytes, size: Size | None, upright: bool = False) -> NDArray[Any]:
+    mask = pillow.decode_mask(_ended(data), upright)
+    return np.array(mask, order="C") if size is None else resize(mask, size, True)
 
 
-def mask_decoder(size: Size | None) -> Decoder:
+def mask_decoder(size: Size | None, upright: bool = False) -> Decoder:
     pillow.load_pillow()
     spec = TensorSpec(size or (None, None), np.uint8)
-    return Decoder(("mask", size), spec, lambda data: decode_mask(data, size), exact=False)
+    return Decoder(("mask", size, upright), spec, lambda data: decode_mask(data, size, upright), exact=False)
 
 
-def image_decoder(size: Size | None, channels: int, native: bool | None = None) -> Decoder:
+def _ended(data: bytes) -> bytes:
+    """A JPEG that lacks only its end marker, with it. Of the decoders, only the native one can tell that from a cut."""
+    if not data.startswith(jpeg.SIGNATURE) or not is_native():
+        return data
+    return jpeg.with_end(data, lambda ended: _native.is_whole_jpeg(ended, MAX_PIXELS))
+
+
+def image_decoder(size: Size | None, channels: int, native: bool | None = None, *, upright: bool = False) -> Decoder:
     """JPEGs are decoded on the native pool if that has the library, and all else by Pillow."""
 
     def with_pillow(data: bytes) -> NDArray[Any]:
-        pixels, extent = pillow.decode_image(data, channels, size)
-        return pixels if size is None else _native.resize(pixels, extent, size, False, False)
+        return pillow.decode_image(_ended(data), channels, size, upright)
 
     def kernel() -> _native.Kernel | None:
-        return _native.decode_jpeg(size or (0, 0), channels, MAX_PIXELS) if native or is_native() else None
+        return _native.decode_jpeg(size or (0, 0), channels, MAX_PIXELS, upright) if native or is_native() else None
 
     pillow.load_pillow()
     spec = TensorSpec((*(size or (None, None)), channels), np.uint8)
-    return Decoder(("image", size, channels), spec, with_pillow, kernel)
+    return Decoder(("image", size, channels, upright), spec, with_pillow, kernel)
 
 
 def decode_one(data: bytes, decoder: Decoder) -> Any:
@@ -74,7 +80,7 @@ def is_native() -> bool:
     library.fromarray(pixels).save(file, "JPEG")
     sample, decoder, same = file.getvalue(), image_decoder(None, 3, True), False
     with contextlib.suppress(Broken, ValueError):
-        same = np.array_equal(decode_one(sample, decoder), pillow.decode_image(sample, 3, None)[0])
+        same = np.array_equal(decode_one(sample, decoder), pillow.decode_image(sample, 3, None))
         decode_one(sample[:-500] + sample[-2:], decoder)
         return False
     return same

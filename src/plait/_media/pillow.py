@@ -6,13 +6,18 @@ import contextlib
 import functools
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plait import _native
+from plait._core.errors import warn
 from plait._core.extras import require
-from plait._media.source import MAX_PIXELS, Broken, check_pixels
+from plait._core.faults import pass_on_interrupt
+from plait._media import jpeg, orientation, png
+from plait._media.depths import Depth, depth_of
+from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels
 
 # Pillow knows many more, of which some run other programs (EPS) and most are little tested against bad input.
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
@@ -34,14 +39,33 @@ def _open(data: bytes) -> Any:
     return pillow.open(io.BytesIO(data), formats=[name for name in _FORMATS[5:] if name in pillow.OPEN])
 
 
+class _Opened(NamedTuple):
+    picture: Any
+    depth: Depth
+    exif: bytes | None
+    turned: int  # the orientation that Pillow applies by itself
+
+    def pixels(self, picture: Any) -> NDArray[Any]:
+        return orientation.as_stored(np.asarray(picture), self.turned)
+
+    def orientation(self) -> int:
+        return self.turned if self.picture.format == "TIFF" else orientation.from_exif(self.exif)
+
+
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
-    """The picture with only its header read. Whatever Pillow raises in the block becomes `Broken`."""
-    pillow = load_pillow()
+def _opened(data: bytes, alpha: bool) -> Iterator[_Opened]:
+    """The picture, checked as far as its format allows. Whatever Pillow raises in the block becomes `Broken`."""
+    pillow, exif = load_pillow(), None
     try:
+        if data.startswith(png.SIGNATURE):
+            data, exif = png.checked(data, alpha)
+        elif data.startswith(jpeg.SIGNATURE):
+            data, exif = jpeg.without_metadata(data)
         with _open(data) as picture:
             check_pixels(picture.height, picture.width)
-            yield picture
+            turned = picture.getexif().get(274) if picture.format == "TIFF" else 1
+            exif = exif or picture.info.get("exif")
+            yield _Opened(picture, depth_of(picture, data), exif, int(turned) if turned in range(1, 9) else 1)
     except (Broken, MemoryError):
         raise
     except pillow.UnidentifiedImageError:
@@ -51,26 +75,44 @@ def _opened(data: bytes) -> Iterator[Any]:
         limit = min(MAX_PIXELS, 2 * pillow.MAX_IMAGE_PIXELS)
         raise Broken(f"has more pixels than the limit of {limit:,}. Tile or shrink it.") from None
     except Exception as error:
+        pass_on_interrupt(error)
         raise Broken(f"is a damaged image: {str(error).rstrip('.') or type(error).__name__}.") from None
 
 
-def decode_image(data: bytes, channels: int, least: tuple[int, int] | None) -> tuple[NDArray[Any], tuple[float, float]]:
-    """uint8 (height, width, channels), and how much of it is the picture.
+def decode_image(data: bytes, channels: int, size: Size | None, upright: bool = False) -> NDArray[Any]:
+    """uint8 (height, width, channels)."""
+    with _opened(data, channels == 4) as opened:
+        picture, turn = opened.picture, opened.orientation() if upright else 1
+        least = orientation.sides(size, turn)[::-1] if size else picture.size
+        # A JPEG is decoded at the smallest scale that is still large enough, and can then end within a pixel.
+        scalable = data.startswith(jpeg.SIGNATURE) and not jpeg.is_lossless(data)
+        draft = picture.draft("L" if channels == 1 else None, least) if scalable else None
+        picture = _eight_bits(picture, opened.depth)
+        pixels = opened.pixels(picture if picture.mode == _MODES[channels] else picture.convert(_MODES[channels]))
+    pixels = pixels.reshape(*pixels.shape[:2], channels)
+    if draft and size:
+        pixels, size = _native.resize(pixels, draft[1][:1:-1], least[::-1], False, False), None
+    pixels = np.ascontiguousarray(orientation.upright(pixels, turn))
+    return pixels if size is None else _native.resize(pixels, pixels.shape[:2], size, False, False)
 
-    A JPEG is decoded at the smallest scale that is still the `least` size, and can then end within a pixel.
-    """
-    with _opened(data) as picture:
-        draft = picture.draft("L" if channels == 1 else None, least[::-1] if least else picture.size)
-        width, height = draft[1][2:] if draft else picture.size
-        if picture.mode == "F":
-            raise Broken("holds floating-point pixels, which have no one meaning as uint8.")
-        if picture.mode.startswith("I"):
-            picture = load_pillow().fromarray((_sixteen_bits(picture) >> 8).astype(np.uint8))
-        if picture.mode == "P" and "transparency" in picture.info:
-            picture = picture.convert("RGBA")
-        if picture.mode != _MODES[channels]:
-            picture = picture.convert(_MODES[channels])
-        return np.asarray(picture).reshape(picture.height, picture.width, channels), (height, width)
+
+def _eight_bits(picture: Any, depth: Depth) -> Any:
+    """The picture with its values over the range of a byte, and any transparent colour as alpha."""
+    if picture.mode == "F":
+        raise Broken("holds floating-point pixels, which have no one meaning as uint8.")
+    clear = picture.info.get("transparency")
+    if picture.mode.startswith("I"):
+        values = _sixteen_bits(picture)
+        shown = (values >> (depth.full.bit_length() - 8)).astype(np.uint8)
+        shown = ~shown if depth.white_is_zero else shown
+    elif picture.mode in ("L", "LA", "RGB", "RGBA") and (depth.full < 255 or (clear and depth.top < 255)):
+        values = depth._replace(bias=0).stored(np.asarray(picture))
+        shown = np.rint(values * (255 / depth.top)).astype(np.uint8)
+    else:
+        return picture.convert("RGBA") if picture.mode == "P" and clear is not None else picture
+    if clear is not None:
+        shown = np.dstack([shown, (values != clear) * np.uint8(255)])
+    return load_pillow().fromarray(shown)
 
 
 def _sixteen_bits(picture: Any) -> NDArray[np.uint16]:
@@ -80,25 +122,31 @@ def _sixteen_bits(picture: Any) -> NDArray[np.uint16]:
     return values.astype(np.uint16)
 
 
-def decode_mask(data: bytes) -> NDArray[Any]:
-    """The class indices, (height, width): uint8, or uint16 if that is how they are stored."""
-    with _opened(data) as picture:
-        if picture.mode.startswith("I"):
-            return _sixteen_bits(picture)
-        if picture.mode not in ("1", "L", "P", "LA", "PA", "RGB", "RGBA"):
-            raise Broken(f"is not a mask: its pixels are of mode {picture.mode}, not class indices.")
-        depth = data[24] if picture.format == "PNG" else 8
-        values = np.asarray(picture)
-        if values.ndim == 3:
-            coloured = picture.mode.startswith("RGB") and (values[..., 1:3] != values[..., :1]).any()
-            if coloured or depth == 16:
-                raise Broken(
-                    "is not a mask of class indices: it is "
-                    f"{'in colour' if coloured else '16-bit with several channels'}"
-                    ". Store it as a grey or palette PNG, or read it with ImageFeature and map its colours to classes."
-                )
-            return np.ascontiguousarray(values[..., 0])
-        if picture.mode == "1":
-            return values.astype(np.uint8)
-        # Pillow stretches 2-bit and 4-bit grey to the full range.
-        return values // np.uint8(255 // (2**depth - 1)) if picture.mode == "L" and depth < 8 else values
+def _not_a_mask(why: str) -> Broken:
+    return Broken(
+        f"is not a mask of class indices: it {why}. "
+        "Store it as a grey or palette PNG, or read it with ImageFeature and map its colours to classes."
+    )
+
+
+def decode_mask(data: bytes, upright: bool = False) -> NDArray[Any]:
+    """The class indices, (height, width): uint8, or uint16 if they are stored in more than 8 bits."""
+    with _opened(data, False) as opened:
+        mode, depth = opened.picture.mode, opened.depth
+        if not mode.startswith("I") and mode not in ("1", "L", "P", "LA", "La", "PA", "RGB", "RGBA"):
+            raise Broken(f"is not a mask: its pixels are of mode {mode}, not class indices.")
+        if depth.mixed:
+            raise _not_a_mask(depth.mixed)
+        values = opened.pixels(_sixteen_bits(opened.picture) if mode.startswith("I") else opened.picture)
+        if mode.startswith("RGB") and (values[..., 1:3] != values[..., :1]).any():
+            raise _not_a_mask("is in colour")
+        values = depth.stored(
+            values[..., 0] if values.ndim == 3 else values.astype(np.uint8) if mode == "1" else values
+        )
+        turn = opened.orientation() if upright else 1
+    if data[:2] in (b"P1", b"P4"):
+        warn(
+            "A PBM file stores black as 1, and as a mask it gives 1 for white, as Pillow and OpenCV do. "
+            "For the stored bits, write 1 - mask. A 1-bit PNG has no such doubt."
+        )
+    return orientation.upright(values, turn)

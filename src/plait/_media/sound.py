@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait._core.arguments import integer
-from plait._media.ffmpeg import container_of, load_av, pick, streams_of
-from plait._media.source import Broken
+from plait._media import mp3, sound_seek, wav
+from plait._media.ffmpeg import Unknown, chosen, container_of, format_of, load_av, streams_of
+from plait._media.source import Broken, Excerpt
 
 Samples = NDArray[np.float32]
+# A decoded frame, and the part of it that is sound and not padding.
+Piece = tuple[Any, int, int]
 
 MAX_RATE = 768_000
-# A lossy frame leans on those before it (overlapped windows, MP3's bit reservoir), so a seek lands this early.
-_RUN_UP_SECONDS = 0.5
-# Formats whose timestamps count samples exactly after a seek, and those where that holds for plain samples only.
-_SEEKS_EXACTLY = {"flac", "mov", "mp3", "wv"}
-_SEEKS_PCM = {"aiff", "au", "caf", "nistsphere", "w64", "wav"}
-# Formats whose header gives the exact number of samples, but not of bytes.
-_COUNTS_SAMPLES = {"aiff", "flac", "wv"}
+# Formats that can hold several streams, and say when each starts.
+_HAS_CLOCK = {"asf", "avi", "flv", "matroska", "mov", "mpeg", "mpegts", "ogg"}
 
 
 def as_rate(sample_rate: Any) -> int | None:
     return None if sample_rate is None else integer("sample_rate", sample_rate, 1, MAX_RATE)
-
-
-def _format(container: Any) -> str:
-    return str(container.format.name).partition(",")[0]
 
 
 def _rate(stream: Any) -> int:
@@ -46,15 +42,32 @@ def _stated_length(container: Any, stream: Any) -> int | None:
     return None if container.duration is None else round(int(container.duration) * _rate(stream) / 10**6)
 
 
-def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int]:
-    """A stream's rate, channels and samples, and the number of streams."""
-    with container_of(file, "audio") as container:
-        streams = streams_of(container, "audio")
-        stream = pick(streams, number)
-        length = _stated_length(container, stream)
-        if length is None:
-            length = sum(frame.samples for frame in container.decode(stream))
-        return _rate(stream), stream.channels, length, len(streams)
+@contextlib.contextmanager
+def _container(file: BinaryIO) -> Iterator[Any]:
+    with contextlib.ExitStack() as stack:
+        try:
+            container = stack.enter_context(container_of(file, "audio", wav.plain(file)))
+        except Unknown:
+            # FFmpeg looks only so far for an MP3 behind stray bytes.
+            if not (start := mp3.first_frame(file)):
+                raise
+            container = stack.enter_context(container_of(file, "audio", Excerpt(b"", start, file.seek(0, os.SEEK_END))))
+        yield container
+
+
+def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int, float]:
+    """A stream's rate, channels and samples, the number of streams, and the time of the stream's first sample."""
+    with _container(file) as container:
+        stream = chosen(container, "audio", number)
+        rate, channels, length = _rate(stream), stream.channels, _stated_length(container, stream)
+        start = 0.0
+        if length is None or format_of(container) in _HAS_CLOCK:
+            frames = _decoded(container.demux(stream))
+            first = next(frames, None)
+            start = float(first.pts * stream.time_base) if first and first.pts else 0.0
+            if length is None:
+                length = first.samples + sum(frame.samples for frame in frames) if first else 0
+        return rate, channels, length, len(streams_of(container, "audio")), start
 
 
 def _samples(frame: Any) -> Samples:
@@ -72,44 +85,67 @@ def _samples(frame: Any) -> Samples:
     return scaled - np.float32(1) if kind == "u1" else scaled
 
 
-def _frames_from(container: Any, stream: Any, start: int) -> tuple[int, Iterator[Any]] | None:
-    """Frames that begin no later than a sample, and the number of their first. None if a seek went astray."""
-    rate, frames = _rate(stream), container.decode(stream)
-    run_up, ticks = round(_RUN_UP_SECONDS * rate), 1 / (stream.time_base * rate)
-    plain = _format(container) in _SEEKS_PCM and stream.codec_context.name.startswith("pcm_")
-    if start < 2 * run_up or not (plain or _format(container) in _SEEKS_EXACTLY) or ticks.denominator != 1:
-        return 0, frames
-    # Encoders pad the beginning, so sample 0 is wherever the first frame says that it is.
-    first = next(frames, None)
-    if first is None or first.pts is None:
-        return None
-    origin, length = first.pts, _stated_length(container, stream) or start
-    try:
-        container.seek(origin + int(max(min(start, length) - run_up, 0) * ticks), stream=stream)
-        frames = container.decode(stream)
-        first = next(frames, None)
-    except load_av("audio").FFmpegError:
-        return None
-    if first is None or first.pts is None or not 0 <= (position := round((first.pts - origin) / ticks)) <= start:
-        return None
-    return position, itertools.chain([first], frames)
+def _decoded(packets: Iterable[Any]) -> Iterator[Any]:
+    for packet in packets:
+        yield from packet.decode()
 
 
-def _read(container: Any, stream: Any, position: int, frames: Iterator[Any], start: int, stop: float) -> Samples:
+def _whole(frames: Iterator[Any]) -> Iterator[Piece]:
+    return ((frame, 0, frame.samples) for frame in frames)
+
+
+def _mp3_pieces(frames: Iterator[mp3.Frame]) -> Iterator[Piece]:
+    av, decoder = load_av("audio"), None
+    for frame in frames:
+        if decoder is None or frame.opens:
+            decoder = av.CodecContext.create(f"mp{frame.header.layer}float", "r")
+        if len(frame.data) > 4:
+            for decoded in decoder.decode(av.Packet(frame.data.ljust(frame.header.length, b"\0"))):
+                yield decoded, frame.first, frame.last
+
+
+def _read(container: Any, stream: Any, position: int, pieces: Iterator[Piece], start: int, stop: float) -> Samples:
     form, stated = (_rate(stream), stream.channels), _stated_length(container, stream)
     parts = [np.empty((0, form[1]), np.float32)]
-    for frame in frames:
+    stamped, due = format_of(container) in sound_seek.COUNTED, math.inf
+    for frame, first, last in pieces:
+        # FFmpeg passes over a damaged frame of these, and the next one's number shows it.
+        if stamped and frame.pts is not None:
+            if frame.pts > due:
+                raise Broken(f"is damaged: {frame.pts - due} samples are missing after sample {position}.")
+            due = frame.pts + frame.samples
         if (frame.sample_rate, frame.layout.nb_channels) != form:
             raise Broken("changes its sample rate or its channels part of the way through.")
-        if position + frame.samples > start:
-            parts.append(_samples(frame)[max(start - position, 0) : int(min(stop - position, frame.samples))])
-        position += frame.samples
+        if position + last - first > start:
+            parts.append(_samples(frame)[first + max(start - position, 0) : int(min(first + stop - position, last))])
+        position += last - first
         if position >= stop:
             break
     else:
-        if _format(container) in _COUNTS_SAMPLES and position < (stated or 0):
+        counted = stamped or (format_of(container) == "aiff" and stream.codec_context.name != "gsm")
+        if counted and position < (stated or 0):
             raise Broken(f"is cut short: it has {position} of its {stated} samples.")
     return np.concatenate(parts)
+
+
+def _span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float, seeks: bool) -> Samples | None:
+    """The samples from `start` to `stop`. None, with the container spent, if a seek cannot be trusted."""
+    if format_of(container) == "mp3":
+        position, frames = mp3.frames_from(file, start)
+        return _read(container, stream, position, _mp3_pieces(frames), start, stop)
+    if not seeks or start < stream.sample_rate or not sound_seek.can_seek(container, stream):
+        return _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)
+    if (found := sound_seek.packets_from(container, stream, start)) is None:
+        return None
+    position, packets = found
+    if stream.codec_context.name != "aac":
+        return _read(container, stream, position, _whole(_decoded(packets)), start, stop)
+    # AAC may fill bands with noise, from a generator that runs from the start. A second pass then differs.
+    packets, again = itertools.tee(packets)
+    samples = _read(container, stream, position, _whole(_decoded(packets)), start, stop)
+    stream.codec_context.flush_buffers()
+    same = np.array_equal(samples, _read(container, stream, position, _whole(_decoded(again)), start, stop))
+    return samples if same else None
 
 
 def _resample(samples: Samples, rate: int, new_rate: int) -> Samples:
@@ -137,12 +173,8 @@ def _load_stream(
 ) -> tuple[Samples, int, int]:
     """A stream's samples and their rate, and the number of streams."""
     for seeks in (True, False):
-        with container_of(file, "audio") as container:
-            streams = streams_of(container, "audio")
-            stream = pick(streams, number)
-            for other in container.streams:
-                if other is not stream:
-                    other.discard = type(other.discard).all
+        with _container(file) as container:
+            stream, streams = chosen(container, "audio", number), streams_of(container, "audio")
             rate = _rate(stream)
             new_rate = sample_rate or rate
             first = round(offset * new_rate)
@@ -151,9 +183,8 @@ def _load_stream(
             period, reach = rate // math.gcd(rate, new_rate), 0 if rate == new_rate else _filter_reach(rate, new_rate)
             start = max(first * rate // new_rate - reach, 0) // period * period
             stop = math.inf if count is None else -(-(first + count) * rate // new_rate) + reach
-            found = _frames_from(container, stream, start if seeks else 0)
-            if found is not None:
-                samples = _read(container, stream, *found, start, stop)
+            if (found := _span(file, container, stream, start, stop, seeks)) is not None:
+                samples = found
                 break
     if mono and samples.shape[1] > 1:
         samples = samples @ np.full((samples.shape[1], 1), 1 / samples.shape[1], np.float32)

@@ -6,8 +6,12 @@ import contextlib
 import io
 import math
 import os
+import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from plait._core.arguments import integer, real
 from plait._core.errors import ParseError
@@ -17,6 +21,7 @@ Size = tuple[int, int]
 
 # 8192 × 8192. A header of a few bytes can ask for any amount of memory.
 MAX_PIXELS = 2**26
+_NAME = re.compile(r"\w+://\S+|[^<>{}\"]+\.[A-Za-z]\w{1,4}")
 
 
 class Broken(Exception):
@@ -25,6 +30,33 @@ class Broken(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class Excerpt(NamedTuple):
+    """Some of a file, behind a header that is not in it."""
+
+    header: bytes
+    start: int
+    stop: int
+
+
+def explained(fault: Broken, data: bytes | bytearray | memoryview) -> str:
+    """The reason, unless what failed to decode is a file's name and not its contents."""
+    name = bytes(data).decode(errors="replace") if memoryview(data).nbytes < 4096 else ""
+    if not name.isprintable() or not (_NAME.fullmatch(name) or os.path.isfile(name)):
+        return fault.reason
+    # What follows a question mark may be a signature.
+    return (
+        f"is the name of a file ({name.partition('?')[0]!r}), not its contents. Put read_files() first, as in "
+        "Dataset.list_files(pattern).read_files(), or give a function the name as a path: os.fsdecode(name)."
+    )
+
+
+def unmasked(name: str, values: Any) -> NDArray[Any]:
+    """The values as a plain array, which must not bring masked ones to light."""
+    if np.ma.is_masked(values):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost. Write {name}.filled(value).")
+    return np.asarray(values)
 
 
 def check_pixels(height: int, width: int) -> None:
@@ -45,7 +77,8 @@ def opened(source: Any) -> Iterator[BinaryIO]:
         try:
             yield file
         except Broken as fault:
-            raise ParseError(f"{'The data' if path is None else 'the file'} {fault.reason}", path) from None
+            reason = f"The data {explained(fault, source)}" if path is None else f"the file {fault.reason}"
+            raise ParseError(reason, path) from None
 
 
 def as_size(size: Any) -> Size:
