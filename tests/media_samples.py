@@ -40,15 +40,19 @@ def gap(a, b):
     return np.abs(a.astype(np.float64) - b)
 
 
-def png(height, width, depth, colour, rows):
+def png_chunk(name, body):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def png(height, width, depth, colour, rows, pack=zlib.compress, interlaced=False):
     """A PNG of a kind that Pillow cannot write, from each row's bytes."""
+    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, interlaced))
+    body = png_chunk(b"IDAT", pack(b"".join(b"\0" + row for row in rows)))
+    return b"\x89PNG\r\n\x1a\n" + header + body + png_chunk(b"IEND", b"")
 
-    def part(name, body):
-        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
-    header = part(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0))
-    body = part(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in rows)))
-    return b"\x89PNG\r\n\x1a\n" + header + body + part(b"IEND", b"")
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 16]) + data[at + 1 :]
 
 
 def tones(seconds, rate, channels=2):

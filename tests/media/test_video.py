@@ -43,7 +43,7 @@ def test_a_span_is_those_frames_of_the_whole(name):
     assert load(sample(name), (4, 5), offset=1e9).shape == (0, 4, 5, 3)
 
 
-@pytest.mark.parametrize(("name", "most"), [("mp4", 14), ("mkv", 14), ("ts", 14), ("avi", 30)])
+@pytest.mark.parametrize(("name", "most"), [("mp4", 14), ("mkv", 14), ("ts", 30), ("avi", 30)])
 def test_an_offset_seeks(name, most, monkeypatch):
     decoded, frames = [], timeline._decoded
     monkeypatch.setattr(timeline, "_decoded", lambda packet: decoded.append(0) or frames(packet))

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._core.errors import warn
 from plait._media import orientation, pictures
 from plait._media.ffmpeg import chosen, container_of, format_of, load_av, streams_of
 from plait._media.lengths import is_one_segment
@@ -41,6 +42,14 @@ def _stream(container: Any, number: int) -> Any:
 def _orientation(frame: Any) -> int:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     return 1 if matrix is None else orientation.from_matrix(*struct.unpack_from("2i4x2i", bytes(matrix)))
+
+
+def _is_indexed(container: Any, stream: Any) -> bool:
+    if format_of(container) != "mov":
+        return format_of(container) == "avi"
+    # The parts of an edit list can overlap in time.
+    entries = stream.index_entries
+    return stream.frames in (0, len(entries)) or all(a.timestamp < b.timestamp for a, b in itertools.pairwise(entries))
 
 
 def _extent(container: Any, stream: Any, timeline: Timeline) -> tuple[int, float]:
@@ -91,7 +100,7 @@ def load(
             # Containers round their timestamps, Matroska to a millisecond.
             start = (offset - min(tick / 2, 0.001)) / tick - 1e-6
             stop = math.inf if duration is None else start + duration / tick
-            indexed = format_of(container) in ("mov", "avi") or one_segment
+            indexed = one_segment or _is_indexed(container, stream)
             timed = (
                 timeline.reaching(timeline.origin + math.ceil(min(start, 2**60)), indexed)
                 if seeks
@@ -111,5 +120,7 @@ def load(
 
 
 def _pixels(converter: Any, frame: Any, size: Size, channels: int, turn: int) -> NDArray[np.uint8]:
+    if frame.is_corrupt:
+        warn("A video has a damaged frame, of which the decoder has made up a part.")
     pixels = converter.reformat(frame, format=_PIXEL_FORMATS[channels]).to_ndarray()
     return pictures.resize(orientation.upright(pixels.reshape(frame.height, frame.width, channels), turn), size, False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 from typing import Any
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core.chunk import Items
 from plait._core.columns import load
+from plait._core.faults import suppress
 from plait._core.program import Shared
 from plait._core.specs import TensorSpec
 from plait._core.threads import thread_count
@@ -79,7 +79,7 @@ def is_native() -> bool:
     pixels, file = (np.arange(64 * 64 * 3) * 37 % 251).astype(np.uint8).reshape(64, 64, 3), io.BytesIO()
     library.fromarray(pixels).save(file, "JPEG")
     sample, decoder, same = file.getvalue(), image_decoder(None, 3, True), False
-    with contextlib.suppress(Broken, ValueError):
+    with suppress(Broken, ValueError):
         same = np.array_equal(decode_one(sample, decoder), pillow.decode_image(sample, 3, None))
         decode_one(sample[:-500] + sample[-2:], decoder)
         return False

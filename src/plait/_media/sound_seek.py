@@ -72,7 +72,7 @@ def _by_index(container: Any, stream: Any, start: int) -> Found | None:
         )
         if stamped is not None and stamped != (number - known) * counts[-1]:
             break
-        positions[entry.pos] = number, position
+        positions[entry.pos, entry.timestamp] = number, position
         position += entry.size * counts[-1] // places[-1][1] if name.startswith("pcm_") else counts[-1]
         number += 1
     sizes = (entries[earlier].size for earlier in range(number - 2, -1, -1))
@@ -81,5 +81,5 @@ def _by_index(container: Any, stream: Any, start: int) -> Found | None:
         return None
     container.seek(entries[target].timestamp, stream=stream)
     first = next(packets := container.demux(stream))
-    number, position = positions.get(first.pos, (target + 1, 0))
+    number, position = positions.get((first.pos, first.dts), (target + 1, 0))
     return (position, itertools.chain([first], packets)) if number <= target else None

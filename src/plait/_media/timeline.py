@@ -21,7 +21,17 @@ _LONGEST_PAUSE_SECONDS = 3600
 
 
 def frame_ticks(stream: Any) -> float:
-    return float(1 / ((stream.guessed_rate or stream.average_rate or 25) * stream.time_base))
+    stated = stream.codec_context.framerate if format_of(stream.container) == "mpeg" else None
+    return float(1 / ((stated or stream.guessed_rate or stream.average_rate or 25) * stream.time_base))
+
+
+def _by_count(packets: Iterator[Any], stamp: float, step: float, pause: float) -> Iterator[tuple[Any, float | None]]:
+    """For stamps that can be trusted only to show a long pause."""
+    for packet in packets:
+        if packet.dts is not None and pause < packet.dts - stamp < pause * _LONGEST_PAUSE_SECONDS:
+            stamp = packet.dts
+        yield packet, stamp
+        stamp += packet.duration or step
 
 
 def _by_decoding_order(packets: Iterator[Any], step: float, delay: int) -> Iterator[tuple[Any, float | None]]:
@@ -45,28 +55,32 @@ def _stamped(container: Any, stream: Any, delay: int) -> Iterator[tuple[Any, flo
     if kind in ("avi", "asf"):
         return _by_decoding_order(packets, step, delay)
     if kind == "mpeg":
-        # A program stream need not stamp every frame, and FFmpeg fills the gaps for the older codecs only.
+        # A program stream stamps its packs, not its frames, and FFmpeg may give a stamp to the wrong frame.
         opening = list(itertools.islice(packets, 4 * _MOST_REORDERED))
         packets = itertools.chain(opening, packets)
-        if stream.codec_context.name in ("h264", "hevc") and any(one.size and one.pts is None for one in opening):
-            return zip(packets, itertools.count(opening[0].pts or 0, step))
+        steady = stream.codec_context.name in ("mpeg1video", "mpeg2video")
+        if steady or any(one.size and None in (one.pts, one.pos) for one in opening):
+            return _by_count(packets, opening[0].pts or 0, step, float(1 / stream.time_base))
     return ((packet, packet.pts) for packet in packets)
 
 
 def _packets(container: Any, stream: Any, delay: int) -> Iterator[Any]:
-    """The packets from where the file stands. Each has a stamp, and those run on where two files were joined."""
+    """The packets from where the file stands. Each has a stamp, and those run on where files or edits are joined."""
     kind, step, tick = format_of(container), frame_ticks(stream), float(stream.time_base)
     shift, latest, highest, doubt = 0, -step, None, 0
     for packet, stamp in _stamped(container, stream, delay):
         if packet.size and stamp is None:
             packet.pts = round(latest := latest + step)
         elif packet.size and stamp is not None:
-            if highest is not None and kind != "mov" and packet.is_keyframe:
+            if highest is not None and packet.is_keyframe and not packet.is_discard:
                 ahead = (stamp + shift - highest) * tick
-                if ahead < -0.1 or (kind in ("mpeg", "mpegts") and ahead > _LONGEST_PAUSE_SECONDS):
+                if ahead < (0 if kind == "mov" else -0.1) or (
+                    kind in ("mpeg", "mpegts") and ahead > _LONGEST_PAUSE_SECONDS
+                ):
                     shift, doubt = round(highest + step - stamp), 0
             packet.pts = round(stamp + shift)
-            latest = highest = packet.pts if highest is None else max(highest, packet.pts)
+            if not packet.is_discard:
+                latest = highest = packet.pts if highest is None else max(highest, packet.pts)
         # A transport stream's counters also break at a join, which shows in the stamps a few packets later.
         if doubt == 1 or (doubt and not packet.size) or (packet.is_corrupt and kind != "mpegts"):
             raise Broken("is damaged or cut short: a frame's data is incomplete.")
@@ -148,15 +162,20 @@ class Timeline:
         self._maybe_unsorted = bool(self._delay) and stamps == sorted(stamps)
         self._packets = itertools.chain(opening, packets)
         self._head: list[Any] = []
-        self._frames = timed(self._noting())
-        found = next(self._frames, None)
-        if found is None:
+        self._noted = False
+        frames = timed(self._noting())
+        found = list(itertools.islice(frames, 2 if self._maybe_unsorted else 1))
+        if not found:
             raise Broken("has no frame that can be decoded.")
-        self.origin, self.first = found
+        self._noted, self._frames = True, itertools.chain(found[1:], frames)
+        (origin, self.first), following = found[0], found[-1][0]
+        # If the file starts in an open group, the frames that cannot be decoded are those shown before the first.
+        stamps = [packet.pts for packet in self._head if packet.size and not packet.is_discard]
+        self.origin: int = max([origin, *(stamp for stamp in stamps if stamp < following)])
 
     def _noting(self) -> Iterator[Any]:
         for packet in self._packets:
-            if not hasattr(self, "first"):
+            if not self._noted:
                 self._head.append(packet)
             yield packet
 
