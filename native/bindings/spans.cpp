@@ -100,11 +100,32 @@ nb::bytes frame(const nb::bytes& payload) {
   return out;
 }
 
+std::pair<Spans, std::vector<nb::str>> secured(const Spans& spans) {
+  std::pair<Spans, std::vector<nb::str>> result;
+  std::vector<std::string> gone;
+  {
+    nb::gil_scoped_release release;
+    result.first = spans.secured(gone);
+  }
+  for (const std::string& path : gone) result.second.push_back(to_text(path));
+  return result;
+}
+
+void translate_gone(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const FileGone& gone) {
+    nb::object error = nb::module_::import_("plait._storage.data_file").attr("gone")(to_text(gone.what()), !gone.copy.empty());
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  }
+}
+
 void bind_segments(nb::module_& m) {
   nb::class_<Segment>(m, "Segment")
       .def_ro("begin", &Segment::begin)
       .def_ro("end", &Segment::end)
-      .def_prop_ro("cut", &Segment::cut)
+      .def_prop_ro("faulted", &Segment::faulted)
+      .def_prop_ro("loose", &Segment::loose)
       .def("slice", [](const Segment& self, u64 offset, u64 size) {
         check_readable(self, offset);
         return to_bytes({self.at(offset), std::min(size, self.end - offset)});
@@ -115,13 +136,14 @@ void bind_segments(nb::module_& m) {
     for (const auto& piece : pieces) views.push_back(view(piece));
     return memory_segment(from_text(name), begin, views);
   }, "name"_a, "begin"_a, "pieces"_a);
-  m.def("mapped_segment", [](const nb::str& name, int descriptor, u64 size) {
-    SegmentPtr segment = mapped_segment(from_text(name), descriptor, size);
+  m.def("mapped_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
+    SegmentPtr segment = mapped_segment(from_text(name), from_text(path), descriptor, size, copy);
     return segment ? std::optional(segment) : std::nullopt;
-  }, "name"_a, "descriptor"_a, "size"_a);
-  m.def("file_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size) {
-    return file_segment(from_text(name), from_text(path), descriptor, size);
-  }, "name"_a, "path"_a, "descriptor"_a, "size"_a);
+  }, "name"_a, "path"_a, "descriptor"_a, "size"_a, "copy"_a = false);
+  m.def("file_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
+    return file_segment(from_text(name), from_text(path), descriptor, size, copy);
+  }, "name"_a, "path"_a, "descriptor"_a, "size"_a, "copy"_a = false);
+  m.def("page_faults", [] { return page_faults.load(); }, "How many pages of mapped files could not be read.");
 }
 
 void bind_spans(nb::module_& m) {
@@ -137,6 +159,7 @@ void bind_spans(nb::module_& m) {
       .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
       .def_static("of_bytes", of_bytes, "values"_a)
       .def_static("of_files", of_files, "root"_a, "paths"_a, "resolved"_a)
+      .def("secured", secured, "The same spans, with those in loose copies read now; and the copies that are gone.")
       .def("same_as", &Spans::same_as, "other"_a)
       .def("place", [](const Spans& self, i64 row) {
         check_positions(&row, 1, self.size());
@@ -164,6 +187,7 @@ void bind_spans(nb::module_& m) {
 }
 
 Binder binder([](nb::module_& m) {
+  nb::register_exception_translator(translate_gone);
   bind_segments(m);
   bind_spans(m);
   m.def("crc32c", [](const nb::bytes& data) { return crc32c(view(data)); }, "data"_a);

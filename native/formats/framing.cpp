@@ -125,7 +125,7 @@ Scan scan(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {
     u8 header[kHeaderSize];  // a copy, so that a file being rewritten cannot change it after the check
     std::memcpy(header, segment.at(offset), kHeaderSize);
     u64 length = load<u64>(header);
-    if (!valid_header(header)) result.fault = segment.cut() ? "the file was cut while it was being read" : kBadHeader;
+    if (!valid_header(header)) result.fault = kBadHeader;
     else if (length > kMaxRecordSize) result.fault = kTooLarge;
     else if (length + kFrameOverhead > left) result.needed = length + kFrameOverhead;
     if (result.fault || result.needed) break;

@@ -46,7 +46,7 @@ class SurveyJob : public Job {
   void run(size_t task, size_t begin, size_t end) override;
   void complete() override;
 
-  const Spans& records_;
+  Reading records_;
   std::vector<Survey> parts_;
 };
 

@@ -9,23 +9,23 @@ namespace plait {
 // The checked bytes of each span. The spans must outlive it.
 class Read : public Kernel {
  public:
-  explicit Read(const Spans& spans) : spans_(spans) {}
+  explicit Read(const Spans& spans) : reading_(spans) {}
 
   void run(Row& row) override {
     Bytes bytes = readers_[row.task]->next(row.out.own);
     row.give({bytes, {}, !row.out.own.holds(bytes.data)});
   }
   u64 cost(size_t rows, u64& read) const override {
-    u64 bytes = spans_.bytes();
+    u64 bytes = reading_.spans.bytes();
     return read += bytes, bytes + 32 * rows;
   }
   void prepare(size_t tasks) override { readers_.resize(tasks); }
-  void begin(size_t task, size_t begin, size_t end) override { readers_[task] = std::make_unique<SpanReader>(spans_, begin, end); }
+  void begin(size_t task, size_t begin, size_t end) override { readers_[task] = std::make_unique<SpanReader>(reading_, begin, end); }
   void end(size_t task) override { readers_[task].reset(); }
-  void verify() const override { spans_.verify(); }
+  void verify() const override { reading_.verify(); }
 
  private:
-  const Spans& spans_;
+  Reading reading_;
   std::vector<std::unique_ptr<SpanReader>> readers_;
 };
 

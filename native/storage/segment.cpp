@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <utility>
 
 #ifdef _WIN32
 #define NOMINMAX
@@ -85,10 +86,12 @@ struct WholeFiles : Segment {
 
 class FileSegment : public Segment {
  public:
-  FileSegment(std::string path, int descriptor) : path_(std::move(path)) {
+  FileSegment(std::string called, std::string path, int descriptor, u64 size, bool copy, bool mapped)
+      : path_(std::move(path)), copy_(copy && !path_.empty()), mapped_(mapped) {
+    name = std::move(called);
+    end = size;
     fstat(descriptor, &identity_);
-    if (open_files++ < kMaxOpen) kept_ = duplicate(descriptor);
-    if (kept_ < 0) open_files--;
+    if (!mapped) keep(descriptor);
   }
 
   ~FileSegment() override {
@@ -96,43 +99,63 @@ class FileSegment : public Segment {
   }
 
   Bytes read(const Span& span, Buffer& scratch) const override {
-    Lease file(*this);
     size_t size = span.end - span.offset;
-    bool whole = file.descriptor >= 0 && read_range(file.descriptor, scratch.reserve(size), size, span.offset, name) == size;
-    return whole ? Bytes{scratch.data(), size} : Bytes{};
+    auto whole = [&](int descriptor) { return read_range(descriptor, scratch.reserve(size), size, span.offset, name) == size; };
+    try {
+      if (kept_ >= 0 && whole(kept_)) return {scratch.data(), size};
+      if (kept_ >= 0 && !copy_) return {};
+    } catch (const FileError&) {
+      // On a network disk, a new descriptor may work where the old one has gone stale.
+      if (Reopened(*this).descriptor < 0) throw;
+    }
+    if (path_.empty()) throw FileError(EIO, name);
+    Reopened file(*this);
+    if (file.descriptor < 0) throw FileGone(name, copy_ ? path_ : "");
+    if (mapped_ && !copy_ && kept_ < 0) keep(file.descriptor);
+    return whole(file.descriptor) ? Bytes{scratch.data(), size} : Bytes{};
   }
+
+  bool loose() const override { return copy_ && kept_ < 0; }
 
 #ifdef POSIX_FADV_WILLNEED
   void will_need(u64 offset, u64 size) const override {
-    Lease file(*this);
-    if (file.descriptor >= 0) posix_fadvise(file.descriptor, off_t(offset), off_t(size), POSIX_FADV_WILLNEED);
+    auto advise = [&](int descriptor) { posix_fadvise(descriptor, off_t(offset), off_t(size), POSIX_FADV_WILLNEED); };
+    advise(kept_ >= 0 ? kept_.load() : Reopened(*this).descriptor);
   }
 #endif
 
  private:
-  // The kept descriptor, or a new one if the path still names the same file.
-  struct Lease {
-    explicit Lease(const FileSegment& file) : descriptor(file.kept_), owned(descriptor < 0) {
-      if (!owned) return;
-      descriptor = open_for_reading(file.path_);
-      if (descriptor < 0 && errno != ENOENT) throw FileError(errno, file.name);
+  // A new descriptor, if the path still names the same file.
+  struct Reopened {
+    explicit Reopened(const FileSegment& file) : descriptor(open_for_reading(file.path_)) {
+      if (descriptor < 0 && errno != ENOENT && errno != ENOTDIR) throw FileError(errno, file.name);
       struct stat now;
-      const struct stat& then = file.identity_;
-      if (descriptor >= 0 && (fstat(descriptor, &now) || now.st_ino != then.st_ino || now.st_mtime != then.st_mtime)) {
-        close(std::exchange(descriptor, -1));
-      }
+      if (descriptor >= 0 && (fstat(descriptor, &now) || !file.is(now))) close(std::exchange(descriptor, -1));
     }
-    ~Lease() {
-      if (owned && descriptor >= 0) close(descriptor);
+    ~Reopened() {
+      if (descriptor >= 0) close(descriptor);
     }
 
     int descriptor;
-    bool owned;
   };
 
-  std::string path_;
+  // A copy's path says what it holds. A file's number may go to another file, unless a mapping holds on to it.
+  bool is(const struct stat& now) const {
+    if (copy_) return u64(now.st_size) == end;
+    return now.st_ino == identity_.st_ino && (mapped_ || now.st_mtime == identity_.st_mtime);
+  }
+
+  void keep(int descriptor) const {
+    int none = -1, own = open_files++ < kMaxOpen || path_.empty() ? duplicate(descriptor) : -1;
+    if (own >= 0 && kept_.compare_exchange_strong(none, own)) return;
+    if (own >= 0) close(own);
+    open_files--;
+  }
+
+  const std::string path_;
+  const bool copy_, mapped_;
   struct stat identity_ = {};
-  int kept_ = -1;
+  mutable std::atomic<int> kept_{-1};
 };
 
 }  // namespace
@@ -157,11 +180,12 @@ SegmentPtr whole_files(std::vector<std::string> paths) {
   return segment;
 }
 
-SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 size) {
-  auto segment = std::make_shared<FileSegment>(std::move(path), descriptor);
-  segment->name = std::move(name);
-  segment->end = size;
-  return segment;
+SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 size, bool copy) {
+  return std::make_shared<FileSegment>(std::move(name), std::move(path), descriptor, size, copy, false);
+}
+
+SegmentPtr file_behind_mapping(std::string name, std::string path, int descriptor, u64 size, bool copy) {
+  return std::make_shared<FileSegment>(std::move(name), std::move(path), descriptor, size, copy, true);
 }
 
 }  // namespace plait

@@ -28,12 +28,16 @@ class Segment {
  public:
   virtual ~Segment() = default;
 
-  // A span of a segment that has no `data`, read into the scratch if need be. Null if the file no longer holds it.
+  // A span of a segment that has no `data` or has `faulted`, read into the scratch if need be. Null if the file has
+  // been cut before its end.
   virtual Bytes read(const Span&, Buffer& /*scratch*/) const { return {}; }
   // The file and record that an error names; -1 for none.
   virtual std::pair<std::string, i64> origin(const Span& span) const { return {name, span.number}; }
-  // True once a read has met the end of a mapped file that was cut. Such reads see zeros.
-  virtual bool cut() const { return false; }
+  // True once a page of a mapped file could not be read. `data` has zeros in the place of each such page.
+  virtual bool faulted() const { return false; }
+  virtual bool zeroed(const Span&) const { return false; }
+  // Whether it is a copy in the cache folder that is opened for each read, and so is lost when that is emptied.
+  virtual bool loose() const { return false; }
   // Asks the system to bring a range in from the disk.
   virtual void will_need(u64 /*offset*/, u64 /*size*/) const {}
 
@@ -46,20 +50,31 @@ class Segment {
 
 using SegmentPtr = std::shared_ptr<Segment>;
 
+// A file that has to be opened again is no longer the one that it was.
+struct FileGone : std::runtime_error {
+  FileGone(const std::string& name, std::string copy) : std::runtime_error(name), copy(std::move(copy)) {}
+
+  std::string copy;  // its path, if what is gone is only a copy of the file
+};
+
 // The pieces joined, as the part of a stream that starts at `begin`.
 SegmentPtr memory_segment(std::string name, u64 begin, const std::vector<Bytes>& pieces);
 
-// The whole of an open file, or null where it cannot be mapped. The descriptor stays the caller's.
-SegmentPtr mapped_segment(std::string name, int descriptor, u64 size);
+// The whole of an open file, or null where it cannot be mapped. The descriptor stays the caller's. `path` opens it
+// again, and is empty if it has no name. A `copy` may be removed and made again at any time.
+SegmentPtr mapped_segment(std::string name, std::string path, int descriptor, u64 size, bool copy);
 
-// The same, read by a system call for each record. `path` reopens the file when too many are open.
-SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 size);
+// The same, read by a system call for each record. It is opened again when too many are open.
+SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 size, bool copy);
+
+// The same, holding no descriptor until it is read.
+SegmentPtr file_behind_mapping(std::string name, std::string path, int descriptor, u64 size, bool copy);
 
 // Files that are each read whole, chosen by a span's number.
 SegmentPtr whole_files(std::vector<std::string> paths);
 
-// Whether any mapped file has been cut.
-bool any_cut();
+// How many pages of mapped files could not be read.
+inline std::atomic<u64> page_faults{0};
 
 // Takes SIGBUS back if another library has claimed it since the last call.
 void guard_mappings();

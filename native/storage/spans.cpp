@@ -1,6 +1,7 @@
 #include "storage/spans.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <tuple>
 #include <unordered_map>
 
@@ -8,10 +9,10 @@ namespace plait {
 namespace {
 
 constexpr size_t kAhead = 8;
-const char* const kCut = "the file was cut, replaced or removed while it was being read";
+const char* const kCut = "the file was cut while it was being read";
 
 DataError lost(const char* reason, const Span& span) {
-  DataError error(DataError::Loss, span.segment->cut() ? kCut : reason);
+  DataError error(DataError::Loss, reason);
   std::tie(error.path, error.record) = span.segment->origin(span);
   error.offset = error.record < 0 ? -1 : i64(span.offset);
   return error;
@@ -115,9 +116,34 @@ void Spans::will_need() const {
   }
 }
 
-void Spans::verify() const {
-  for (size_t row = 0; any_cut() && row < size(); row++) {
-    if (place(row).segment->cut()) throw lost(kCut, place(row));
+Spans Spans::secured(std::vector<std::string>& gone) const {
+  Spans result;
+  Buffer scratch;
+  for (size_t row = 0; row < size(); row++) {
+    Span span = place(row);
+    SegmentPtr owner = segment(row);
+    try {
+      Bytes bytes = owner->loose() && span.offset < span.end && span.end <= owner->end ? owner->read(span, scratch) : Bytes{};
+      if (bytes.data) owner = memory_segment(owner->name, span.offset, {bytes});
+    } catch (const FileGone& error) {
+      gone.push_back(error.copy);
+    } catch (const FileError&) {
+      // It is the row's error, when the row is read.
+    }
+    span.segment = owner.get();
+    result.add(owner, span);
+  }
+  return result;
+}
+
+void Reading::verify() const {
+  if (page_faults == faults_before_) return;
+  Buffer scratch;
+  for (size_t row = 0; row < spans.size(); row++) {
+    Span span = spans.place(row);
+    if (copied_[row] || !span.segment->zeroed(span)) continue;
+    if (!span.segment->read(span, scratch).data) throw lost(kCut, span);
+    throw FileError(EIO, span.segment->name);
   }
 }
 
@@ -134,8 +160,8 @@ bool Spans::same_as(const Spans& other) const {
 }
 
 // Looked up in one loop, the index's cache misses overlap.
-SpanReader::SpanReader(const Spans& spans, size_t begin, size_t end) : spans_(end - begin) {
-  for (size_t row = begin; row < end; row++) spans_[row - begin] = spans.place(row);
+SpanReader::SpanReader(Reading& reading, size_t begin, size_t end) : spans_(end - begin), copied_(reading.copied_.data() + begin) {
+  for (size_t row = begin; row < end; row++) spans_[row - begin] = reading.spans.place(row);
   for (size_t row = 0; row < kAhead; row++) fetch(row);
 }
 
@@ -155,7 +181,17 @@ Bytes SpanReader::next(Buffer& scratch) {
   const Span& span = spans_[row_++];
   const Segment& segment = *span.segment;
   if (span.offset < segment.begin || span.end > segment.end || span.end < span.offset) throw lost("the index does not fit the file", span);
-  Bytes bytes = segment.data ? Bytes{segment.at(span.offset), span.end - span.offset} : segment.read(span, scratch);
+  if (PLAIT_LIKELY(segment.data)) {
+    auto sound = [&] { return PLAIT_LIKELY(!page_faults.load(std::memory_order_relaxed)) || !segment.faulted(); };
+    if (sound()) {
+      Bytes bytes{segment.at(span.offset), span.end - span.offset};
+      const char* fault = span.framing ? span.framing->open(bytes) : nullptr;
+      // Checking may itself have met a lost page.
+      if (sound()) return PLAIT_LIKELY(!fault) ? bytes : throw lost(fault, span);
+    }
+    copied_[row_ - 1] = true;
+  }
+  Bytes bytes = segment.read(span, scratch);
   if (!bytes.data) throw lost(kCut, span);
   if (const char* fault = span.framing ? span.framing->open(bytes) : nullptr) throw lost(fault, span);
   return bytes;

@@ -47,11 +47,13 @@ class Spans {
   Span place(size_t row) const { return table_ ? table_->place(u64(positions_[row])) : places_[row].place; }
   // Asks the system to read these ahead.
   void will_need() const;
-  // Throws if a mapped file that they lie in has been cut, so that what was read of it may be zeros.
-  void verify() const;
+  // The same spans, with those in loose copies read into memory now. It lists the copies that are gone.
+  Spans secured(std::vector<std::string>& gone) const;
   bool same_as(const Spans& other) const;
 
  private:
+  SegmentPtr segment(size_t row) const { return table_ ? table_->segment(u64(positions_[row])) : segments_[places_[row].owner]; }
+
   struct Owned {
     Span place;
     u32 owner;  // in segments_
@@ -63,10 +65,27 @@ class Spans {
   std::vector<Owned> places_;
 };
 
+// One reading of some spans, by any number of threads. The spans must outlive it.
+class Reading {
+ public:
+  explicit Reading(const Spans& spans) : spans(spans), copied_(spans.size()) {}
+
+  // Throws if bytes that were given out where they lie in a mapped file may have turned to zeros since.
+  void verify() const;
+
+  const Spans& spans;
+
+ private:
+  friend class SpanReader;
+
+  const u64 faults_before_ = page_faults;
+  std::vector<u8> copied_;  // whether each row was read past its mapping
+};
+
 // Gives one thread the checked bytes of rows [begin, end), in order, fetching ahead into the CPU's cache.
 class SpanReader {
  public:
-  SpanReader(const Spans& spans, size_t begin, size_t end);
+  SpanReader(Reading& reading, size_t begin, size_t end);
 
   // The bytes are in the scratch, or else last as long as the spans.
   Bytes next(Buffer& scratch);
@@ -75,6 +94,7 @@ class SpanReader {
   void fetch(size_t row) const;
 
   std::vector<Span> spans_;
+  u8* copied_;
   size_t row_ = 0;
 };
 

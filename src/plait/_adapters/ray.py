@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 import time
 from collections import deque
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from plait import _native
+from plait._core import faults, locks
 from plait._core.arguments import integer
 from plait._core.bases import PassThrough
 from plait._core.chunk import Chunk, Failure, Positions, concat
@@ -18,6 +19,7 @@ from plait._core.errors import WorkerError, warn
 from plait._core.extras import require
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, require_indexed
+from plait._core.threads import thread_count
 from plait._core.traits import Pacing, Work
 from plait._dataset import Dataset, node_of
 from plait._runtime import pickling, remote
@@ -48,6 +50,9 @@ class PlaitWorker:
     """The actor, named for Ray's dashboard and logs."""
 
     def __init__(self, parts: list[Any]) -> None:
+        # It holds one of the host's CPUs, and other actors have the rest.
+        os.environ["PLAIT_NUM_THREADS"] = os.environ.get("PLAIT_NUM_THREADS", "").strip() or "1"
+        thread_count()
         self._node = remote.adopt([part.copy() if len(part) <= _MOST_COPIED else part for part in parts])
         self._run = Run(self._node)
         self._settings = remote.Settings.of(self._node, self._run)
@@ -81,7 +86,7 @@ class _Actors:
         actors = [kind.remote(self._pipeline) for _ in range(count)]
         self._starting = {actor.ready.remote(): actor for actor in actors}
         self._ready: deque[Any] = deque()
-        self._lock = threading.Lock()
+        self._lock = locks.new_lock()
 
     def submit(self, run: Run, settings: remote.Settings, epochs: Epochs, positions: Positions) -> _Task:
         with self._lock:
@@ -144,8 +149,8 @@ class OnRay(PassThrough):
         """It is the workers that read."""
 
     @lazy
-    def _lock(self) -> threading.Lock:
-        return threading.Lock()
+    def _lock(self) -> Any:
+        return locks.new_lock()
 
     def actors(self) -> _Actors:
         session = _session()
@@ -187,9 +192,11 @@ class _RayCursor(Buffered):
     def _make(self, count: int) -> Chunk | None:
         try:
             return None if self._ended else self._next_chunk()
-        except Exception:
-            # As for any indexed dataset, what is not one element's error ends the epoch.
-            self.close()
+        except BaseException as error:
+            # What is not one element's error must not end the epoch. The next read asks for the same place again.
+            self._cancel()
+            self._asked, self._actors = self.position, None
+            faults.outside(error)
             raise
 
     def _next_chunk(self) -> Chunk | None:
@@ -209,6 +216,9 @@ class _RayCursor(Buffered):
 
     def close(self) -> None:
         self._ended, self._lot = True, None
+        self._cancel()
+
+    def _cancel(self) -> None:
         while self._tasks and self._actors is not None:
             self._actors.cancel(self._tasks.pop())
 

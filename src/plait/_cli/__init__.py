@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import sys
@@ -14,6 +13,7 @@ import click
 import plait
 from plait._cli import cache, head, index, inspect, repair, verify, view
 from plait._cli.terminal import DAMAGED, TROUBLE, complain
+from plait._core import faults
 from plait._core.errors import DataLossError
 
 # What a shell reports for a program that SIGINT or SIGPIPE has ended.
@@ -32,7 +32,7 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             # Python flushes standard output as it exits, and would complain then.
-            with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+            with faults.suppress(OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stdout.fileno())
             ctx.exit(_PIPE_CLOSED)
         except KeyboardInterrupt:

@@ -9,6 +9,7 @@ import click
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import DAMAGED, TROUBLE, complain, counted, damage_line, files_argument
 from plait._core.errors import DataLossError, printable
+from plait._formats.tfrecord.reading import FOREIGN
 from plait._storage.data_file import find_files
 
 
@@ -21,7 +22,7 @@ def command(names: tuple[str, ...], quiet: bool) -> None:
     In a compressed file, offsets count the inflated bytes.
     """
     sources = find_files(names)
-    records = damaged = unread = 0
+    records = damaged = unread = others = 0
     for source in sources:
         try:
             with bytes_bar(f"Verifying {source.name}", [source]) as advance:
@@ -32,8 +33,12 @@ def command(names: tuple[str, ...], quiet: bool) -> None:
             lost = isinstance(error, DataLossError)
             damaged, unread = damaged + lost, unread + (not lost)
             continue
-        records, damaged = records + scan.records, damaged + bool(scan.damage)
         name = printable(source.name)
+        if not scan.records and scan.damage and scan.damage[0].reason.startswith(FOREIGN):
+            click.echo(f"{name}: {printable(scan.damage[0].reason)}")
+            others += 1
+            continue
+        records, damaged = records + scan.records, damaged + bool(scan.damage)
         if scan.damage:
             places, sound = counted(len(scan.damage), "place"), counted(scan.records, "sound record")
             click.echo(f"{name}: {click.style('DAMAGED', fg='red', bold=True)} in {places}, {sound}")
@@ -42,5 +47,6 @@ def command(names: tuple[str, ...], quiet: bool) -> None:
             click.echo(f"{name}: {click.style('OK', fg='green')}, {counted(scan.records, 'record')}")
     if len(sources) > 1 and not quiet:
         verdict = f"{damaged or 'none'} damaged" + f", {unread} not read" * bool(unread)
+        verdict += f", {others} of another kind" * bool(others)
         click.echo(f"{counted(len(sources), 'file')}, {verdict}; {counted(records, 'sound record')}.")
-    sys.exit(DAMAGED if damaged else TROUBLE if unread else 0)
+    sys.exit(DAMAGED if damaged or others else TROUBLE if unread else 0)

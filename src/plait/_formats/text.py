@@ -11,11 +11,14 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from plait._core.errors import DataLossError
+from plait import _native
+from plait._core import faults
+from plait._core.errors import DataLossError, printable
 from plait._runtime.threads import Check
 from plait._storage.data_file import DataFile, rewound
 from plait._storage.inflate import BrokenStreamError, by_magic, inflate
-from plait._storage.sniff import looks_like
+from plait._storage.paths import Remote
+from plait._storage.sniff import RIEGELI, looks_like
 
 Lots = Generator[list[bytes], None, None]
 
@@ -31,6 +34,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"PAR1\x15")
+_DATA = (RIEGELI, b"ARROW1\0", b"\x93NUMPY", b"\x89HDF\r", b"\x89PNG\r")
 
 
 def is_compressed(source: DataFile) -> bool:
@@ -40,16 +44,30 @@ def is_compressed(source: DataFile) -> bool:
 
 def _compression(source: DataFile, file: BinaryIO) -> str:
     """The compression that the user named, or else the one that the file's start shows."""
-    if source.compression == "":
+    if source.compression == "" and not source.remote:
         return ""
     head = file.read(_HEAD_BYTES)
     file.seek(0)
+    if source.remote and head and (encoded := _encoded_as(source, source.remote, head)):
+        return encoded
+    if source.compression == "":
+        return ""
     if source.compression is None:
         return "GZIP" if head.startswith(b"\x1f\x8b\x08") else "ZLIB" if _is_zlib(head) else ""
     if head and (found := by_magic(head)) != source.compression:
         reason = f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}."
-        raise DataLossError(f"{reason} Omit it to have it detected.", source.name, 0, 0)
+        raise faults.outside(DataLossError(f"{reason} Omit it to have it detected.", source.name, 0, 0))
     return source.compression
+
+
+def _encoded_as(source: DataFile, remote: Remote, head: bytes) -> str:
+    """The compression that an object's Content-Encoding calls for. Read as they are, its bytes could pass for data."""
+    encoding, found = remote.address.encoding(remote.info)[0], by_magic(head)
+    # Objects are sometimes labelled as gzip and stored plain.
+    if encoding in ("", "gzip") or (encoding, found) == ("deflate", "ZLIB"):
+        return found if encoding and (found == "GZIP" or encoding == "deflate") else ""
+    reason = f"{printable(source.name)} has the Content-Encoding {encoding}, but plait inflates only GZIP and ZLIB."
+    raise faults.outside(OSError(reason))
 
 
 def _is_zlib(head: bytes) -> bool:
@@ -57,7 +75,7 @@ def _is_zlib(head: bytes) -> bool:
     if by_magic(head) != "ZLIB":
         return False
     stream = zlib.decompressobj()
-    with contextlib.suppress(zlib.error):
+    with faults.suppress(zlib.error):
         stream.decompress(head, 16 * _HEAD_BYTES)
         return stream.eof or len(head) > 256 or head[1] > 127
     return False
@@ -95,8 +113,10 @@ def _as_utf8(source: DataFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
     head, blocks = _peek(blocks)
     if encoding := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
         return map(str.encode, codecs.iterdecode(blocks, encoding))
-    if head.startswith(_ARCHIVES) or (head.startswith(b"BZh") and head[4:10] == b"1AY&SY"):
+    if head.startswith(_ARCHIVES + _DATA) or (head.startswith(b"BZh") and head[4:10] == b"1AY&SY"):
         raise DataLossError(f"this is not a text file. It looks like {looks_like(head)}.", source.name, 0, 0)
+    if _native.valid_header(head):
+        raise DataLossError("this is not a text file. It looks like a TFRecord file.", source.name, 0, 0)
     zeros = sorted([head[::2].count(0), head[1::2].count(0)])
     if len(head) > 3 and zeros[1] > len(head) / 4 and zeros[0] < zeros[1] / 8:
         reason = "this looks like UTF-16 text with no byte-order mark. Save it as UTF-8."

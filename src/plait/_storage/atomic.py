@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, Self
 
+from plait._core import faults
+
 PARTIAL = ".partial"
 
 
@@ -25,9 +27,9 @@ class Unfinished:
     def discard(self) -> None:
         if os.getpid() != self._process:
             return
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             self.file.close()
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             os.unlink(self._temporary)
 
     def __enter__(self) -> Self:
@@ -47,12 +49,12 @@ class AtomicFile(Unfinished):
         self.path = os.path.realpath(path)
         folder, name = os.path.split(self.path)
         if os.path.isdir(self.path):
-            raise IsADirectoryError(f"{path} is a folder.")
+            raise faults.outside(IsADirectoryError(f"{path} is a folder."))
         if not os.path.isdir(folder):
-            raise FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist.")
+            raise faults.outside(FileNotFoundError(f"Cannot write {path}: the folder {folder} does not exist."))
         self._temporary = os.path.join(folder, f".{name[:60]}.{os.urandom(6).hex()}{PARTIAL}")
         self._process = os.getpid()
-        self.file = open(self._temporary, "xb", buffering=1 << 18)  # noqa: SIM115
+        self.file = open(self._temporary, "x+b", buffering=1 << 18)  # noqa: SIM115
 
     def commit(self, durable: bool = True) -> None:
         """Puts the file in place. One that can be rebuilt, and carries a checksum, need not be `durable`."""
@@ -62,14 +64,15 @@ class AtomicFile(Unfinished):
                 os.fsync(self.file.fileno())
             self.file.close()
             os.replace(self._temporary, self.path)
-        except BaseException:
+        except BaseException as error:
             self.discard()
+            faults.outside(error)
             raise
 
 
 def sync_folder(path: str) -> None:
     """Makes the folder's renames last through a power cut, where the file system can."""
-    with contextlib.suppress(OSError):
+    with faults.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -99,7 +102,8 @@ def locked(path: str, waiting: Callable[[], None] | None) -> Iterator[bool | Non
                     break
                 waiting()
                 time.sleep(0.01)
-            except OSError:
+            except OSError as error:
+                faults.pass_on_interrupt(error)
                 held = None
         try:
             yield held

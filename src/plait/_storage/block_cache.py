@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
-import threading
-import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -13,22 +12,26 @@ from typing import cast
 import numpy as np
 
 from plait import _native
+from plait._core import faults, locks
 from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Positions, weave
 from plait._core.errors import DataLossError, Stopped, warn
 from plait._runtime.threads import Check, Task, carry_on
 from plait._storage import cache_folder
 from plait._storage.cache_folder import size_text
+from plait._storage.copies import Copies
 from plait._storage.data_file import DataFile
 from plait._storage.fsspec_stores import MOST_REQUESTS
 from plait._storage.index_file import Index, Indexed
-from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, requests
+from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, needed, requests
 
 # Fetching this much takes about as long as starting a request, so a smaller gap is read through.
 _GAP_BYTES = 512 << 10
 # Finding a block costs time for each that is held. A window of 2**20 records, the largest announced, has 1,024 runs.
 _MOST_BLOCKS = 4096
 _SCATTERED_BEFORE_WARNING = 1000
+# At first the cache holds this many times the most that it has been asked to fetch at once.
+_SLACK = 3
 
 
 def _fits(size: int, limit: int) -> bool:
@@ -44,11 +47,6 @@ def cost_of_scatter(size: int) -> str:
         "record in every epoch, unless the files are compressed, which has them copied to the disk."
     )
     return f"{cost} Give shuffle a buffer_size, such as 10_000, which fetches whole runs, or call cache() before it."
-
-
-def _asker(check: Check) -> object:
-    """The run whose check it is. A block must not keep that alive, since the run refers back to the dataset."""
-    return getattr(check, "__self__", check)
 
 
 class _Block:
@@ -72,11 +70,24 @@ class _Block:
                 check()
                 cancelled()
 
-            return _native.memory_segment(name, begin, list(remote.address.pieces(remote.info, begin, end, wanted)))
+            with needed():
+                pieces = list(remote.address.pieces(remote.info, begin, end, wanted))
+            return _native.memory_segment(name, begin, pieces)
 
-        self._asker, self._process = weakref.ref(_asker(check)), os.getpid()
+        self._process = os.getpid()
         self._task = requests.submit(work)
         return self._task
+
+    def renew(self, check: Check) -> None:
+        """Starts afresh if an earlier fetch has failed."""
+        if self.segment is None and self._task is not None and self._task.error is not None:
+            self.fetch(check)
+
+    def emptied(self) -> _Block:
+        """The same records, with nothing fetched."""
+        block = copy.copy(self)
+        block.segment = block._task = None
+        return block
 
     def spans(self, positions: Positions, check: Check, framing: _native.Framing | None) -> _native.Spans:
         numbers = positions - self.base
@@ -86,8 +97,8 @@ class _Block:
     def _arrived(self, check: Check) -> _native.Segment:
         task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
         task.wait(check)
-        # What another iterator began and then stopped, or failed at, is tried again.
-        if isinstance(task.error, Stopped) or (task.error and self._asker() is not _asker(check)):
+        # Another iterator began it, and then stopped.
+        if isinstance(task.error, Stopped):
             task = self.fetch(check)
         self.segment = task.result(check)
         return self.segment
@@ -118,11 +129,14 @@ class RemoteTable:
     """As `_native.SpanTable`, for files of which some are remote.
 
     Blocks leave the cache in the order in which they were asked for. By last use, the window that a shuffle is
-    about to read would go before the one that it has just finished.
+    about to read would go before the one that it has just finished. It holds only a few windows, unless a read
+    comes back for one that it has let go, as when several shuffles share it. Then its room doubles, up to the limit.
     """
 
-    def __init__(self, sources: Sequence[DataFile], opened: Sequence[Indexed], framing: _native.Framing | None) -> None:
-        self._framing = framing
+    def __init__(
+        self, sources: Sequence[DataFile], opened: Sequence[Indexed], framing: _native.Framing | None, copies: Copies
+    ) -> None:
+        self._framing, self._copies = framing, copies
         kept = [(source, found) for source, found in zip(sources, opened, strict=True) if found.index.records]
         self._files = [(source, found.index) for source, found in kept]
         self._bases = np.cumsum([0, *(index.records for _, index in self._files)], dtype=np.int64)
@@ -137,8 +151,10 @@ class RemoteTable:
                 self._local[-1].segment = found.segment
         self._held: dict[_Block, None] = {}
         self.held_bytes = 0
+        self._room = self._limit if self._small else 0
+        self._let_go: deque[_Block] = deque(maxlen=_MOST_BLOCKS)
         self._lookup: _Lookup | None = None
-        self._lock = threading.Lock()
+        self._lock = locks.new_lock()
         # Where recent reads ended, and the last few stretches of neighbours in them.
         self._ends: deque[int] = deque(maxlen=8)
         self._stretches: deque[tuple[int, int]] = deque(maxlen=3)
@@ -195,7 +211,7 @@ class RemoteTable:
 
     def _hold(self, blocks: list[_Block], check: Check) -> None:
         """Starts to fetch the blocks. One that is already held, within another, only moves to the back of the queue."""
-        lookup = self._current()
+        lookup, self._room = self._current(), max(self._room, _SLACK * _size(blocks))
         bounds = np.array([(block.first, block.stop - 1) for block in blocks], np.int64).reshape(-1, 2)
         for block, found in zip(blocks, lookup.find(*bounds.T).tolist(), strict=True):
             if found < 0:
@@ -206,11 +222,36 @@ class RemoteTable:
                 self._held[lookup.blocks[found]] = self._held.pop(lookup.blocks[found])
 
     def _trim(self) -> None:
-        while self.held_bytes > self._limit or len(self._held) > _MOST_BLOCKS + len(self._files):
+        while self.held_bytes > min(self._room, self._limit) or len(self._held) > _MOST_BLOCKS + len(self._files):
             oldest = next(iter(self._held))
             del self._held[oldest]
             self.held_bytes -= oldest.end - oldest.begin
             self._lookup = None
+            if self._room < self._limit:
+                self._let_go.append(oldest.emptied())
+
+    def _take_back(self, missed: Positions, check: Check) -> None:
+        """Fetches again the blocks of these positions that were let go too soon."""
+        lookup = _Lookup(list(self._let_go))
+        owners = lookup.find(missed, missed)
+        if back := [lookup.blocks[owner].emptied() for owner in np.unique(owners[owners >= 0]).tolist()]:
+            self._room *= 2
+            self._hold(back, check)
+            if self._room >= self._limit:
+                self._let_go.clear()
+
+    def _make_room(self, size: int) -> None:
+        if size > cache_folder.block_ceiling():
+            reason = (
+                f"Shuffling these remote files needs {size_text(size)} of them in memory at once, but the block cache "
+                f"holds {size_text(self._limit)}. Lower buffer_size, or raise PLAIT_BLOCK_CACHE_SIZE."
+            )
+            raise faults.outside(ValueError(reason))
+        self._limit = min(size * 3 // 2, cache_folder.block_ceiling())
+        warn(
+            f"Shuffling these remote files holds {size_text(size)} of them, of the "
+            f"{size_text(cache_folder.memory_bytes())} of memory that this process may use. Lower buffer_size."
+        )
 
     def expect(self, positions: Positions, check: Check) -> None:
         """Starts to fetch these positions, the first of them first. The next `gather` makes room for them."""
@@ -223,11 +264,7 @@ class RemoteTable:
                 return
             blocks = self._aligned(distinct) if self._small else self._runs(distinct, turns)
             if _size(blocks) > self._limit:
-                raise ValueError(
-                    f"Shuffling these remote files needs {size_text(_size(blocks))} of them in memory at "
-                    f"once, but the block cache holds {size_text(self._limit)}. Lower buffer_size, or raise "
-                    "PLAIT_BLOCK_CACHE_SIZE."
-                )
+                self._make_room(_size(blocks))
             soonest = np.minimum.reduceat(turns, np.searchsorted(distinct, [block.first for block in blocks]))
             self._hold([blocks[place] for place in np.argsort(soonest).tolist()], check)
 
@@ -261,8 +298,13 @@ class RemoteTable:
 
     def _blocks_for(self, positions: Positions, check: Check) -> tuple[list[_Block], Positions]:
         """Blocks that are held or on their way, and for each position the number of its own."""
-        lookup = self._current()
-        blocks, owners = lookup.blocks, lookup.find(positions, positions)
+        owners = self._current().find(positions, positions)
+        if self._let_go and (owners < 0).any():
+            self._take_back(positions[owners < 0], check)
+            owners = self._current().find(positions, positions)
+        blocks = self._current().blocks
+        for owner in np.unique(owners[owners >= 0]).tolist():
+            blocks[owner].renew(check)
         coming = self._coming(positions)
         if (missed := owners < 0).any():
             wanted = np.unique(positions[missed])
@@ -300,8 +342,10 @@ class RemoteTable:
         for start, stop in itertools.pairwise(_cuts(numbers[1:] != numbers[:-1])):
             block = blocks[numbers[start]]
             try:
-                parts.append(ByteColumn(block.spans(grouped[start:stop], check, self._framing)))
+                spans = block.spans(grouped[start:stop], check, self._framing)
+                parts.append(ByteColumn(self._copies.secured(spans)))
             except (OSError, DataLossError) as error:
+                faults.pass_on_interrupt(error)
                 if isinstance(error, DataLossError):
                     error.offset, error.record = block.begin, block.first - block.base
                 parts.append(Failure(error, stop - start))

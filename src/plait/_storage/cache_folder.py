@@ -7,11 +7,12 @@ import hashlib
 import os
 import re
 import sys
-import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from plait._core import faults, locks
 from plait._core.errors import printable
+from plait._core.threads import usable_memory
 from plait._runtime.threads import carry_on
 from plait._storage.atomic import PARTIAL, AtomicFile, locked
 
@@ -36,7 +37,7 @@ def _size_setting(name: str) -> int | None:
     if not text:
         return None
     if (match := _SIZE.fullmatch(text)) is None:
-        raise ValueError(f"{name} must be a size such as 500MB or 20GB, not {text!r}.")
+        raise faults.outside(ValueError(f"{name} must be a size such as 500MB or 20GB, not {text!r}."))
     number, prefix, binary = match.groups("")
     return int(float(number) * (1024 if binary else 1000) ** " KMGT".index(prefix.upper() or " "))
 
@@ -48,11 +49,8 @@ def size_text(size: float) -> str:
 
 
 def memory_bytes() -> int:
-    """The machine's memory, or 0 where that is not known."""
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return 0
+    """The memory that this process may use, or 0 where that is not known."""
+    return usable_memory()
 
 
 def limit() -> int:
@@ -65,6 +63,13 @@ def block_limit() -> int:
     """The most bytes of remote files that a dataset holds in memory: ``PLAIT_BLOCK_CACHE_SIZE``."""
     chosen = _size_setting("PLAIT_BLOCK_CACHE_SIZE")
     return min(limit(), DEFAULT_BLOCK_BYTES, memory_bytes() // 4 or DEFAULT_BLOCK_BYTES) if chosen is None else chosen
+
+
+def block_ceiling() -> int:
+    """How far a shuffle that needs more may go past `block_limit`: not at all, if the user has set that."""
+    if _size_setting("PLAIT_BLOCK_CACHE_SIZE") is not None:
+        return block_limit()
+    return min(limit(), DEFAULT_BLOCK_BYTES, memory_bytes() * 3 // 4 or DEFAULT_BLOCK_BYTES)
 
 
 def _digest(value: object) -> str:
@@ -83,17 +88,18 @@ def create(path: str) -> AtomicFile | None:
         os.makedirs(parent, exist_ok=True)
         for other in os.listdir(parent):
             if not other.startswith((".", name.partition(".")[0])):
-                with contextlib.suppress(OSError):
+                with faults.suppress(OSError):
                     os.unlink(os.path.join(parent, other))
         return AtomicFile(path)
-    except OSError:
+    except OSError as error:
+        faults.pass_on_interrupt(error)
         return None
 
 
 def store(path: str, *pieces: bytes | memoryview) -> None:
     """Writes an entry that carries its own checksum. Failing to is no error: it is rebuilt next time."""
     if target := create(path):
-        with contextlib.suppress(OSError), target:
+        with faults.suppress(OSError), target:
             target.file.writelines(pieces)
             target.commit(durable=False)
 
@@ -106,7 +112,7 @@ def building(path: str, wait: bool = True) -> Iterator[bool]:
     """
     parent, held = os.path.dirname(path), None
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             os.makedirs(parent, exist_ok=True)
             held = stack.enter_context(locked(os.path.join(parent, _LOCK), carry_on if wait else None))
             # With the lock held, whatever is half written is from a process that was killed.
@@ -129,7 +135,8 @@ def _inside(path: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(path) as found:
             return [item for item in found if not item.is_symlink()]
-    except OSError:
+    except OSError as error:
+        faults.pass_on_interrupt(error)
         return []
 
 
@@ -142,7 +149,7 @@ def entries() -> list[Entry]:
     found = []
     for item in (item for parent in _folders() for item in _inside(parent)):
         if (match := _ENTRY.fullmatch(item.name)) and item.is_file():
-            with contextlib.suppress(OSError):
+            with faults.suppress(OSError):
                 found.append(Entry(item.path, match[1] or match[2], item.stat().st_size, item.stat().st_mtime))
     return found
 
@@ -151,22 +158,23 @@ def clear() -> list[Entry]:
     """Removes plait's own files and no others, and returns those that it removed."""
     removed = []
     for found in entries():
-        with contextlib.suppress(FileNotFoundError):
+        with faults.suppress(FileNotFoundError):
             os.unlink(found.path)
             removed.append(found)
     for parent in _folders():
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             os.unlink(os.path.join(parent, _LOCK))
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             os.rmdir(parent)
     return removed
 
 
 def too_large(name: str, most: int) -> ValueError:
-    return ValueError(
+    reason = (
         f"{printable(name)} needs a plain local copy for this, and with it the dataset's copies exceed the cache "
         f"size of {size_text(most)}. Raise PLAIT_CACHE_SIZE, or only read the files in order."
     )
+    return faults.outside(ValueError(reason))
 
 
 class Allowance:
@@ -177,11 +185,11 @@ class Allowance:
         self._ours: set[str] = set()
         self._others: dict[str, int] | None = None
         self._others_bytes = 0
-        self._lock = threading.Lock()
+        self._lock = locks.new_lock()
 
     def reuse(self, name: str, path: str, size: int) -> None:
         """Counts a copy that is already there."""
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             os.utime(path)
         with self._lock:
             if path not in self._ours:
@@ -201,7 +209,7 @@ class Allowance:
             while self._others and self._spent + self._others_bytes > self._limit:
                 stalest, freed = self._others.popitem()
                 self._others_bytes -= freed
-                with contextlib.suppress(OSError):
+                with faults.suppress(OSError):
                     os.unlink(stalest)
 
     def refund(self, size: int) -> None:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
 
+from plait._core import faults
+from plait._core.errors import DataLossError, printable
 from plait._runtime.threads import Check, carry_on
 from plait._storage import urls
 from plait._storage.paths import Remote, absolute, locate
-from plait._storage.remote import Download
+from plait._storage.remote import Download, needed
 
 CUT = "the file ends inside the record"
 # Stands for the version of an object whose store gives none, so that no other process trusts what is cached of it.
@@ -39,15 +42,16 @@ class DataFile:
         """The file, unbuffered. A remote one has no descriptor, and calls `check` while it waits."""
         if self.remote:
             return cast(BinaryIO, Download(*self.remote, check))
-        if not stat.S_ISREG(os.stat(self.path).st_mode):
-            raise ValueError(
-                f"{self.name} is not a regular file. Pipes and devices cannot be read twice, so save it first."
-            )
-        return open(self.path, "rb", buffering=0)
+        with needed():
+            if stat.S_ISREG(os.stat(self.path).st_mode):
+                return open(self.path, "rb", buffering=0)
+        reason = f"{self.name} is not a regular file. Pipes and devices cannot be read twice, so save it first."
+        raise faults.outside(ValueError(reason))
 
     @property
     def size(self) -> int:
-        return self.remote.info.size if self.remote else os.path.getsize(self.path)
+        with needed():
+            return self.remote.info.size if self.remote else os.path.getsize(self.path)
 
     @property
     def identity(self) -> str:
@@ -58,8 +62,22 @@ class DataFile:
         """What changes when the file does: of the open file, if one is given."""
         if self.remote:
             return self.remote.info.size, self.remote.info.tag or _THIS_PROCESS
-        found = os.stat(self.path if file is None else file.fileno())
+        with needed():
+            found = os.stat(self.path if file is None else file.fileno())
         return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether it is a fault in a file's own bytes, which reading it again would not mend."""
+    return isinstance(error, DataLossError) and faults.fault_of(error) is faults.Fault.ELEMENT
+
+
+def gone(name: str, only_copy: bool = False) -> Exception:
+    """The error for a file that had to be opened again, and could not be. Native code asks for it too."""
+    if only_copy:
+        reason = f"The plain copy of {printable(name)} in the cache folder was removed while it was being read"
+        return faults.outside(OSError(errno.ESTALE, f"{reason}. It is made again at the next read."))
+    return faults.outside(DataLossError("the file was replaced or removed while it was being read", name))
 
 
 def find_files(

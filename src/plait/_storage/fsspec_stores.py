@@ -1,159 +1,75 @@
-"""What plait asks of an fsspec file system. Each method here makes one try; `_remote` retries and explains.
+"""The stores that need more than fsspec's common methods, and which store a URL is in.
 
-fsspec's ``cat_file`` says neither which version it read nor whether the server honoured the range, so for S3 and
-HTTP the request is made on the file system's own client, whose reply says both.
+fsspec's ``cat_file`` says neither which version it read nor whether the server honoured the range, so these make the
+request on the file system's own client, whose reply says both. Only plait retries: `remote.py` does.
 """
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import AsyncGenerator, Generator, Mapping
-from datetime import datetime
-from typing import Any, NamedTuple
+import functools
+import inspect
+from collections.abc import Generator, Mapping
+from typing import Any
 
+from plait._core import faults
 from plait._core.extras import require
-from plait._runtime.threads import POLL_SECONDS, Check
-from plait._storage.atomic import PARTIAL
-from plait._storage.urls import is_http
+from plait._runtime.threads import Check
+from plait._storage import urls
+from plait._storage.store import (
+    Body,
+    Info,
+    RecodedError,
+    ReplacedError,
+    Store,
+    Streaming,
+    cut_to_range,
+    encoding_name,
+    place,
+    same_tag,
+    start_of,
+    turn,
+)
 
 MOST_REQUESTS = 32
 CONNECT_SECONDS = 10.0
 READ_SECONDS = 30.0
-_LOT_BYTES = 16 << 20
-_TAGS = ("generation", "ETag", "etag")
-_TIMES = ("mtime", "LastModified", "last_modified", "updated", "created", "date_time")
+# Servers behind one address may each have a tag of their own for an object. So many are asked for the first seen.
+_MOST_TAGS_TRIED = 32
+_UNSTEADY = (
+    "the server's ETag or Last-Modified changes from one reply to the next, so either the object is being rewritten or "
+    "nothing shows that its parts are of one version. Have the server give a steady ETag, or download it first."
+)
 _EXTRAS = {"s3": ("s3fs", "s3"), "s3a": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
 
-# Pieces of an object, each with its offset.
-_Body = AsyncGenerator[tuple[int, bytes], None]
+
+def _timeout() -> Any:
+    """aiohttp's default limits the whole transfer, however well it is going."""
+    import aiohttp
+
+    return aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS)
 
 
-class Info(NamedTuple):
-    """One version of an object. Its `tag` changes when it does, or is empty if the store has nothing that would."""
-
-    size: int
-    tag: str
-    ranges: bool = True
-
-
-class ReplacedError(Exception):
-    """The object is no longer the version that was asked for."""
-
-
-def _tag(details: Mapping[str, Any]) -> str:
-    value = next((details[key] for key in _TAGS + _TIMES if details.get(key)), "")
-    return str(value.timestamp() if isinstance(value, datetime) else value).strip('"')
+async def _pieces(reply: Any, info: Info, start: int) -> Body:
+    """The body of one of aiohttp's replies."""
+    if encoding_name(reply.headers.get("Content-Encoding")) != info.encoding:
+        raise RecodedError
+    content_range = reply.headers.get("Content-Range") if reply.status == 206 else None
+    offset = start_of(content_range, None if reply.status == 206 else reply.content_length, info, start)
+    async for data in reply.content.iter_any():
+        yield offset, data
+        offset += len(data)
 
 
-class Store:
-    """Any file system, through the methods that they all have."""
-
-    def __init__(self, fs: Any) -> None:
-        self.fs = fs
-
-    def stat(self, path: str, check: Check) -> Info | None:
-        """None for a folder."""
-        self.fs.invalidate_cache(path)
-        details = self.fs.info(path)
-        return None if details["type"] == "directory" else Info(int(details["size"]), _tag(details))
-
-    def ls(self, folder: str) -> dict[str, Info | bool]:
-        """What is in a folder: each file's version if the listing gives it, or else whether the name is a file's."""
-        self.fs.invalidate_cache(folder)
-        return {
-            details["name"]: details["type"] != "directory"
-            and (Info(int(details["size"]), _tag(details)) if any(map(details.get, _TAGS)) else True)
-            for details in self.fs.ls(folder, detail=True)
-        }
-
-    def get(self, path: str, info: Info, start: int, stop: int, check: Check) -> Generator[bytes, None, None]:
-        """A range of that version of the object, in pieces, which may fall short."""
-        data = self.fs.cat_file(path, start=start, end=stop)
-        if self.stat(path, check) != info:
-            raise ReplacedError
-        yield data[start:stop] if len(data) == info.size else data[: stop - start]
-
-    def put(self, local: str, path: str) -> None:
-        if self.fs.async_impl:
-            # These are the object stores, where an upload appears whole or not at all.
-            self.fs.put_file(local, path)
-            return
-        folder, slash, name = path.rpartition("/")
-        partial = f"{folder}{slash}.{name[:60]}.{os.urandom(6).hex()}{PARTIAL}"
-        try:
-            self.fs.put_file(local, partial)
-            self.fs.mv(partial, path)
-        except BaseException:
-            with contextlib.suppress(Exception):
-                self.fs.rm_file(partial)
-            raise
-
-
-class _Streaming(Store):
-    """A file system whose replies are read on fsspec's event loop."""
-
-    def _body(self, path: str, info: Info, start: int, stop: int) -> _Body:
-        raise NotImplementedError
-
-    def _wait(self, coroutine: Any, check: Check) -> Any:
-        import asyncio
-        import concurrent.futures
-
-        future = asyncio.run_coroutine_threadsafe(coroutine, self.fs.loop)
-        try:
-            while not concurrent.futures.wait([future], POLL_SECONDS).done:
-                check()
-            return future.result()
-        finally:
-            future.cancel()
-
-    def get(self, path: str, info: Info, start: int, stop: int, check: Check) -> Generator[bytes, None, None]:
-        # If this is dropped halfway, the event loop closes the body.
-        body = self._body(path, info, start, stop)
-
-        async def lot() -> tuple[list[bytes], bool]:
-            pieces, held = [], 0
-            async for offset, data in body:
-                if offset > stop:
-                    await body.aclose()
-                elif piece := data[max(start - offset, 0) : stop - offset]:
-                    pieces.append(piece)
-                    if (held := held + len(piece)) > _LOT_BYTES:
-                        return pieces, True
-            return pieces, False
-
-        more = True
-        while more:
-            pieces, more = self._wait(lot(), check)
-            yield from pieces
-
-
-def _place(content_range: str | None) -> tuple[int, int | None]:
-    """Where a reply starts in the object, and the object's size if it says. Without the header, it is the whole."""
-    if not content_range:
-        return 0, None
-    span, _, total = content_range.rpartition(" ")[2].partition("/")
-    return int(span.partition("-")[0].strip("*") or 0), int(total) if total.isdecimal() else None
-
-
-def _start_of(content_range: str | None, tag: str, info: Info, start: int) -> int:
-    """Where a reply starts, having checked that it is of the right version and leaves nothing out."""
-    offset, size = _place(content_range)
-    if size not in (None, info.size) or (tag and info.tag and tag.strip('"') != info.tag):
-        raise ReplacedError
-    if offset > start:
-        raise OSError("the server sent a later part of the object than was asked for")
-    return offset
-
-
-class S3(_Streaming):
-    async def _body(self, path: str, info: Info, start: int, stop: int) -> _Body:
+class S3(Streaming):
+    async def _body(self, path: str, info: Info, start: int, stop: int) -> Body:
         bucket, key, version = self.fs.split_path(path)
         more = {**self.fs.req_kw, **({"VersionId": version} if version else {})}
         reply = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}", **more)
         try:
-            offset = _start_of(reply.get("ContentRange"), reply.get("ETag", ""), info, start)
+            if not same_tag(reply.get("ETag", ""), info):
+                raise ReplacedError
+            offset = start_of(reply.get("ContentRange"), reply.get("ContentLength"), info, start)
+            self.encoding = encoding_name(reply.get("ContentEncoding"))
             while data := await reply["Body"].read(1 << 20):
                 yield offset, data
                 offset += len(data)
@@ -161,17 +77,54 @@ class S3(_Streaming):
             reply["Body"].close()
 
 
-class HTTP(_Streaming):
-    async def _request(self, url: str, start: int, stop: int) -> Any:
-        import aiohttp
+class GCS(Streaming):
+    decodes = True
 
-        settings = {"auto_decompress": False, **self.fs.kwargs}
+    async def _body(self, path: str, info: Info, start: int, stop: int) -> Body:
+        from gcsfs.retry import validate_response
+
+        fs, url = self.fs, self.fs.url(path)
+        if hasattr(fs, "_is_zonal_bucket") and await fs._is_zonal_bucket(fs.split_path(path)[0]):
+            # These are read over gRPC, and their objects can grow within a generation.
+            data = await fs._cat_file(path, start=start, end=stop)
+            await self._still_there(path, info)
+            yield start, cut_to_range(data, info, start, stop)
+            return
+        pin = {"generation": info.tag} if info.tag.isdecimal() and "&generation=" not in url else {}
+        # Unless it is asked for as it is stored, a gzip-encoded object comes inflated, and whole whatever the range.
+        wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": info.encoding or "identity"}
+        settings = {"params": fs._get_params(pin), "headers": fs._get_headers(wanted), "timeout": fs.requests_timeout}
+        async with (await fs._set_session()).get(url, auto_decompress=False, **settings) as reply:
+            if reply.status == 404:
+                await self._still_there(path, info)
+            if reply.status in (400, 404):
+                validate_response(reply.status, await reply.read(), path)
+            reply.raise_for_status()
+            if pin and not same_tag(reply.headers.get("x-goog-generation", ""), info):
+                raise ReplacedError
+            async for piece in _pieces(reply, info, start):
+                yield piece
+
+    async def _still_there(self, path: str, info: Info) -> None:
+        self.fs.invalidate_cache(path)
+        if not same_tag(str((await self.fs._info(path)).get("generation") or ""), info):
+            raise ReplacedError
+
+
+@functools.cache
+def _trying_once(kind: Any) -> Any:
+    """gcsfs fixes its number of tries when it is imported, in a decorator."""
+    return type(kind.__name__, (kind,), {"_request": inspect.unwrap(kind._request)})
+
+
+class HTTP(Streaming):
+    async def _request(self, url: str, start: int, stop: int) -> Any:
+        settings = {**self.fs.kwargs, "auto_decompress": False}
         if "timeout" not in self.fs.client_kwargs:
-            # aiohttp's default limits the whole transfer, however well it is going.
-            settings.setdefault("timeout", aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS))
+            settings.setdefault("timeout", _timeout())
         wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         settings["headers"] = {**settings.get("headers", {}), **wanted}
-        return await (await self.fs.set_session()).get(self.fs.encode_url(url), **settings)
+        return await (await self.fs.set_session()).get(_as_sent(url), **settings)
 
     @staticmethod
     def _tag(reply: Any) -> str:
@@ -185,50 +138,162 @@ class HTTP(_Streaming):
                     return Info(0, self._tag(reply))
                 reply.raise_for_status()
                 ranges = reply.status == 206
-                size = _place(reply.headers.get("Content-Range"))[1] if ranges else reply.content_length
+                size = place(reply.headers.get("Content-Range"))[1] if ranges else reply.content_length
                 if size is None and ranges:
                     raise OSError("the server does not say how large the object is")
                 if size is None:
                     size = 0
                     async for data in reply.content.iter_any():
                         size += len(data)
-                return Info(size, self._tag(reply), ranges)
+                return Info(size, self._tag(reply), ranges, encoding_name(reply.headers.get("Content-Encoding")))
 
         return None if path.endswith("/") else self._wait(ask(), check)
 
-    def ls(self, folder: str) -> dict[str, Info | bool]:
+    def ls(self, folder: str, check: Check) -> dict[str, Info | bool]:
         # Links with a query string are a listing's own, for sorting it.
-        return {name: kind for name, kind in super().ls(folder.rstrip("/") + "/").items() if "?" not in name}
+        return {name: kind for name, kind in super().ls(folder.rstrip("/") + "/", check).items() if "?" not in name}
 
-    async def _body(self, path: str, info: Info, start: int, stop: int) -> _Body:
-        async with await self._request(path, start, stop) as reply:
-            reply.raise_for_status()
-            if reply.status != 206 and reply.content_length not in (None, info.size):
-                raise ReplacedError
-            content_range = reply.headers.get("Content-Range") if reply.status == 206 else None
-            offset = _start_of(content_range, self._tag(reply), info, start)
-            async for data in reply.content.iter_any():
-                yield offset, data
-                offset += len(data)
+    async def _body(self, path: str, info: Info, start: int, stop: int) -> Body:
+        # One reply that holds everything cannot blend versions, so it needs no steady tag.
+        whole, others, unsteady = not info.ranges and (start, stop) == (0, info.size), set(), False
+        for _ in range(_MOST_TAGS_TRIED):
+            async with await self._request(path, start, stop) as reply:
+                reply.raise_for_status()
+                if not same_tag(tag := self._tag(reply), info):
+                    start_of(reply.headers.get("Content-Range"), reply.content_length, info, info.size)
+                    others.add(tag)
+                    unsteady = len(others) > 2 or tag == reply.headers.get("Date")
+                    if not (whole and unsteady):
+                        # Another connection may reach another server.
+                        reply.close()
+                        continue
+                async for piece in _pieces(reply, info, start):
+                    yield piece
+                return
+        raise ReplacedError(_UNSTEADY) if unsteady else ReplacedError
 
 
-def connect(url: str, options: Mapping[str, Any]) -> tuple[Store, str]:
-    """The store of a URL, and the path in it. fsspec keeps one file system for each process and set of options."""
+def _as_sent(url: str) -> Any:
+    """yarl would quote the URL in its own way, which breaks a signature."""
+    from yarl import URL
+
+    parsed = URL(url)
+    if not parsed.is_absolute() or ("/." in url and "?" not in url):
+        return parsed
+    return URL(f"{parsed.scheme}://{parsed.raw_authority}{urls.request_target(url)}", encoded=True)
+
+
+@functools.cache
+def _verbatim_request() -> Any:
+    """For redirects, which aiohttp either quotes anew or sends with their spaces."""
+    import aiohttp
+
+    def begin(self: Any, method: str, url: Any, **settings: Any) -> None:
+        aiohttp.ClientRequest.__init__(self, method, _as_sent(str(url)), **settings)
+
+    return type("VerbatimRequest", (aiohttp.ClientRequest,), {"__init__": begin})
+
+
+def _http_settings(fsspec: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    require("aiohttp", "Reading over HTTP", "aiohttp", "remote")
+    configured = {**fsspec.config.conf.get("http", {}), **fsspec.config.conf.get("https", {})}
+    settings = {"use_listings_cache": False, "encoded": True, **configured, **options}
+    ours = {"requote_redirect_url": False, "request_class": _verbatim_request()}
+    return {**settings, "client_kwargs": {**ours, **(settings.get("client_kwargs") or {})}}
+
+
+class Hub(Store):
+    """A repository on the Hugging Face Hub. A file is read at the commit where it was found."""
+
+    def _at_head(self, path: str) -> tuple[Any, dict[str, str]]:
+        # This forgets that a repository was missing.
+        self.fs.invalidate_cache(path)
+        found = self.fs.resolve_path(path)
+        head = self.fs._api.repo_info(
+            found.repo_id, revision=found.revision, repo_type=found.repo_type, timeout=READ_SECONDS
+        )
+        return found, {"repo_id": found.repo_id, "repo_type": found.repo_type, "revision": head.sha or found.revision}
+
+    def _info(self, entry: Any, commit: dict[str, str]) -> Info | None:
+        from huggingface_hub import hf_hub_url
+
+        if not hasattr(entry, "blob_id"):
+            return None
+        pin = hf_hub_url(filename=entry.path, endpoint=self.fs.endpoint, **commit)
+        return Info(entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id, pin=pin)
+
+    def stat(self, path: str, check: Check) -> Info | None:
+        found, commit = self._at_head(path)
+        if not found.path_in_repo:
+            return None
+        for entry in self.fs._api.get_paths_info(paths=[found.path_in_repo], **commit):
+            if entry.path == found.path_in_repo.rstrip("/"):
+                return self._info(entry, commit)
+        raise FileNotFoundError(path)
+
+    def ls(self, folder: str, check: Check) -> dict[str, Info | bool]:
+        found, commit = self._at_head(folder)
+        return {
+            f"{folder.rstrip('/')}/{entry.path.rpartition('/')[2]}": self._info(entry, commit) or False
+            for entry in self.fs._api.list_repo_tree(path_in_repo=found.path_in_repo or None, **commit)
+        }
+
+    def get(self, path: str, info: Info, start: int, stop: int, check: Check) -> Generator[bytes, None, None]:
+        from huggingface_hub import get_session
+
+        wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        headers = {**self.fs._api._build_hf_headers(), **wanted}
+        reply = get_session().get(info.pin, headers=headers, timeout=READ_SECONDS)
+        reply.raise_for_status()
+        if reply.status_code != 206 and len(reply.content) != info.size:
+            raise RecodedError
+        yield cut_to_range(reply.content, info, start, stop)
+
+
+def _any_store(fsspec: Any, url: str, options: Mapping[str, Any], check: Check) -> tuple[Store, str]:
+    protocol, (own, inner) = url.partition(":")[0], urls.split_chain(url)
+    settings = dict(options)
+    for scheme in ("http", "https"):
+        if f"::{scheme}://" in inner:
+            settings[scheme] = _http_settings(fsspec, options.get(scheme, {}))
+    with turn("turns" if inner else "free", check):
+        # fsspec takes every "::" for a link of a chain, also one in a file's name.
+        fs, path = fsspec.core.url_to_fs(own.replace("::", "\0") + inner, **settings)
+    path = path.replace("\0", "::")
+    if protocol == "hf" and not path.startswith("buckets/"):
+        return Hub(fs, "own"), path
+    wrapped = getattr(fs, "fs", None)
+    if protocol == "memory" or (fs.async_impl and getattr(wrapped, "async_impl", True)):
+        return Store(fs), path
+    # fsspec keeps an instance for each thread, but only of a file system that is cachable.
+    return Store(fs, "own" if fs.cachable and wrapped is None and not inner else "turns"), path
+
+
+def connect(url: str, options: Mapping[str, Any], check: Check) -> tuple[Store, str]:
+    """The store of a URL, and the path in it. fsspec keeps the file systems, by process and options."""
     protocol = url.partition(":")[0]
     fsspec = require("fsspec", "Reading or writing a URL", "fsspec", "remote")
-    if is_http(url):
-        require("aiohttp", "Reading over HTTP", "aiohttp", "remote")
-        return HTTP(fsspec.filesystem("http", **{"use_listings_cache": False, **options})), url
-    if protocol in _EXTRAS:
-        package, extra = _EXTRAS[protocol]
-        require(package, f"A {protocol}:// URL", package, extra)
-    if protocol not in ("s3", "s3a"):
-        fs, path = fsspec.core.url_to_fs(url, **options)
-        return Store(fs), path
-    settings = {"use_listings_cache": False, **fsspec.config.conf.get("s3", {}), **options}
+    if urls.is_http(url):
+        return HTTP(fsspec.filesystem("http", **_http_settings(fsspec, options))), url
+    if protocol not in _EXTRAS:
+        return _any_store(fsspec, url, options, check)
+    package, extra = _EXTRAS[protocol]
+    require(package, f"A {protocol}:// URL", package, extra)
+    kind = fsspec.get_filesystem_class(protocol)
+    settings = {"use_listings_cache": False, **fsspec.config.apply_config(kind, dict(options))}
+    if package == "gcsfs":
+        if not (settings.get("requests_timeout") or "timeout" in (settings.get("session_kwargs") or {})):
+            settings["requests_timeout"] = _timeout()
+        fs = _trying_once(kind)(**{**kind._get_kwargs_from_urls(url), **settings})
+        return GCS(fs), fs._strip_protocol(url)
     # The retries of botocore, s3fs and plait would multiply, so only plait's are left.
     ours = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 2 * MOST_REQUESTS}
-    settings["config_kwargs"] = {**ours, **(settings.get("config_kwargs") or {})}
-    fs = fsspec.filesystem("s3", **settings)
+    fs = kind(**{**settings, "config_kwargs": {**ours, **(settings.get("config_kwargs") or {})}})
     fs.retries = 1
     return S3(fs), fs._strip_protocol(url)
+
+
+def disconnect(store: Store) -> None:
+    """Has fsspec forget a thread's own connection, which may be broken."""
+    with faults.suppress(AttributeError, KeyError):
+        del type(store.fs)._cache[store.fs._fs_token]

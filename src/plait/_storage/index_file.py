@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
+from plait._core import faults
 from plait._storage import cache_folder
 
 Offsets = NDArray[np.uint64]
@@ -51,6 +52,7 @@ class Indexed:
 
     segment: _native.Segment | None
     index: Index
+    copy: str = ""  # the path of the plain copy that it is read through
 
 
 def join(lots: Iterable[Offsets]) -> Offsets:
@@ -82,7 +84,8 @@ def load(path: str) -> Index | None:
             large = file.seek(0, 2) > _MOST_LOADED_BYTES
             file.seek(0)
             return decode(np.memmap(file, np.uint8, "r") if large else np.frombuffer(file.read(), np.uint8))
-    except OSError:
+    except OSError as error:
+        faults.pass_on_interrupt(error)
         return None
 
 

@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
+from plait._core import faults
+
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
 _INPUT_BYTES = 1 << 17
@@ -78,7 +80,7 @@ def inflate(
             read += len(data)
             yield from [data] if read <= careful_from else (data[at : at + 1] for at in range(len(data)))
 
-    with contextlib.suppress(library.error, BrokenStreamError), open_file() as file:
+    with faults.suppress(library.error, BrokenStreamError), open_file() as file:
         for out in _members(library, compression, pieces(file, float("inf"))):
             written += len(out)
             yield out

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from plait._core import faults
 from plait._core.errors import printable
+from plait._runtime.threads import carry_on
 from plait._storage.paths import absolute, as_path, is_data
 from plait._storage.remote import Address, as_options
 from plait._storage.urls import is_url, shown
@@ -54,7 +55,8 @@ class _Local(Directory):
             for entry in entries:
                 try:
                     is_folder = entry.is_dir()
-                except OSError:
+                except OSError as error:
+                    faults.pass_on_interrupt(error)
                     # A link that leads nowhere is an error when it is read.
                     is_folder = False
                 if not is_folder:
@@ -71,7 +73,7 @@ class _Remote(Directory):
 
     def _scan(self) -> list[tuple[str, Directory | None]]:
         found: list[tuple[str, Directory | None]] = []
-        for path, is_file in self._address.call(lambda store, _: store.ls(self._folder)).items():
+        for path, is_file in self._address.call(lambda store, _: store.ls(self._folder, carry_on)).items():
             parent, _, name = path.rstrip("/").rpartition("/")
             # A listing may hold the folder's own marker, and over HTTP links to anywhere.
             if parent.strip("/") == self._folder.strip("/"):
@@ -93,6 +95,6 @@ def open_directory(name: Any, storage_options: Mapping[str, Any] | None) -> Dire
         )
     real, inside = Path(path).resolve(), set()
     for folder in (real, *real.parents):
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             inside.add(_identity(folder))
     return _Local(absolute(path), frozenset(inside))

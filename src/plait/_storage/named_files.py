@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
+import io
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from plait import _native
+from plait._core import faults
 from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Finish, Items, Origin, Positions
 from plait._core.columns import BYTES, Column
+from plait._core.errors import DataLossError, warn
 from plait._core.program import Program
 from plait._runtime.threads import Check, carry_on
+from plait._storage.inflate import BrokenStreamError, inflate
 from plait._storage.paths import as_path
 from plait._storage.remote import Address, requests
-from plait._storage.urls import is_url, shown, split_query
+from plait._storage.urls import is_url, join, shown
 
 Options = Mapping[str, Any] | None
 
@@ -29,8 +32,7 @@ def _resolve(name: Any, root: str) -> str:
         return path
     if not is_url(root):
         return os.path.join(root, path)
-    base, query = split_query(root)
-    return f"{base.rstrip('/')}/{path.lstrip('/')}{query}"
+    return join(root, path.lstrip("/"))
 
 
 def file_column(names: list[Any], root: str, options: Options, check: Check = carry_on) -> Chunk:
@@ -61,7 +63,16 @@ def _fetch(options: Options, check: Check, path: str) -> bytes:
         data: bytes = file_column([path], "", None).rows()[0]
         return data
     address, info = _stat(path, options, check)
-    return address.read(info, 0, info.size, check)
+    data = address.read(info, 0, info.size, check)
+    encoding, decodes = address.encoding(info)
+    if decodes and encoding == "gzip":
+        try:
+            return b"".join(inflate(lambda: io.BytesIO(data), "GZIP"))
+        except BrokenStreamError as error:
+            raise DataLossError(str(error), address.name) from None
+    if encoding and not address.name.endswith(("gz", ".br", ".zst", ".Z")):
+        warn(f"Files with the Content-Encoding {encoding} are given as they are stored. Undo it in map.")
+    return data
 
 
 class _Fetched(Column):
@@ -107,12 +118,14 @@ def versions_of(names: Iterable[Any], root: str, options: Options) -> int:
     """A number that changes when any of these files does, whatever their order."""
 
     def version(path: str) -> int:
-        found: Any = None
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError, ValueError):
-            found = (
-                _stat(path, options, carry_on)[1] if is_url(path) else ((now := os.stat(path)).st_size, now.st_mtime_ns)
-            )
-        return int.from_bytes(hashlib.blake2b(ascii((shown(path), found)).encode(), digest_size=16).digest())
+        found = "None"
+        with faults.suppress(FileNotFoundError, IsADirectoryError, ValueError):
+            # Fingerprints hold these very words.
+            if is_url(path):
+                found = "Info(size={}, tag={!a}, ranges={})".format(*_stat(path, options, carry_on)[1])
+            else:
+                found = f"({(now := os.stat(path)).st_size}, {now.st_mtime_ns})"
+        return int.from_bytes(hashlib.blake2b(f"({shown(path)!a}, {found})".encode(), digest_size=16).digest())
 
     total, paths = 0, (_resolve(name, root) for name in names)
     while lot := list(itertools.islice(paths, 4096)):

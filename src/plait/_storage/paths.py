@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait._runtime.threads import Check, carry_on, each
-from plait._storage.fsspec_stores import MOST_REQUESTS, Info
+from plait._storage.fsspec_stores import MOST_REQUESTS
 from plait._storage.remote import Address
-from plait._storage.urls import is_http, is_url, split_query
+from plait._storage.store import Info
+from plait._storage.urls import is_http, is_url, split_chain, split_query
 
 _WILD = re.compile(r"[*?[]")
 _SHARDS = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
@@ -130,7 +131,7 @@ def _walk(address: Address, folder: str, parts: list[str], check: Check) -> Iter
     fsspec's own ``glob`` passes over a folder whose listing fails, which would silently lose its files.
     """
     try:
-        listing = address.call(lambda store, _: store.ls(folder), check)
+        listing = address.call(lambda store, _: store.ls(folder, check), check)
     except FileNotFoundError:
         return
     deep = parts[0] == "**"
@@ -154,9 +155,11 @@ def _listed(address: Address, pattern: bool, check: Check) -> list[Remote]:
     parts = [*path.split("/"), *([] if pattern else ["*"])]
     wild = next((place for place, part in enumerate(parts) if pattern and _WILD.search(part)), len(parts) - 1)
     # Each match takes the place of the path in the URL, which keeps its scheme, host and credentials.
-    before, _, after = address.url.rstrip("/").rpartition(path.strip("/"))
+    own, inner = split_chain(address.url)
+    own, inner = (own, inner) if "://" in own else (address.url, "")
+    before, _, after = own.rstrip("/").rpartition(path.strip("/")) if path.strip("/") else (own, "", "")
     matches = _walk(address, "/".join(parts[:wild]), parts[wild:], check)
-    found = {before + name.strip("/") + after: info for name, info in matches}
+    found = {before + name.strip("/") + after + inner: info for name, info in matches}
     unknown = [Address(url, address.options) for url, info in found.items() if info is None]
     known = [Remote(Address(url, address.options), info) for url, info in found.items() if info is not None]
     return sorted(known + each(_object, unknown, MOST_REQUESTS, check), key=lambda remote: remote.address.url)

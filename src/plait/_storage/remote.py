@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
+from plait._core import faults
 from plait._core.errors import DataLossError, printable
 from plait._runtime.threads import POLL_SECONDS, Check, Task, ThreadPool, carry_on
 from plait._storage import cache_folder, urls
-from plait._storage.fsspec_stores import MOST_REQUESTS, Info, ReplacedError, Store, connect
+from plait._storage.fsspec_stores import MOST_REQUESTS, connect, disconnect
+from plait._storage.store import Info, ReplacedError, Store
 
 T = TypeVar("T")
 
@@ -22,14 +26,15 @@ FIRST_PAUSE_SECONDS = 0.25
 BLOCK_BYTES = 4 << 20
 AHEAD_BYTES = 32 << 20
 REPLACED = "the object was replaced after the dataset was built. Build it again to read the new version."
-# By name, so that no client is imported to ask: Python's, then aiohttp's, then botocore's.
+# By name, so that no client is imported to ask: Python's, then aiohttp's, botocore's, and those of httpx and requests.
 _PASSING = frozenset({
-    "ConnectionError", "TimeoutError", "IncompleteRead",
+    "ConnectionError", "TimeoutError", "IncompleteRead", "EOFError", "error_temp",
     "ClientConnectionError", "ClientPayloadError",
     "HTTPClientError", "IncompleteReadError", "ResponseParserError",
+    "TransportError", "Timeout", "ChunkedEncodingError",
 })  # fmt: skip
 _LASTING = frozenset({"SSLCertVerificationError", "ClientSSLError"})
-_DENIED = frozenset({"PermissionError", "NoCredentialsError", "PartialCredentialsError"})
+_DENIED = frozenset({"PermissionError", "NoCredentialsError", "PartialCredentialsError", "RefreshError"})
 
 requests = ThreadPool("plait-fetch", MOST_REQUESTS)
 
@@ -40,11 +45,16 @@ def as_options(options: Any) -> dict[str, Any]:
     return dict(options or {})
 
 
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
 def _status(error: BaseException) -> int | None:
-    """The HTTP status behind an error of aiohttp, botocore, gcsfs or adlfs."""
+    """The HTTP status behind an error of aiohttp, botocore, gcsfs, adlfs or huggingface_hub."""
     for cause in (error, error.__cause__):
         response = getattr(cause, "response", None)
         found = [getattr(cause, name, None) for name in ("status", "status_code")]
+        found.append(getattr(response, "status_code", None))
         if isinstance(response, dict):
             found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
         elif not hasattr(cause, "status"):
@@ -52,7 +62,7 @@ def _status(error: BaseException) -> int | None:
         for status in found:
             if isinstance(status, int) and 300 <= status < 600:
                 return status
-    return None
+    return 403 if type(error) is OSError and str(error).startswith("Forbidden") else None
 
 
 class Address:
@@ -61,6 +71,7 @@ class Address:
     def __init__(self, url: str, options: Mapping[str, Any] | None = None) -> None:
         self.url, self.options, self.name = url, options or {}, urls.shown(url)
         self._connection: tuple[int, Store, str] | None = None
+        self._threads = threading.local()
 
     def __repr__(self) -> str:
         return f"Address({self.name!r})"
@@ -68,18 +79,32 @@ class Address:
     def __reduce__(self) -> tuple[Any, ...]:
         return Address, (self.url, self.options)
 
-    def _connect(self) -> tuple[Store, str]:
-        if self._connection is None or self._connection[0] != os.getpid():
-            self._connection = os.getpid(), *connect(self.url, self.options)
-        return self._connection[1:]
+    def _connect(self, check: Check) -> tuple[Store, str]:
+        found = getattr(self._threads, "connection", None) or self._connection
+        if found is None or found[0] != os.getpid():
+            found = os.getpid(), *connect(self.url, self.options, check)
+            if found[1].sharing == "own":
+                self._threads.connection = found
+            else:
+                self._connection = found
+        return found[1:]
+
+    def _hang_up(self) -> None:
+        if found := vars(self._threads).pop("connection", None):
+            disconnect(found[1])
+
+    def encoding(self, info: Info) -> tuple[str, bool]:
+        """The object's Content-Encoding, once some of it has been read, and whether the store's clients undo that."""
+        store = self._connection and self._connection[1]
+        return (info.encoding or store.encoding, store.decodes) if store else (info.encoding, False)
 
     def _explain(self, error: Exception) -> tuple[Exception, bool]:
         """A new error, since the client's may hold credentials, and whether another try could succeed."""
-        status, kinds = _status(error), {kind.__name__ for kind in type(error).__mro__}
+        status, kinds = _status(error), _kinds(error)
         name, said = printable(self.name), urls.scrub(str(error), self.url, self.options)
         detail = printable(f"{type(error).__name__}{f', HTTP {status}' if status else ''}: {said[:300]}".rstrip(": "))
         if isinstance(error, ReplacedError) or status == 416:
-            return DataLossError(REPLACED, self.name), False
+            return DataLossError(REPLACED if status else str(error) or REPLACED, self.name), False
         if isinstance(error, ImportError):
             return ImportError(said), False
         if isinstance(error, FileNotFoundError) or status in (404, 410):
@@ -98,12 +123,17 @@ class Address:
         while True:
             check()
             try:
-                for item in work(*self._connect()):
+                for item in work(*self._connect(check)):
                     failures = 0
                     yield item
                 return
             except Exception as error:
+                faults.pass_on_interrupt(error)
                 failure, passing = self._explain(error)
+                # A name that leads nowhere may be one element's own fault. Whoever knows better marks it.
+                if not isinstance(failure, FileNotFoundError) and "InvalidURL" not in _kinds(error):
+                    faults.outside(failure)
+                    self._hang_up()
             # Raised out here, it has no context.
             failures += 1
             if not passing or failures == ATTEMPTS:
@@ -138,6 +168,16 @@ class Address:
 
     def read(self, info: Info, start: int, stop: int, check: Check = carry_on) -> bytes:
         return b"".join(self.pieces(info, start, stop, check))
+
+
+@contextlib.contextmanager
+def needed() -> Iterator[None]:
+    """Around the use of a file that a dataset was built on. If it has vanished, that is no element's fault."""
+    try:
+        yield
+    except OSError as error:
+        faults.outside(error)
+        raise
 
 
 class Download(io.RawIOBase):
@@ -185,7 +225,8 @@ class Download(io.RawIOBase):
         parts = []
         while self._offset < stop:
             if self._offset == self._begin + len(self._block):
-                self._block, self._begin = self._next_block(), self._offset
+                with needed():
+                    self._block, self._begin = self._next_block(), self._offset
             elif self._whole is None and self._depth == 1 and self._offset > self._begin + len(self._block) // 8:
                 self._depth = 2
                 self._ask()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]*::)*[a-z][a-z0-9+.-]+://", re.I)
 # The second form is a password with a slash in it, as against a port and a path.
@@ -17,6 +17,10 @@ _SIGNING = re.compile(
     r"|s[etpvr]|spr|sip|sk(oid|tid|[tesv])",
     re.I,
 )
+# File systems over another file or folder, which follows the "::".
+_WRAPPERS = ("zip", "tar", "libarchive", "dir", "reference", "git", "dask")
+_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+_LONE_PERCENT = re.compile("%(?![0-9A-Fa-f]{2})")
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name")
 
 
@@ -34,6 +38,34 @@ def split_query(url: str) -> tuple[str, str]:
     match = _QUERY.search(url)
     cut = len(url) if match is None else match.end(1 if match[1] else 3)
     return url[:cut], url[cut:]
+
+
+def split_chain(url: str) -> tuple[str, str]:
+    """The first link of a chain such as ``zip://a::s3://b/c``, and the rest with its colons. A name may hold "::"."""
+    if not is_http(url):
+        cuts = [match.start() for match in re.finditer("::", url)]
+        links = [cut for cut in cuts if _URL.match(url, cut + 2) or "://" not in url[:cut]]
+        if links := links or (cuts[-1:] if url.partition(":")[0] in _WRAPPERS else []):
+            return url[: links[0]], url[links[0] :]
+    return url, ""
+
+
+def join(folder: str, name: str) -> str:
+    """The URL of a file in a folder."""
+    own, inner = split_chain(folder)
+    if inner and "://" not in own:
+        return f"{own}::{join(inner[2:], name)}"
+    base, query = split_query(own)
+    return f"{base.removesuffix('/') if base.endswith('://') else base.rstrip('/')}/{name}{query}{inner}"
+
+
+def request_target(url: str) -> str:
+    """The path and query of an HTTP URL as they were given, but for what cannot be sent, such as spaces and accents."""
+    path, mark, query = _LONE_PERCENT.sub("%25", _ORIGIN.sub("", url.partition("#")[0], 1)).partition("?")
+    safe = "%/:@!$&'()*+,;="
+    return (
+        quote(path, safe, errors="surrogateescape") + mark + quote(query, safe + "?[]{}|^`\\", errors="surrogateescape")
+    )
 
 
 def shown(name: str) -> str:
@@ -66,8 +98,10 @@ def scrub(text: str, url: str, options: Mapping[str, Any]) -> str:
     plain, query = split_query(url)
     parts = [part for user in _USER.findall(plain) for part in re.split("[:/@]", user)]
     parts += [part.partition("=")[2] or part for part in query[1:].split("&")]
-    text = re.sub(r"\?[^\s'\"]+", "", _USER.sub("", text))
-    for secret in sorted({*parts, *map(unquote, parts), *_secrets(options)}, key=len, reverse=True):
+    # A redirect's query is not known, and may hold anything, so the rest of its line goes too.
+    text = re.sub(r"\?\S.*", "", _USER.sub("", text.replace(query, "") if len(query) > 1 else text))
+    forms = {form for part in parts for form in (part, unquote(part), quote(unquote(part), "", errors="replace"))}
+    for secret in sorted({*forms, *_secrets(options)}, key=len, reverse=True):
         if len(secret) > 3:
             text = text.replace(secret, "***")
     return text

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+from plait._core import faults
 from plait._storage.atomic import PARTIAL, AtomicFile, Unfinished
 from plait._storage.paths import as_path
-from plait._storage.remote import Address, Download, as_options
+from plait._storage.remote import Address, Download, as_options, needed
 from plait._storage.urls import is_http, is_url, shown
 
 __all__ = ["Upload", "create", "exists", "is_url", "makedirs", "read_bytes", "remove", "shown"]
@@ -23,7 +23,8 @@ class Upload(Unfinished):
 
     def __init__(self, address: Address) -> None:
         if is_http(address.url):
-            raise ValueError(f"Cannot write {address.name}: HTTP URLs are only read. Use the store's own scheme.")
+            reason = f"Cannot write {address.name}: HTTP URLs are only read. Use the store's own scheme."
+            raise faults.outside(ValueError(reason))
         # A missing library or a wrong option is better found before the data is written.
         address.call(lambda store, path: None)
         self._address, self.path, self._process = address, address.name, os.getpid()
@@ -34,7 +35,8 @@ class Upload(Unfinished):
         """Uploads the file. An upload is always `durable`."""
         try:
             self.file.close()
-            self._address.call(lambda store, path: store.put(self._temporary, path))
+            with needed():
+                self._address.call(lambda store, path: store.put(self._temporary, path))
         finally:
             self.discard()
 
@@ -72,7 +74,7 @@ def exists(name: str, storage_options: Options = None) -> bool:
 
 def remove(name: str, storage_options: Options = None) -> None:
     """Removes one file, if it is there."""
-    with contextlib.suppress(FileNotFoundError):
+    with faults.suppress(FileNotFoundError):
         if is_url(name):
             _address(name, storage_options).call(lambda store, path: store.fs.rm_file(path))
         else:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from plait import _native
+from plait._core import faults
 from plait._core.errors import DataLossError
 from plait._formats.saved.description import (
     FILE_NAME,
@@ -24,10 +25,11 @@ from plait._formats.saved.description import (
     dump_description,
     read_description,
 )
-from plait._storage import whole_files
+from plait._storage import urls, whole_files
 from plait._storage.atomic import PARTIAL, locked, sync_folder
 from plait._storage.inflate import WINDOW_BITS
 from plait._storage.paths import absolute, as_path
+from plait._storage.remote import needed
 
 _LOCK = ".plait-lock"
 _ENDINGS = {"GZIP": ".gz", "ZLIB": ".zz"}
@@ -54,11 +56,13 @@ class Folder:
     def __str__(self) -> str:
         return whole_files.shown(self.path)
 
+    def __repr__(self) -> str:
+        return f"Folder({str(self)!r})"
+
     def join(self, name: str) -> str:
         if self.local:
             return os.path.join(self.path, name)
-        base, mark, query = self.path.partition("?")
-        return f"{base.rstrip('/')}/{name}{mark}{query}"
+        return urls.join(self.path, name)
 
     def description(self) -> Description | None:
         """None if no save has finished here."""
@@ -87,8 +91,11 @@ class Folder:
     def saving(self, compression: str | None, check: Callable[[], None]) -> Iterator[Save]:
         """Waits for other saves to this folder. On leaving, removes whatever its description does not name."""
         if self.local and os.path.isfile(self.path):
-            raise NotADirectoryError(f"{self} is a file, but a saved dataset or a cache needs a folder.")
-        whole_files.makedirs(self.path, self.options)
+            raise faults.outside(
+                NotADirectoryError(f"{self} is a file, but a saved dataset or a cache needs a folder.")
+            )
+        with needed():
+            whole_files.makedirs(self.path, self.options)
         lock = locked(self.join(_LOCK), check) if self.local else contextlib.nullcontext()
         with lock as alone:
             earlier = self._named()
@@ -100,7 +107,7 @@ class Folder:
             finally:
                 save.discard()
                 # Read again, since an error may have come just before or just after the description was replaced.
-                with contextlib.suppress(OSError, ValueError):
+                with faults.suppress(OSError, ValueError):
                     self._remove((earlier | {shard.name for shard in save.shards}) - self._named())
 
     def _strays(self) -> set[str]:
@@ -114,7 +121,7 @@ class Folder:
 
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:
-            with contextlib.suppress(OSError):
+            with faults.suppress(OSError):
                 whole_files.remove(self.join(name), self.options)
 
 

@@ -12,37 +12,47 @@ from typing import BinaryIO
 import numpy as np
 
 from plait import _native
+from plait._core import faults
 from plait._core.errors import printable, warn
 from plait._core.progress import progress
 from plait._core.threads import thread_count
-from plait._formats.tfrecord.reading import FRAMING, Lots, Walker, compression_of, contents, read_head
+from plait._formats.tfrecord.reading import (
+    FRAMING,
+    Lots,
+    Walker,
+    compression_of,
+    contents,
+    read_head,
+)
 from plait._formats.tfrecord.verify import (
     CopyError,
     Damage,
+    Whole,
     copied,
     exhaust,
+    refuse_foreign,
     salvage,
     scratch,
-    whole_segment,
     writing_copy,
 )
 from plait._runtime.threads import Check, carry_on, each
 from plait._storage import cache_folder, index_file
 from plait._storage.block_cache import RemoteTable
-from plait._storage.data_file import DataFile
+from plait._storage.copies import CopiedTable, Copies
+from plait._storage.data_file import DataFile, gone
 from plait._storage.index_file import Index, Indexed, Offsets
 
-Table = _native.SpanTable | RemoteTable
+Table = _native.SpanTable | CopiedTable | RemoteTable
 
 _LOT = 1 << 16
 _REMOTE_AT_ONCE = 4
 _MOST_AT_ONCE = 8
 
 
-def _segment(name: str, path: str, file: BinaryIO, mapped: bool) -> _native.Segment:
+def _segment(name: str, path: str, file: BinaryIO, mapped: bool, copy: bool = False) -> _native.Segment:
     size = os.fstat(file.fileno()).st_size
-    found = _native.mapped_segment(name, file.fileno(), size) if mapped else None
-    return found or _native.file_segment(name, path, file.fileno(), size)
+    found = _native.mapped_segment(name, path, file.fileno(), size, copy) if mapped else None
+    return found or _native.file_segment(name, path, file.fileno(), size, copy)
 
 
 class _Opener:
@@ -83,7 +93,7 @@ class _Opener:
     def _copy(self) -> _native.Segment:
         with open(self.copy_path, "rb", buffering=0) as copy:
             # Mapped whatever its size, it outlives the clearing of the cache.
-            return _segment(self.source.name, self.copy_path, copy, True)
+            return _segment(self.source.name, self.copy_path, copy, True, True)
 
     def cached(self) -> Indexed | None:
         if self.file and self.source.compression is not None:
@@ -95,19 +105,22 @@ class _Opener:
             return found if (found.segment.end if found.segment else self.source.size) == index.size else None
         try:
             segment = self._copy()
-        except OSError:
+        except OSError as error:
+            faults.pass_on_interrupt(error)
             return None
         if segment.end != index.size:
             return None
         self.allowance.reuse(self.source.name, self.copy_path, index.size)
-        return Indexed(segment, index)
+        return Indexed(segment, index, self.copy_path)
 
     def build(self, file: BinaryIO) -> Indexed:
         source = self.source
         compression = compression_of(source, read_head(file))
         if compression or (source.remote and not source.remote.info.ranges):
             segment, index = self._through_copy(file, compression)
-            return Indexed(segment, index_file.store(self.index_path, index._replace(inflated=bool(compression))))
+            return Indexed(
+                segment, index_file.store(self.index_path, index._replace(inflated=bool(compression))), self.copy_path
+            )
         if not self.skip:
             index = self._walked(Walker(source, _LOT).file(file), True)
         elif source.remote:
@@ -130,22 +143,22 @@ class _Opener:
         return Index(offsets, int(offsets[-1]))
 
     def _salvaged(self, plain: BinaryIO, broken: str | None, counts: bool) -> Index:
-        segment, damage = whole_segment(self.source.name, plain), []
+        whole, damage = Whole(self.source.name, "", plain), []
 
         def starts() -> Iterator[Offsets]:
-            for found in salvage(self.source, segment, broken):
+            for found in salvage(self.source, whole, broken):
                 if isinstance(found, Damage):
                     damage.append(found.offset)
                 else:
                     yield found.offsets[:-1]
-            yield np.array([segment.end], np.uint64)
+            yield np.array([whole.size], np.uint64)
 
         offsets = index_file.join(self._watched(starts(), counts))
         if damage:
             # A record ends where the next one starts, or where damage does.
             bounds = np.union1d(offsets, np.array(damage, np.uint64))
             offsets = np.concatenate([offsets[:-1], bounds[np.searchsorted(bounds, offsets[:-1]) + 1]])
-        return Index(offsets, segment.end, len(damage))
+        return Index(offsets, whole.size, len(damage))
 
     def _fill(self, file: BinaryIO, compression: str, copy: BinaryIO) -> Index:
         """Writes the record stream to `copy`, and indexes it."""
@@ -166,16 +179,18 @@ class _Opener:
         except CopyError:
             self.allowance.refund(spent)
             raise
-        with open(copy.name, "rb", buffering=0, closefd=isinstance(copy.name, str)) as plain:
+        with open(copy.fileno(), "rb", buffering=0, closefd=False) as plain:
             return self._salvaged(plain, broken, False)
 
     def _through_copy(self, file: BinaryIO, compression: str) -> tuple[_native.Segment, Index]:
         if target := cache_folder.create(self.copy_path):
-            with contextlib.suppress(CopyError), target:
+            with faults.suppress(CopyError), target:
                 index = self._fill(file, compression, target.file)
-                with writing_copy(self.source):
+                # The folder may have been emptied meanwhile.
+                with faults.suppress(CopyError), writing_copy(self.source):
                     target.commit()
                     return self._copy(), index
+                self.allowance.refund(index.size)
         with scratch(self.source) as copy:
             index = self._fill(file, compression, copy)
             return _segment(self.source.name, "", copy, True), index
@@ -209,6 +224,13 @@ class _Batch:
                 advance(source.size)
             return found
 
+    def remake(self, source: DataFile, path: str, size: int) -> None:
+        """Makes again a copy that has been removed from the cache folder."""
+        self.report = lambda amount: None
+        self.allowance.refund(size)
+        if (found := self.open(source)) is None or os.path.basename(found.copy) != os.path.basename(path):
+            raise gone(source.name)
+
 
 def _open_all(sources: Sequence[DataFile], batch: _Batch) -> list[Indexed]:
     opened = [batch.open(source, build=False) for source in sources]
@@ -228,21 +250,27 @@ def _open_all(sources: Sequence[DataFile], batch: _Batch) -> list[Indexed]:
     return [found for found in opened if found]
 
 
-def open_table(sources: Sequence[DataFile], skip: bool) -> Table:
-    """All the files' records as one sequence."""
+def open_table(sources: Sequence[DataFile], skip: bool, alone: bool = True) -> Table:
+    """All the files' records as one sequence. They are not `alone` if they are only some of a dataset's files."""
     # Mapping saves a system call for each record. But for data that cannot stay in memory, each fault reads far
     # more than its record.
     mapped = sum(source.size for source in sources if not source.remote) <= cache_folder.memory_bytes() // 2
-    opened = _open_all(sources, _Batch(skip, mapped))
+    batch, copies = _Batch(skip, mapped), Copies()
+    opened = _open_all(sources, batch)
+    empty = alone and not any(found.index.records for found in opened)
+    for source, found in zip(sources, opened, strict=True):
+        copies.add(found, functools.partial(batch.remake, source, found.copy, found.index.size))
+        if found.index.damaged and not found.index.records:
+            refuse_foreign(source, found.index.size, empty)
     damaged = {source.name: found.index.damaged for source, found in zip(sources, opened, strict=True)}
     _warn_of({name: count for name, count in damaged.items() if count})
     if any(found.segment is None for found in opened):
-        return RemoteTable(sources, opened, FRAMING)
+        return RemoteTable(sources, opened, FRAMING, copies)
     table = _native.SpanTable()
     for found in opened:
         if found.segment is not None:
             table.add(found.segment, found.index.starts, found.index.ends, FRAMING)
-    return table
+    return CopiedTable(table, copies) if copies else table
 
 
 def _warn_of(damaged: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import BinaryIO
 
 from plait import _native
+from plait._core import faults
 from plait._core.errors import DataLossError
 from plait._runtime.threads import Check
 from plait._storage.data_file import CUT, DataFile, rewound
@@ -19,6 +20,7 @@ from plait._storage.sniff import looks_like, opening_text
 Lots = Iterator[tuple[_native.Segment, Offsets]]
 
 FRAMING = _native.Framing.of_records()
+FOREIGN = "this is not a TFRecord file."
 _HEADER_BYTES = 12
 HEAD_BYTES = 512
 BLOCK_BYTES = 1 << 20
@@ -37,6 +39,9 @@ def detect(head: bytes) -> str:
 def compression_of(source: DataFile, head: bytes) -> str:
     """The compression of the file that starts so. It must be the one that the user named, if any."""
     found = detect(head)
+    if found and source.remote and source.remote.address.encoding(source.remote.info)[0]:
+        # To its owner, an object with a Content-Encoding may well be a plain file.
+        return found
     if source.compression is None or not head or found == source.compression:
         return found
     if found or _native.valid_header(head):
@@ -44,15 +49,25 @@ def compression_of(source: DataFile, head: bytes) -> str:
             f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}. Omit it to "
             "have it detected."
         )
-        raise DataLossError(reason, source.name, 0, 0)
+        raise faults.outside(DataLossError(reason, source.name, 0, 0))
     return source.compression
+
+
+def foreign(head: bytes) -> str | None:
+    """What to say of a file that starts so, if it is of some other known kind."""
+    guess = None if _native.valid_header(head) else looks_like(head)
+    return guess and f"{FOREIGN} It looks like {guess}."
+
+
+def at_start(reason: str) -> str:
+    """The reason for damage at a file's first byte."""
+    unsure = ", so either the file's start is damaged or it is of some other kind"
+    return reason + unsure * reason.endswith("record's length is wrong")
 
 
 def loss(source: DataFile, reason: str, offset: int, record: int, head: bytes = b"") -> DataLossError:
     """The error for damage. If the file's `head` is not a record's, it says what the file looks like."""
-    if not offset and not _native.valid_header(head) and (guess := looks_like(head)):
-        reason = f"this is not a TFRecord file. It looks like {guess}."
-    return DataLossError(reason, source.name, offset, record)
+    return DataLossError(reason if offset else foreign(head) or at_start(reason), source.name, offset, record)
 
 
 def read_head(file: BinaryIO) -> bytes:
@@ -87,8 +102,13 @@ class Walker:
         compression = compression_of(self._source, head)
         size = remote.info.size if remote else os.fstat(file.fileno()).st_size
         mappable = not (compression or remote) and size <= MOST_MAPPED_BYTES
-        segment = _native.mapped_segment(self._source.name, file.fileno(), size) if mappable else None
-        yield from self.pieces(contents(file, compression), head) if segment is None else self._segment(segment)
+        source = self._source
+        segment = _native.mapped_segment(source.name, source.path, file.fileno(), size) if mappable else None
+        if segment is not None:
+            yield from self._segment(segment)
+        if segment is None or segment.faulted:
+            file.seek(self.offset)
+            yield from self.pieces(contents(file, compression), head)
         if not compression and self.offset < size:
             raise self._loss(CUT, head)
 
@@ -121,6 +141,8 @@ class Walker:
             if len(offsets) > 1:
                 self.offset, self.number = int(offsets[-1]), self.number + len(offsets) - 1
                 yield segment, offsets
+            if segment.faulted:
+                return
             if fault:
                 raise self._loss(fault, segment.slice(self.offset, HEAD_BYTES))
 

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from plait import _native
+from plait._core import faults
 from plait._core.errors import DataLossError, printable
-from plait._formats.tfrecord.reading import FRAMING, HEAD_BYTES, compression_of, contents, loss, read_head
+from plait._formats.tfrecord.reading import (
+    FOREIGN,
+    FRAMING,
+    HEAD_BYTES,
+    at_start,
+    compression_of,
+    contents,
+    foreign,
+    loss,
+    read_head,
+)
 from plait._storage import cache_folder
 from plait._storage.data_file import DataFile
 from plait._storage.index_file import Offsets
 from plait._storage.inflate import BrokenStreamError
 
 _LOT_BYTES = 16 << 20
+_MOST_FAULTS = 3
 
 
 class Damage(NamedTuple):
@@ -47,11 +61,12 @@ def writing_copy(source: DataFile) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        faults.pass_on_interrupt(error)
         reason = (
             f"Cannot write a plain copy of {printable(source.name)} ({error.strerror or error}). Point "
             "PLAIT_CACHE_DIR and TMPDIR at a disk with room for it."
         )
-        raise CopyError(error.errno, reason) from None
+        raise faults.outside(CopyError(error.errno, reason)) from None
 
 
 def copied(source: DataFile, pieces: Iterator[bytes], copy: BinaryIO, spend: Callable[[int], None]) -> Iterator[bytes]:
@@ -83,29 +98,49 @@ def scratch(source: DataFile) -> Iterator[BinaryIO]:
         yield file
     finally:
         # After a failed write, closing tries it again.
-        with contextlib.suppress(OSError):
+        with faults.suppress(OSError):
             file.close()
 
 
-def whole_segment(name: str, file: BinaryIO) -> _native.Segment:
-    """All of an open local file, in memory."""
-    file.seek(0)
-    mapped = _native.mapped_segment(name, file.fileno(), os.fstat(file.fileno()).st_size)
-    return mapped or _native.memory_segment(name, 0, [file.read()])
+class Whole:
+    """All of an open local file, as a `segment` in memory.
+
+    Args:
+        path: Empty for a temporary file.
+    """
+
+    def __init__(self, name: str, path: str, file: BinaryIO) -> None:
+        self._name, self._path, self._file = name, path, file
+        self.size = os.fstat(file.fileno()).st_size
+        self._map()
+
+    def _map(self) -> None:
+        self._file.seek(0)
+        mapped = _native.mapped_segment(self._name, self._path, self._file.fileno(), self.size)
+        self.segment = mapped or _native.memory_segment(self._name, 0, [self._file.read()])
+
+    def lot(self, offset: int, number: int) -> tuple[Offsets, Offsets, list[tuple[int, int, str]], int]:
+        """As `_native.salvage`. A page that cannot be read must not pass for damage, which an index would keep."""
+        for _ in range(_MOST_FAULTS):
+            found = _native.salvage(self.segment, offset, _LOT_BYTES)
+            if not self.segment.faulted:
+                return found
+            if os.fstat(self._file.fileno()).st_size < self.size:
+                raise DataLossError("the file was cut while it was being read", self._name, offset, number)
+            self._map()
+        raise OSError(errno.EIO, os.strerror(errno.EIO), self._name)
 
 
-def salvage(source: DataFile, segment: _native.Segment, broken: str | None) -> Iterator[Sound | Damage]:
+def salvage(source: DataFile, whole: Whole, broken: str | None) -> Iterator[Sound | Damage]:
     """A whole record stream, in order. `broken` is why its end was lost in inflating.
 
     A file that has no sound record, and looks like something else, is an error.
     """
     offset = number = 0
-    while offset < segment.end:
-        starts, ends, places, offset = _native.salvage(segment, offset, _LOT_BYTES)
-        if segment.cut:
-            raise loss(source, "the file was cut while it was being read", offset, number)
-        nothing = not number and not len(starts) and offset == segment.end
-        if nothing and (error := loss(source, "", 0, 0, segment.slice(0, HEAD_BYTES))).reason:
+    while offset < whole.size:
+        starts, ends, places, offset = whole.lot(offset, number)
+        nothing = not number and not len(starts) and offset == whole.size
+        if nothing and (error := loss(source, "", 0, 0, whole.segment.slice(0, HEAD_BYTES))).reason:
             raise error
         done = 0
         for at, size, reason in [*places, (offset, 0, "")]:
@@ -113,12 +148,37 @@ def salvage(source: DataFile, segment: _native.Segment, broken: str | None) -> I
                 yield Sound(np.append(starts[done : done + count], ends[done + count - 1]), number)
                 done, number = done + count, number + count
             if size:
-                if broken and at + size == segment.end:
+                if broken and at + size == whole.size:
                     reason, broken = broken, None
-                yield Damage(at, number, size, reason)
+                yield Damage(at, number, size, at_start(reason) if nothing else reason)
                 number += 1
     if broken:
-        yield Damage(segment.end, number, 0, broken)
+        yield Damage(whole.size, number, 0, broken)
+
+
+def _shows_records(head: bytes, size: int) -> bool:
+    """Whether a file with no sound record has some sign of having had one."""
+    length = max(size - 16, 0).to_bytes(8, "little")
+    if size < 16 or _native.valid_header(head) or head[:8] == length or _native.valid_header(length + head[8:]):
+        return True
+    # The first bytes of a zlib or gzip stream may be what is damaged.
+    for start in (2, 10):
+        with faults.suppress(zlib.error):
+            if _native.valid_header(zlib.decompressobj(-15).decompress(head[start:], 12)):
+                return True
+    return False
+
+
+def refuse_foreign(source: DataFile, size: int, unknown_too: bool) -> None:
+    """Raises if a file that has no sound record in its `size` plain bytes is of another kind."""
+    with source.open() as file, faults.suppress(BrokenStreamError):
+        compression = compression_of(source, read_head(file))
+        pieces = contents(file, compression)
+        reason = foreign(head := next(pieces, b"")[:HEAD_BYTES])
+        if not reason and unknown_too and not _shows_records(head, size) and not (compression and exhaust(pieces)):
+            reason = f"{FOREIGN} There is no sign of a record anywhere in it."
+        if reason:
+            raise DataLossError(reason, source.name, 0, 0)
 
 
 def verify(source: DataFile) -> Generator[_native.Spans | Damage, None, None]:
@@ -137,12 +197,14 @@ def verify(source: DataFile) -> Generator[_native.Spans | Damage, None, None]:
             if (compression := compression_of(source, read_head(file))) or source.remote:
                 copy = stack.enter_context(scratch(source))
                 file, broken = copy, exhaust(copied(source, contents(file, compression), copy, spend))
-            segment = whole_segment(source.name, file)
-            for found in salvage(source, segment, broken):
+            whole = Whole(source.name, "" if compression or source.remote else source.path, file)
+            for found in salvage(source, whole, broken):
                 if isinstance(found, Damage):
                     yield found
                 else:
                     numbers = _native.span(0, found.first, len(found.offsets) - 1)[1]
-                    yield _native.Spans.of(segment, found.offsets[:-1], found.offsets[1:], numbers, FRAMING)
+                    yield _native.Spans.of(whole.segment, found.offsets[:-1], found.offsets[1:], numbers, FRAMING)
         except DataLossError as error:
+            if source.remote and faults.fault_of(error) is faults.Fault.OUTSIDE:
+                raise
             yield Damage(error.offset or 0, error.record or 0, 0, error.reason)

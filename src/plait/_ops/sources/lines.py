@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plait._core import faults
 from plait._core.arguments import integer, tunable
 from plait._core.chunk import Chunk, Failure, Items, Joined, Positions, concat
 from plait._core.cursor import Buffered, Cursor
@@ -20,7 +21,7 @@ from plait._core.traits import Values
 from plait._formats import text
 from plait._ops.combine.inner_datasets import Nested
 from plait._ops.combine.interleave import InterleaveCursor
-from plait._storage.data_file import CUT, DataFile, find_files
+from plait._storage.data_file import CUT, DataFile, find_files, is_damage
 from plait._storage.inflate import as_compression
 
 
@@ -66,8 +67,11 @@ class _FileCursor(Buffered):
                     raise StateError(
                         f"The state is of other data: a file has {self._seen} of its {self._given} records."
                     )
-            except Exception:
-                self._next_file()
+            except BaseException as error:
+                if is_damage(error) or isinstance(error, StateError):
+                    self._next_file()
+                # After anything else, the same file is read again up to the place.
+                self._lots, self._seen = None, 0
                 raise
             if lot is None:
                 self._next_file()
@@ -128,6 +132,7 @@ class FixedRecords(_PlainFiles):
             try:
                 parts.append(Items(self._read(self.files[owner], numbers), owned=True))
             except (OSError, DataLossError) as error:
+                faults.pass_on_interrupt(error)
                 parts.append(Failure(error, len(numbers)))
         whole = concat(parts)
         return (whole if isinstance(whole, Items) else Joined(parts)).take(which)

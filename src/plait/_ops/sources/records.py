@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from plait import _native
+from plait._core import faults, locks
 from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.byte_column import ByteColumn
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Failure, Positions
 from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, warn
 from plait._core.lazy import lazy
@@ -27,7 +26,8 @@ from plait._formats.tfrecord.reading import streams
 from plait._ops.order.shuffle import Shuffle
 from plait._ops.sources.memory import Slices
 from plait._storage.block_cache import RemoteTable, cost_of_scatter
-from plait._storage.data_file import DataFile, find_files
+from plait._storage.copies import CopiedTable
+from plait._storage.data_file import DataFile, find_files, is_damage
 from plait._storage.inflate import as_compression
 from plait._storage.paths import expand
 from plait._storage.remote import as_options
@@ -36,20 +36,21 @@ from plait._storage.remote import as_options
 class RecordFiles(Node):
     name, shown = "TFRecordDataset", "files"
     values, order, endless = Values.COMPUTED, Order.SAME, False
+    alone = True
 
     files: tuple[DataFile, ...]
     skip_damage: bool
 
     @lazy
-    def _opening(self) -> threading.Lock:
-        return threading.Lock()
+    def _opening(self) -> Any:
+        return locks.new_lock()
 
     @lazy
     def table(self) -> Table:
         """The files with their indexes. The first need for it builds them."""
         with self._opening:
             if "table" not in self.__dict__:
-                self.__dict__["table"] = open_table(self.files, self.skip_damage)
+                self.__dict__["table"] = open_table(self.files, self.skip_damage, self.alone)
             table: Table = self.__dict__["table"]
             return table
 
@@ -98,8 +99,9 @@ class RecordFiles(Node):
         table = self.table
         if isinstance(table, RemoteTable):
             return table.expect(positions, run.check)
+        plain = table.plain if isinstance(table, CopiedTable) else table
         # Dropping a job cancels it, so the last few are kept.
-        run.memory.setdefault(self, deque(maxlen=4)).append(table.spans(positions).will_need())
+        run.memory.setdefault(self, deque(maxlen=4)).append(plain.spans(positions).will_need())
 
     def warn_of_scatter(self) -> None:
         if size := sum(file.size for file in self.files if file.remote):
@@ -111,44 +113,64 @@ class RecordFiles(Node):
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         if saved:
             # Files that cannot be indexed may still be read in order, as they were when the place was saved.
-            with contextlib.suppress(DataLossError, OSError, ValueError):
+            with faults.suppress(DataLossError, OSError, ValueError):
                 len(self.table)
         return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run, saved or 0)
 
 
+class _NamedFiles(RecordFiles):
+    """The files for one of many names."""
+
+    alone = False
+
+
 class _InOrder(Buffered):
     """Reads files from start to end with no index. After damage it goes on with the next file.
+
+    After any other failure it opens the same file again, and passes over the records that it has given.
 
     Args:
         skip: How many records to pass over first.
     """
 
     def __init__(self, files: tuple[DataFile, ...], run: Run, skip: int) -> None:
-        self._files, self._run, self._skip = streams(files, run.check), run, skip
-        self._lots: Iterator[_native.Spans] | None = iter(())
+        self._sources, self._run, self._skip = files, run, skip
+        self._number = self._seen = 0  # the file being read, and its records so far
+        self._files: Iterator[Iterator[_native.Spans]] | None = None
+        self._lots: Iterator[_native.Spans] | None = None
 
     def _make(self, count: int) -> Chunk | None:
-        while self._lots is not None:
+        while self._number < len(self._sources):
             self._run.check()
             try:
+                self._files = self._files or streams(self._sources[self._number :], self._run.check)
+                self._lots = self._lots or next(self._files)
                 records = next(self._lots, None)
-            except DataLossError:
+            except BaseException as error:
+                if not is_damage(error):
+                    self._files = self._lots = None
+                    self._skip, self._seen = self._skip + self._seen, 0
+                    raise
+                self._next_file()
                 # Damage before the saved place has already been reported.
                 if not self._skip:
                     raise
                 continue
             if records is None:
-                self._lots = next(self._files, None)
+                self._next_file()
                 continue
             lot, passed = ByteColumn(records), min(self._skip, len(records))
-            self._skip -= passed
+            self._skip, self._seen = self._skip - passed, self._seen + len(lot)
             if passed < len(lot):
                 return lot.slice(passed, len(lot)) if passed else lot
         return None
 
+    def _next_file(self) -> None:
+        self._lots, self._number, self._seen = None, self._number + 1, 0
+
     def close(self) -> None:
-        self._files = iter(())
-        self._lots = self._lot = None
+        self._number = len(self._sources)
+        self._files = self._lots = self._lot = None
 
 
 class NamedRecordFiles(Unary):
@@ -168,7 +190,7 @@ class NamedRecordFiles(Unary):
         return TensorSpec((), bytes)
 
     def files_for(self, names: Any) -> RecordFiles:
-        return RecordFiles(find_files(names, self.compression, self.storage_options), self.skip_damage)
+        return _NamedFiles(find_files(names, self.compression, self.storage_options), self.skip_damage)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _NamedCursor(self, run, epoch, saved)
@@ -180,25 +202,40 @@ class _NamedCursor(Cursor):
         self._before, self._within = map(as_mark, saved or (START, START))
         self._names = run.open(node.input, epoch, self._before)
         self._records: Cursor | None = None
+        self._name: Chunk | None = None  # read, but not yet opened
         self.inputs = (self._names,)
 
     def _read(self, count: int) -> Chunk | None:
         while True:
             self._run.check()
             if self._records is None:
-                self._before, within, self._within = self._names.mark(), self._within, START
-                name = self._names.read(1)
-                if name is None:
+                if self._name is None:
+                    self._before, self._name = self._names.mark(), self._names.read(1)
+                if self._name is None:
                     return None
-                self._records = self._run.open(self._node.files_for(name.rows()[0]), 0, within)
+                self._records = self._open(self._name)
                 self.inputs = (self._names, self._records)
             if (chunk := self._records.read(count)) is not None:
                 return chunk
             self._records.close()
             self._records = None
 
+    def _open(self, name: Chunk) -> Cursor:
+        """After an outage or an interruption, the same name is tried again."""
+        try:
+            records = self._run.open(self._node.files_for(name.rows()[0]), 0, self._within)
+        except Exception as error:
+            faults.pass_on_interrupt(error)
+            if faults.fault_of(error) is not faults.Fault.OUTSIDE or isinstance(name, Failure):
+                self._name, self._within = None, START
+            raise
+        self._name, self._within = None, START
+        return records
+
     def _save(self) -> tuple[Mark, Mark]:
-        return (self._names.mark(), self._within) if self._records is None else (self._before, self._records.mark())
+        if self._records is not None:
+            return self._before, self._records.mark()
+        return self._names.mark() if self._name is None else self._before, self._within
 
 
 def record_files(
