@@ -1,8 +1,10 @@
 """Servers on loopback for the tests and the benchmark of object stores: a real S3 server, and a faulty web server."""
 
 import contextlib
+import gzip
 import http.client
 import json
+import re
 import socket
 import struct
 import subprocess
@@ -11,16 +13,21 @@ import time
 import zlib
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 HOST = "127.0.0.1"
 KEY, SECRET = "made-up-key", "made-up-secret"
-# Without these, botocore would read the user's own files and ask a metadata service.
+# Without these, the clients would read the user's own files and ask a metadata service.
 ENVIRONMENT = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_CONFIG_FILE": "/dev/null",
     "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
     "AWS_DEFAULT_REGION": "us-east-1",
+    "NO_GCE_CHECK": "true",
+    # Its gRPC client cannot be pointed at a mock.
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_XET": "1",
     "NO_PROXY": HOST,
     "no_proxy": HOST,
 }
@@ -78,6 +85,7 @@ class Faulty(ThreadingHTTPServer):
     Attributes:
         faults: What happens to the next requests, in turn: a status, "reset", "short" (the connection closes halfway
             through the body), "less" (a sound reply with half of the range), "stall", or None for nothing.
+        answer: If set, what gives the status, headers and body in the server's place, from the request.
         log: The method, path and bytes of body of each request.
     """
 
@@ -89,6 +97,7 @@ class Faulty(ThreadingHTTPServer):
         self.upstream, self.delay, self.port = upstream, delay, self.server_address[1]
         self.objects, self.faults, self.log = {}, deque(), []
         self.ranges = self.tags = self.lengths = True
+        self.answer = None
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -110,6 +119,66 @@ class Faulty(ThreadingHTTPServer):
     @property
     def sent(self):
         return sum(size for *_, size in self.log)
+
+
+def ranged(request, data, **headers):
+    """An `answer` with the part of the data that the request asks for."""
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+    last = min(last, len(data) - 1)
+    return 206, {**headers, "Content-Range": f"bytes {first}-{last}/{len(data)}"}, data[first : last + 1]
+
+
+def _json(value, status=200):
+    return status, {"Content-Type": "application/json"}, json.dumps(value).encode()
+
+
+class GoogleBucket:
+    """An `answer` that is Cloud Storage's JSON API, for one bucket. With `versioned`, it keeps old generations."""
+
+    def __init__(self):
+        self.live, self.generations, self.versioned = {}, [None], False
+
+    def put(self, name, data, **metadata):
+        self.live[name] = {"name": name, "size": str(len(data)), "generation": str(len(self.generations)), **metadata}
+        self.generations.append(data)
+
+    def __call__(self, request):
+        url = urlsplit(request.path)
+        query, name = dict(parse_qsl(url.query)), unquote(url.path.partition("/o/")[2])
+        if not name:
+            return _json(
+                {"items": [item for key, item in self.live.items() if key.startswith(query.get("prefix", ""))]}
+            )
+        item = self.live.get(name)
+        if item is None or (query.get("generation", item["generation"]) != item["generation"] and not self.versioned):
+            return _json({"error": {"code": 404, "message": "No such object"}}, 404)
+        if query.get("alt") != "media":
+            return _json(item)
+        data = self.generations[int(query.get("generation", item["generation"]))]
+        if item.get("contentEncoding") != "gzip":
+            return ranged(request, data)
+        if "gzip" in request.headers.get("Accept-Encoding", ""):
+            return ranged(request, data, Content_Encoding="gzip")
+        return 200, {}, gzip.decompress(data)
+
+
+class HubRepository:
+    """An `answer` that is the Hugging Face Hub, for one flat repository. Each of `commits` is a dict of files."""
+
+    def __init__(self):
+        self.commits = []
+
+    def __call__(self, request):
+        path = unquote(urlsplit(request.path).path)
+        named = re.search("/([0-9]{40})", path)
+        files = self.commits[int(named[1]) if named else -1]
+        entries = [{"type": "file", "path": k, "size": len(v), "oid": str(zlib.crc32(v))} for k, v in files.items()]
+        if "/resolve/" in path:
+            return ranged(request, files[path.rpartition("/")[2]])
+        if "/paths-info/" in path:
+            return _json([entry for entry in entries if entry["path"] in request.body.decode()])
+        return _json(entries if "/tree/" in path else {"id": "me/set", "sha": f"{len(self.commits) - 1:040}"})
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -159,6 +228,9 @@ class _Handler(BaseHTTPRequestHandler):
         time.sleep(server.delay)
         if isinstance(fault, int):
             status, headers, body = fault, {}, b""
+        elif server.answer:
+            self.body = sent
+            status, headers, body = server.answer(self)
         else:
             status, headers, body = self._forward(sent) if server.upstream else self._serve(fault)
         server.log.append((self.command, self.path, len(body)))

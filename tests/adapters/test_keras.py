@@ -133,3 +133,9 @@ def test_predict_on_a_shuffled_dataset_warns_and_evaluate_does_not(keras):
     assert not [warning for warning in caught if "line up" in str(warning.message)]
     with pytest.warns(UserWarning, match="shuffle has a new order in each pass"):
         model.predict(plait.to_keras(shuffled()), verbose=0)
+
+
+def test_an_old_keras_is_refused_with_the_version_that_is_needed(keras, monkeypatch):
+    monkeypatch.setattr(keras, "__version__", "3.6.0")
+    with pytest.raises(ImportError, match=r"3\.7 or later, not 3\.6\.0"):
+        plait.to_keras(shuffled())

@@ -124,3 +124,14 @@ def test_a_pipeline_that_workers_cannot_load_is_an_error(free_cluster):
 
     with pytest.raises(WorkerError, match="No module named 'only_on_the_driver'"):
         list(plait.on_ray(Dataset.range(1).map(Absent()), workers=1))
+
+
+@pytest.mark.heavy
+def test_an_actor_has_the_threads_of_its_one_cpu(free_cluster):
+    def threads_on_a_large_host(_):
+        from plait._core import threads
+
+        threads._CORES = 64
+        return threads.thread_count()
+
+    assert list(plait.on_ray(Dataset.range(2).map(threads_on_a_large_host), workers=1)) == [1, 1]

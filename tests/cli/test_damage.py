@@ -110,3 +110,12 @@ def test_only_damage_needs_room_for_a_copy(plait, sound, tmp_path, monkeypatch):
     assert "record 11999" in message and "PLAIT_CACHE_SIZE" in message
     plait("repair", tmp_path / "cut", tmp_path / "out", code=1)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sound_file_of_another_kind_is_not_called_damaged(plait, tmp_path):
+    path = tmp_path / "set.array_record"
+    path.write_bytes(bytes.fromhex("83af70d10d884a3f") + bytes(1000))
+    for command in (["verify"], ["inspect"], ["head"], ["index", "--skip-damage"]):
+        said = plait(*command, path, code=1).output
+        assert "ArrayRecord" in said and "damaged" not in said.lower()
+    assert "none damaged, 2 of another kind" in plait("verify", path, path, code=1).output

@@ -4,6 +4,7 @@ import bisect
 import gzip
 import itertools
 import os
+import pickle
 import struct
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import pytest
 from framing import flipped, framed, header, until_loss
 from support import write_records
 
-from plait import DataLossError, Dataset, TFRecordDataset, _native
+from plait import DataLossError, Dataset, TextLineDataset, TFRecordDataset, _native
 from plait._core.byte_column import ByteColumn
 from plait._formats.tfrecord.verify import Damage, verify
 from plait._storage.data_file import find_files
@@ -234,6 +235,10 @@ def test_anything_after_the_end_is_damage(save, pack, tail):
         (b"Not Found", "text that begins 'Not Found'"),
         (b"x^2 + y^2, which has zlib's magic", r"text that begins .x\^2"),
         (b"PAR1" + bytes(100), "Parquet"),
+        (bytes.fromhex("83af70d10d884a3f 0000000000000000 4000000000000000") + bytes(100), "ArrayRecord"),
+        (b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0" + bytes(100), "Arrow stream"),
+        (b"\x38" + bytes(7) + b'{"w":{"dtype":"F32"}}' + bytes(100), "safetensors"),
+        (pickle.dumps(list(range(100))), "pickle"),
         (gzip.compress(b"a,b\n1,2\n3,4\n5,6\n", mtime=0), "text that begins 'a,b"),
     ],
 )
@@ -241,6 +246,28 @@ def test_a_file_of_another_kind_says_what_it_looks_like(save, data, guess, on_er
     for use in (lambda ds: next(iter(ds)), len):
         with pytest.raises(DataLossError, match=f"not a TFRecord file.*{guess}"):
             use(TFRecordDataset(save(data), on_error=on_error))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_of_no_known_kind_is_never_an_empty_dataset(save, pack):
+    unknown = save(pack(bytes(range(200, 256)) * 20))
+    with pytest.raises(DataLossError, match="of some other kind"):
+        read(unknown)
+    for _ in ("built", "cached"):
+        with pytest.raises(DataLossError, match="not a TFRecord file"):
+            read(unknown, on_error="skip")
+    assert skipping([unknown, save(DATA)]) == (RECORDS, True)
+    assert skipping(Dataset.from_tensor_slices([str(unknown), str(save(DATA))])) == (RECORDS, True)
+
+
+def test_a_lone_record_with_a_damaged_header_is_skipped(save):
+    for place in range(12):
+        assert skipping(save(flipped(framed([bytes(range(200, 256))]), place))) == ([], True)
+
+
+def test_a_record_file_is_not_read_as_text(save):
+    with pytest.raises(DataLossError, match=r"not a text file.*TFRecord"):
+        next(iter(TextLineDataset(save(DATA))))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -41,6 +41,11 @@ def to_keras(ds: Dataset[Any]) -> Any:
     """
     node = node_of(ds, "The argument of to_keras")
     keras = require("keras", "to_keras", "keras")
+    if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 7):
+        raise ImportError(
+            f"to_keras needs Keras 3.7 or later, not {keras.__version__}. Upgrade it with: pip install -U keras. "
+            "Or pass plait.to_tensorflow(ds), which any version takes."
+        )
     backend = keras.backend.backend()
     for path, leaf in structure.leaves(check_spec(node.spec, "to_keras")):
         if backend != "tensorflow" and array_dtype(leaf.dtype).hasobject:

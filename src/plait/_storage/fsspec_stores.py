@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
+import sys
 from collections.abc import Generator, Mapping
 from typing import Any
 
@@ -291,6 +293,16 @@ def connect(url: str, options: Mapping[str, Any], check: Check) -> tuple[Store, 
     fs = kind(**{**settings, "config_kwargs": {**ours, **(settings.get("config_kwargs") or {})}})
     fs.retries = 1
     return S3(fs), fs._strip_protocol(url)
+
+
+def _forget_loop() -> None:
+    """Before 2025.3.1, fsspec waits in a forked child for its parent's event loop. Other packages often pin those."""
+    if (asyn := sys.modules.get("fsspec.asyn")) and not hasattr(asyn, "reset_after_fork"):
+        asyn.reset_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loop)
 
 
 def disconnect(store: Store) -> None:

@@ -19,6 +19,8 @@ from plait._storage.store import Info
 from plait._storage.urls import is_http, is_url, split_chain, split_query
 
 _WILD = re.compile(r"[*?[]")
+# The rest of such a name may hold a signature.
+_MANGLED = re.compile(r"\s*https?:/", re.I)
 _SHARDS = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
 
 
@@ -95,6 +97,11 @@ def _glob(pattern: str) -> list[str]:
 
 
 def _matches(name: str) -> list[str]:
+    if (mangled := _MANGLED.match(name)) and not os.path.lexists(mangled[0]):
+        raise FileNotFoundError(
+            f"No file matches a name that begins {mangled[0]!r}. Give a URL as text, with nothing before it: a Path "
+            "drops one of its slashes."
+        )
     if os.path.isdir(name):
         found = [entry.path for entry in os.scandir(name) if is_data(entry.name) and not entry.is_dir()]
         if not found:

@@ -70,8 +70,10 @@ class _FileCursor(Buffered):
             except BaseException as error:
                 if is_damage(error) or isinstance(error, StateError):
                     self._next_file()
-                # After anything else, the same file is read again up to the place.
-                self._lots, self._seen = None, 0
+                else:
+                    # The same file is read again, up to the place.
+                    self._lots, self._seen = None, 0
+                    faults.outside(error)
                 raise
             if lot is None:
                 self._next_file()

@@ -150,6 +150,7 @@ class _InOrder(Buffered):
                 if not is_damage(error):
                     self._files = self._lots = None
                     self._skip, self._seen = self._skip + self._seen, 0
+                    faults.outside(error)
                     raise
                 self._next_file()
                 # Damage before the saved place has already been reported.
