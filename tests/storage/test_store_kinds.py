@@ -89,7 +89,6 @@ def test_a_generation_is_pinned(bucket, server, versioned):
 def test_gcsfs_adds_no_tries_of_its_own(bucket, server, status, kind, tries):
     bucket.put("a", _native.frame(b"one"))
     for read in (lambda ds=TFRecordDataset("gs://b/a"): next(iter(ds)), lambda: TFRecordDataset("gs://b/*")):  # noqa: B008
-        time.sleep(0.05)
         server.log.clear()
         server.faults.extend([status] * 50)
         with pytest.raises(kind, match="gs://b/"):
@@ -126,7 +125,10 @@ def test_a_stalled_request_to_google_times_out_or_is_stopped(bucket, server, mon
 def hub(server, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     monkeypatch.setenv("HF_ENDPOINT", server.root)
-    pytest.importorskip("huggingface_hub")
+    # It reads the environment only when it is first imported.
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "ENDPOINT", server.root)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setitem(fsspec.config.conf, "hf", {"token": False, "endpoint": server.root})
     server.answer = servers.HubRepository()
     server.answer.commits.append({"train": DATA})
