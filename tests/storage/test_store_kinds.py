@@ -127,6 +127,9 @@ def hub(server, monkeypatch, tmp_path):
     monkeypatch.setenv("HF_ENDPOINT", server.root)
     # It reads the environment only when it is first imported.
     constants = pytest.importorskip("huggingface_hub.constants")
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.root)
+    assert template.startswith(server.root)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "ENDPOINT", server.root)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setitem(fsspec.config.conf, "hf", {"token": False, "endpoint": server.root})
