@@ -114,7 +114,7 @@ class Iterator(Generic[T_co]):
         except Stopped:
             piece = None
         except Exception as error:
-            self._unsettled = fault_of(error) is Fault.OUTSIDE or interrupted_frame(error) is not None
+            self._unsettled = fault_of(error) in (Fault.DATASET, Fault.OUTSIDE) or interrupted_frame(error) is not None
             explain_depth(self._node, error)
             if isinstance(error, StopIteration):
                 raise not_the_end(error) from error

@@ -24,6 +24,7 @@ def rounded_columns():
         pa.array([HUGE, None]),
         pa.chunked_array([[HUGE], [None]], pa.uint64()),
         pa.array([[HUGE, None]]),
+        pa.array([{"id": HUGE}, {"id": None}]),
         pa.array([HUGE, None]).dictionary_encode(),
         pa.table({"id": [HUGE], "price": [0.5]}),
         pd.Series([HUGE, None], dtype="Int64"),
@@ -49,7 +50,10 @@ def test_columns_that_lose_nothing_are_taken():
     assert values(Dataset.from_tensor_slices(pd.DataFrame({"id": [7], "mass": [1e30]}))) == [[7, 1e30]]
 
 
-@pytest.mark.parametrize("way", [*WAYS, lambda value: [serialize_example({"x": value})]])
+@pytest.mark.parametrize(
+    "way",
+    [*WAYS, lambda value: Dataset.from_sequence([value]).mixup(), lambda value: [serialize_example({"x": value})]],
+)
 def test_a_mask_is_not_dropped(way):
     with pytest.raises(ValueError, match="would lose its mask"):
         list(way(np.ma.array([1.0, -999], mask=[0, 1])))

@@ -35,7 +35,6 @@ def odd_only(x):
         lambda good, bad: Dataset.mix([good, bad], [1, 0], schedule={500: [1, 1]}),
         lambda good, bad: good.filter(len).concatenate(bad),
         lambda good, bad: Dataset.sample_from_datasets([good, bad], seed=0),
-        lambda good, bad: Dataset.range(2).flat_map(lambda n: bad if n else good),
         lambda good, bad: Dataset.zip(good.filter(len), bad).prefetch(),
         lambda good, bad: bad.cache(),
     ],
@@ -49,6 +48,23 @@ def test_a_dataset_that_cannot_be_indexed_raises_each_time_that_it_is_reached(tm
     for _ in range(2):
         with pytest.raises(DataLossError, match="cut"):
             list(itertools.islice(elements, 5000))
+
+
+def test_an_inner_dataset_that_cannot_be_indexed_raises_once(tmp_path):
+    paths = [str(cut_file(tmp_path)), str(write_records(tmp_path / "good", [b"a"] * 3))]
+    elements = iter(
+        Dataset.from_sequence(paths).interleave(lambda path: TFRecordDataset(path).shuffle()).ignore_errors()
+    )
+    with pytest.raises(DataLossError, match='on_error="skip"'):
+        next(elements)
+    assert list(elements) == [b"a"] * 3
+
+
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_spec_is_inferred_from_the_sound_elements(replace, batched):
+    ds = Dataset.range(20).map(lambda x: x if np.all(x % 2) else 1 // 0, batched=batched)
+    assert ds.ignore_errors(replace=replace).element_spec.dtype == np.int64
 
 
 def test_a_spec_that_cannot_be_inferred_does_not_empty_a_stream():
@@ -109,10 +125,15 @@ def test_a_loss_in_bulk_gets_a_warning_and_a_single_one_none(tmp_path):
     with pytest.warns(UserWarning, match="passed over 100 elements.*ZeroDivisionError"):
         list(itertools.islice(Dataset.counter().map(odd_only).ignore_errors(), 150))
     (tmp_path / "set").mkdir()
-    (tmp_path / "set/a.jpg").touch()
+    for name in "ab":
+        (tmp_path / f"set/{name}.jpg").touch()
     folder = FolderDataset(tmp_path / "set")
-    (tmp_path / "set/a.jpg").unlink()
-    with pytest.warns(UserWarning, match="passed over 1 element.*FileNotFoundError"):
+    (tmp_path / "set").rename(tmp_path / "moved")
+    with pytest.warns(UserWarning, match="whole inner dataset.*FileNotFoundError"):
+        assert list(Dataset.from_tensors(str(tmp_path / "gone")).flat_map(TFRecordDataset).ignore_errors()) == []
+    with pytest.warns(UserWarning, match="whole batch"):
+        assert values(Dataset.range(1, 4).map(odd_only).batch(2).ignore_errors()) == [[3]]
+    with pytest.warns(UserWarning, match="passed over 2 elements.*FileNotFoundError"):
         assert list(folder.ignore_errors()) == []
     with warnings.catch_warnings(action="error"):
         assert len(values(Dataset.range(50).map(odd_only).ignore_errors())) == 25
@@ -147,6 +168,11 @@ class TestReplace:
         with pytest.raises(StateError, match="replace"):
             iter(self.ds).load_state_dict(iter(Dataset.range(20).map(odd_only).ignore_errors()).state_dict())
 
+    def test_it_warns_before_a_zip_of_parts_that_may_belong_together(self):
+        with pytest.warns(UserWarning, match="zip first"):
+            Dataset.zip(self.ds, Dataset.range(20))
+
+    @pytest.mark.filterwarnings("ignore:.*zip first")
     def test_a_failure_leaves_the_other_side_of_a_zip_alone(self):
         texts = Dataset.from_tensor_slices([b"1", b"x", b"3"]).decode(int).ignore_errors(replace=True)
         ours, theirs = Dataset.zip(texts, Dataset.from_tensor_slices([b"4", b"5", b"6"]).decode(int)).batch(3)[0]

@@ -3,6 +3,7 @@
 import array
 import collections
 import dataclasses
+import functools
 import itertools
 import tracemalloc
 import types
@@ -10,9 +11,12 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support import stream, values
 
 from plait import Dataset, Ragged, TensorSpec, _native
+
+pytestmark = pytest.mark.filterwarnings("ignore:Each .* is copied")
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -52,6 +56,7 @@ HOLDERS = {
     "nested": (lambda x: Frozen({"k": [Record(x)]}), lambda e: e.x["k"][0].x),
     "namespace": (lambda x: types.SimpleNamespace(x=x), lambda e: e.x),
     "plain object": (Plain, lambda e: e.x),
+    "read-only view": (lambda x: Record(np.broadcast_to(x, (2,))), lambda e: e.x),
     "memoryview": (lambda x: x.data, lambda e: e),
 }
 
@@ -107,8 +112,53 @@ def test_a_buffer_that_is_put_into_the_argument_is_copied():
     assert ds.batch(12)[0]["x"][:, 0].tolist() == list(range(12))
 
 
+def test_so_may_a_sparse_matrix():
+    matrix = sparse.csr_array(np.ones((1, 1)))
+    assert [row.sum() for row in list(Dataset.range(9).map(lambda x: (matrix.data.fill(x), matrix)[1]))] == [*range(9)]
+
+
+def test_classes_with_ways_of_their_own_get_through():
+    @dataclasses.dataclass
+    class Forwarding:
+        fields: dict
+
+        def __getattr__(self, name):
+            if name.startswith("__"):
+                raise AttributeError(name)
+            return self.fields[name]
+
+    @dataclasses.dataclass
+    class Closing:
+        log: list
+
+        def __del__(self):
+            self.log.append("closed")
+
+    chain = functools.reduce(lambda inner, _: Record(inner), range(500), None)
+    family = [Record(None) for _ in range(3)]
+    family[0].x = family
+    rows = [Forwarding({"a": 1}), Closing([]), chain, family[0]]
+    found = list(Dataset.from_sequence(rows).map(lambda row: row))
+    assert found[0].a == 1 and found[1] is rows[1] and type(found[2].x) is Record and found[3].x is family
+
+
+def test_a_copy_that_may_surprise_gets_a_warning():
+    class Keyed(Plain):
+        pass
+
+    @dataclasses.dataclass
+    class Clip:
+        sound: object
+
+    with pytest.warns(UserWarning, match="Each Keyed is copied.*no longer equals"):
+        list(Dataset.from_sequence([Keyed(np.ones(1))]))
+    with pytest.warns(UserWarning, match="Each Clip is copied with the same array of 8 MB"):
+        list(Dataset.from_sequence([Clip(np.ones(1 << 20))] * 2))
+
+
 def test_an_inner_dataset_may_be_made_of_a_buffer():
     make = refilling(lambda x: x)
+    assert values(Dataset.range(3).interleave(lambda n: Dataset.from_sequence(make(n)).take(1), 3)) == [0, 1, 2]
     assert values(Dataset.range(3).interleave(lambda n: Dataset.from_tensor_slices(make(n)), 3)) == [0, 1, 2] * 2
     assert values(Dataset.range(3).flat_map(lambda n: Dataset.from_tensors(make(n))).batch(3)) == [
         [[0, 0], [1, 1], [2, 2]]
@@ -204,6 +254,7 @@ def resumed_late():
     [
         lambda: large(3000).shard(1000, 0).batch(3),
         lambda: large(3000).batch(64).skip(45),
+        lambda: large(3000).map(lambda row: Record([row])).skip(2990),
         lambda: large(3000).window(2, 2900),
         lambda: Dataset.range(54_000).map(lambda x: bytes(ROW * (int(x) >= 50_000))).batch(8),
         resumed_late,

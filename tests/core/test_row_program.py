@@ -121,7 +121,7 @@ def test_views_of_an_element_decode_it_once_and_share_no_memory(data, jobs, sour
 
 def test_views_share_what_python_decodes_too(data, monkeypatch):
     calls, decode = [], pillow.decode_mask
-    monkeypatch.setattr(pillow, "decode_mask", lambda given: calls.append(1) or decode(given))
+    monkeypatch.setattr(pillow, "decode_mask", lambda *given: calls.append(1) or decode(*given))
     ds = from_records(data, mask=MaskFeature())
     first_batch(Dataset.zip(*(ds.random_crop((9, 9), masks="mask", seed=seed) for seed in (0, 1))))
     assert len(calls) == COUNT

@@ -212,6 +212,16 @@ def with_attribute(factor):
     return function
 
 
+class Text(str):
+    pass
+
+
+def labelled_text(factor):
+    text = Text("same")
+    text.factor = factor
+    return text
+
+
 def by_name(module):
     return lambda x, name="FACTOR": x * getattr(module, name)
 
@@ -227,6 +237,9 @@ def by_name(module):
         lambda n: Scale(users_module(n)),
         lambda n: by_name(users_module(n)),
         with_attribute,
+        lambda n: io.BytesIO(bytes([n])),
+        lambda n: {n: 0}.keys(),
+        labelled_text,
     ],
 )
 def test_the_fingerprint_sees_all_of_a_value(make):

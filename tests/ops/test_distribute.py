@@ -58,8 +58,9 @@ def test_each_rank_has_array_splits_share_and_resumes_from_anyones_state(make):
 
 @pytest.mark.parametrize("make", READ_IN_PART)
 def test_reading_in_part_does_not_warn(make):
+    ds = make(20, 4)
     with warnings.catch_warnings(action="error"):
-        make(20, 4).distribute(2, 0)
+        ds.distribute(2, 0)
 
 
 @pytest.mark.parametrize("make", COMPUTED_WHOLE)

@@ -30,7 +30,10 @@ def noise(ds, seed):
 
 
 TRAPS = {
-    "bbox/xmin.*no longer fit": (lambda: crop({"i": IMAGE, "object/bbox/xmin": [0.5]}), lambda: crop({"inbox": IMAGE})),
+    "bbox/xmin.*no longer fit": (
+        lambda: crop({"i": IMAGE, "object/bbox/xmin": [0.5]}),
+        lambda: crop({"class_images": IMAGE, "num_boxes": 2}),
+    ),
     "gtBoxes": (lambda: crop_unknown({"i": IMAGE, "gtBoxes": [1.0]}), lambda: crop_unknown({"i": IMAGE, "label": 1})),
     r"masks=\['m'\]": (lambda: crop({"i": IMAGE, "m": PLANE}), lambda: crop({"i": IMAGE, "m": PLANE}, masks="m")),
     r"masks=\[1\]": (lambda: crop((IMAGE, PLANE)), lambda: crop((PLANE, PLANE))),
@@ -49,7 +52,7 @@ TRAPS = {
     "Put random_crop after cache": (lambda: view(0).cache(), lambda: view(0).at_epoch(0).cache()),
     r"follower.repeat\(\).batch": (
         lambda: Dataset.zip(NUMBERS.batch(2), NUMBERS.batch(4).map(abs).repeat(), lead=0),
-        lambda: Dataset.zip(NUMBERS.batch(3), NUMBERS.repeat().batch(4), NUMBERS.batch(5), lead=0),
+        lambda: Dataset.zip(NUMBERS.batch(3), NUMBERS.repeat().batch(4), NUMBERS.batch(4).take(2), lead=0),
     ),
 }
 

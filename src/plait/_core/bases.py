@@ -9,7 +9,7 @@ from typing import Any, cast
 from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
-from plait._core.faults import outside
+from plait._core.faults import of_whole_dataset
 from plait._core.node import Epochs, Node, Run
 from plait._core.traits import Order, Values, Work
 
@@ -119,7 +119,7 @@ class _ElementwiseCursor(Through):
             return self._node.transform(self._run, chunk, *_native.span(self._epoch, self.position, len(chunk)))
         except Exception as error:
             # An element's own error would have been a row. To read on would lose the whole chunk.
-            outside(error)
+            of_whole_dataset(error)
             raise
 
     def mark(self) -> Mark:

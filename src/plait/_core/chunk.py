@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.faults import not_the_end, pass_on_interrupt
-from plait._core.ownership import compact, copy_element, copy_objects
+from plait._core.ownership import attributes, compact, copy_element, copy_objects
 from plait._core.program import Program, Shared
 from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
 from plait._core.structure import Layout
@@ -28,6 +28,8 @@ Finish = Callable[[], "Chunk"]
 
 # About the most that one read should make.
 MOST_BYTES = 64 << 20
+# What an object that cannot be seen into is taken to hold, so that a read has only some hundreds of them.
+_UNSEEN_BYTES = 32 << 10
 
 _READY, _LIGHT = operator.attrgetter("ready"), operator.attrgetter("light")
 
@@ -471,9 +473,26 @@ def arrays_in(chunk: Chunk) -> tuple[Any, ...]:
     return chunk.lent if isinstance(chunk, Items) else ()
 
 
-def _size_of(leaf: Any) -> int:
+def _size_of(leaf: Any, depth: int = 4) -> int:
+    """A guess at a value's bytes, in which the first of a list's items stands for them all."""
     if isinstance(leaf, Ragged):
         leaf = flat_values(leaf)
     if isinstance(leaf, np.ndarray):
-        return Array(leaf).nbytes
-    return len(leaf) + 32 if isinstance(leaf, bytes | str | list) else int(getattr(leaf, "nbytes", 32))
+        return (
+            leaf.size * _size_of(leaf.flat[0], depth - 1)
+            if leaf.dtype.hasobject and leaf.size and depth
+            else leaf.nbytes
+        )
+    if isinstance(leaf, np.generic | int | float | None):
+        return 32
+    if isinstance(leaf, bytes | str | bytearray):
+        return len(leaf) + 32
+    if isinstance(leaf, list | tuple) and depth:
+        sample = leaf[:1] if isinstance(leaf, list) else leaf[:8]
+        return 32 + len(leaf) * sum([_size_of(item, depth - 1) for item in sample]) // max(len(sample), 1)
+    if type(size := getattr(type(leaf), "nbytes", None) and leaf.nbytes) is int:
+        return size
+    parts = leaf if isinstance(leaf, dict) else attributes(leaf)
+    if not (parts and depth):
+        return _UNSEEN_BYTES
+    return sum([_size_of(part, depth - 1) for part in itertools.islice(parts.values(), 64)])

@@ -168,9 +168,13 @@ class Feed(Cursor):
             if chunk is None:
                 self.ended = True
             else:
-                self._held.append((mark, chunk))
+                self._held.append((mark, self.keep(chunk)))
                 self.count += len(chunk)
         return min(count, self.count)
+
+    def keep(self, chunk: Chunk) -> Chunk:
+        """The form in which a chunk is held."""
+        return chunk
 
     def check(self) -> None:
         """Raises, once, the error that stopped `fill`."""

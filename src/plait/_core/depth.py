@@ -15,9 +15,9 @@ _SAFE_HEIGHT = 50
 def _too_deep(node: Node) -> ValueError:
     return ValueError(
         f"The pipeline is {node.height} stages deep, which is too many. The limit is about "
-        f"{sys.getrecursionlimit() // 4}, a quarter of Python's recursion limit, and mix, cache and flat_map count "
-        "double. Join neighbouring maps into one function, give mix or zip all their inputs at once, or call "
-        "sys.setrecursionlimit."
+        f"{sys.getrecursionlimit() // 4}, a quarter of Python's recursion limit, and a mix, a cache or a stage of a "
+        "stream can count double. Join neighbouring maps into one function, give mix or zip all their inputs at once, "
+        "or call sys.setrecursionlimit."
     )
 
 

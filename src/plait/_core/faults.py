@@ -18,7 +18,7 @@ E = TypeVar("E", bound=BaseException)
 
 # A name that leads to no readable file is as much its element's fault as bytes that do not decode.
 _BAD_NAMES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESPIPE, errno.ELOOP, errno.ENAMETOOLONG}
-_MARK = "_plait_fault"
+_MARK, _BULK = "_plait_fault", "_plait_bulk"
 _HAS_STAR_ARGUMENTS = 4
 _TIMERS, _STOPS = (
     [number for name in names.split() if (number := getattr(signal, f"SIG{name}", None))]
@@ -28,14 +28,40 @@ _TIMERS, _STOPS = (
 
 class Fault(enum.Enum):
     ELEMENT = enum.auto()  # of one element's data, or raised by a user's function for it
-    WORK = enum.auto()  # of a worker, of memory or of a state; reading on goes past it
-    OUTSIDE = enum.auto()  # of a store, a disk or a whole dataset; reading on tries the same place again
+    WORK = enum.auto()  # of a worker, memory, a state or an inner dataset; reading on goes past it
+    DATASET = enum.auto()  # of data that keeps a whole dataset from being read; reading on tries it again
+    OUTSIDE = enum.auto()  # of a store, a disk or a signal; reading on tries the same place again
 
 
 def outside(error: E) -> E:
     """Marks an error as an outage, a denial, a full disk or the like, even once it has come through a user's code."""
     vars(error)[_MARK] = Fault.OUTSIDE.name
     return error
+
+
+def of_whole_dataset(error: E) -> E:
+    """Marks an error that kept a whole read from starting, unless it is known to be no fault of the data."""
+    pass_on_interrupt(error, even_in_users=True)
+    if fault_of(error) is Fault.ELEMENT:
+        vars(error)[_MARK] = Fault.DATASET.name
+    return error
+
+
+def of_inner_dataset(error: E) -> bool:
+    """If that dataset was one of many, marks the error as one that reading on goes past, and returns True."""
+    if found := fault_of(error) is Fault.DATASET:
+        vars(error)[_MARK] = Fault.WORK.name
+    return found
+
+
+def in_bulk(error: E) -> E:
+    """Marks an element's error as one that stands for many elements."""
+    vars(error)[_BULK] = True
+    return error
+
+
+def is_in_bulk(error: BaseException) -> bool:
+    return _BULK in vars(error)
 
 
 def by_user(error: E) -> E:
@@ -87,11 +113,11 @@ def _code_of(handler: Any) -> CodeType | None:
 
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:
-    """Whether it was called with its caller's frame, as Python calls a signal's handler."""
+    """Whether it was called with a number and its caller's frame, as Python calls a signal's handler."""
     code = frame.f_code
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & _HAS_STAR_ARGUMENTS)]
-    given = map(frame.f_locals.get, names)
-    return any(item is caller for value in given for item in (value[-2:] if type(value) is tuple else [value]))
+    given = [item for value in map(frame.f_locals.get, names) for item in (value if type(value) is tuple else [value])]
+    return any(isinstance(number, int) and item is caller for number, item in itertools.pairwise(given))
 
 
 def _is_ours(frame: FrameType) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from typing import Any
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+from plait._core.weak_list import WeakList
+
+_locks = WeakList[Any]()
 
 
 def new_lock() -> threading.RLock:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
@@ -12,16 +11,17 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import seeds
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Failure, Positions, pieces
 from plait._core.cursor import START, Cursor, Mark, Stride
 from plait._core.errors import StateError, Stopped
-from plait._core.faults import outside
+from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_dataset
 from plait._core.lazy import lazy
 from plait._core.progress import progress
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.threads import thread_count
 from plait._core.traits import Epoch, Order, Pacing, Values, Work
+from plait._core.weak_list import WeakList
 
 Epochs = NDArray[np.uint64]
 
@@ -30,6 +30,8 @@ UNKNOWN = -2
 MAX_LENGTH = 2**63 - 1
 # What `Node.seek` returns when the node's own cursor cannot start at a position.
 NO_SEEK = object()
+# So many elements may fail before the search for a sound one ends.
+_MOST_PROBED = 32
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
@@ -202,7 +204,7 @@ class Node:
 
     def ends_short(self) -> bool:
         """Whether a pass is sure to end with a batch that is smaller than the others. It may need lengths."""
-        return self.batched and len(self.inputs) == 1 and self.inputs[0].ends_short()
+        return self.batched and any(node.ends_short() for node in self.inputs)
 
     def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
         """A twin that makes only one rank's share of each batch, or None. `cut` makes such a twin of any input."""
@@ -283,16 +285,22 @@ def walk(node: Node, *, through_holds: bool = True, as_built: bool = False) -> I
             stack.extend(reversed(node.inputs_as_built if as_built else node.inputs))
 
 
-def drawing_stages(node: Node, *, through_holds: bool = True) -> Iterator[tuple[Node, Cell]]:
-    """Each stage that makes draws of its own, once, with its cell."""
+def stages(node: Node, *, through_holds: bool = True) -> Iterator[Node]:
+    """As `walk`, but each comes once."""
     stack, seen = [node], {node}
     while stack:
-        node = stack.pop()
-        if (cell := node.own_cell) and (cell.given or cell.drawn) and not cell.for_inner:
-            yield node, cell
-        fresh = [part for part in node.inputs if part not in seen and (through_holds or not node.holds_epoch)]
-        seen.update(fresh)
-        stack += fresh
+        yield (node := stack.pop())
+        fresh = [part for part in dict.fromkeys(node.inputs) if part not in seen]
+        if through_holds or not node.holds_epoch:
+            seen.update(fresh)
+            stack += fresh
+
+
+def drawing_stages(node: Node, *, through_holds: bool = True) -> Iterator[tuple[Node, Cell]]:
+    """Each stage that makes draws of its own, with its cell."""
+    for part in stages(node, through_holds=through_holds):
+        if (cell := part.own_cell) and (cell.given or cell.drawn) and not cell.for_inner:
+            yield part, cell
 
 
 def counting_cells(node: Node) -> list[Cell]:
@@ -351,7 +359,7 @@ class Run:
         # What operators remember between gathers. Nothing here may change the output.
         self.memory: dict[Node, Any] = {}
         self.stopped = False
-        self._children: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._children: WeakList[Run] = WeakList()
 
     def key(self, node: Node) -> int:
         """The key of a node's draws: its seed, salted by the operators up to it."""
@@ -364,7 +372,7 @@ class Run:
         try:
             return node.open(self, epoch, mark)
         except Exception as error:
-            outside(error)
+            of_whole_dataset(error)
             raise
 
     def check(self) -> None:
@@ -375,16 +383,15 @@ class Run:
     def child(self) -> Run:
         """A run that stops with this one, and can be stopped alone."""
         child = object.__new__(type(self))
-        child.__dict__.update(self.__dict__, _children=weakref.WeakSet())
+        child.__dict__.update(self.__dict__, _children=WeakList())
         self._children.add(child)
         child.stopped = self.stopped
         return child
 
     def stop(self) -> None:
         self.stopped = True
-        for reference in list(self._children.data):  # type: ignore[attr-defined]
-            if child := reference():
-                child.stop()
+        for child in self._children:
+            child.stop()
 
 
 class GatherCursor(Cursor):
@@ -399,7 +406,7 @@ class GatherCursor(Cursor):
             return self._run.gather(self._node, *_native.span(self._epoch, self.position, count)) if count > 0 else None
         except Exception as error:
             # Planning fails for the whole dataset (an index cannot be built, say), not for one element.
-            outside(error)
+            of_whole_dataset(error)
             raise
 
 
@@ -433,15 +440,33 @@ class _Replay(Cursor):
         return self._mark if self._source.position < self._mark.count else self._source.mark()
 
 
-def head(node: Node, count: int = 8) -> list[Any]:
-    """The first elements of epoch 0. No count moves."""
-    run = Run(node)
+def first_pieces(node: Node, count: int) -> list[Chunk]:
+    """The first sound elements of epoch 0, as ready chunks. It raises only if it finds none. No count moves."""
+    run, found, errors = Run(node), list[Chunk](), list[Exception]()
     cursor = run.open(node, 0)
     try:
-        rows: list[Any] = []
-        while len(rows) < count and (chunk := cursor.read(count - len(rows))) is not None:
-            rows += chunk.force().rows()
-        return rows
+        while (left := count - sum(map(len, found))) and len(errors) < _MOST_PROBED:
+            try:
+                chunk = cursor.read(left)
+            except Exception as error:
+                chunk = Failure(error)
+            if chunk is None:
+                break
+            for piece in pieces(chunk):
+                if not isinstance(piece, Failure):
+                    found.append(piece)
+                elif fault_of(piece.error) is not Fault.ELEMENT or interrupted_frame(piece.error):
+                    raise piece.error
+                else:
+                    errors.append(piece.error)
     finally:
         run.stop()
         cursor.close()
+    if errors and not found:
+        raise errors[0]
+    return found
+
+
+def head(node: Node, count: int = 8) -> list[Any]:
+    """Those elements themselves."""
+    return [row for piece in first_pieces(node, count) for row in piece.rows()]

@@ -11,7 +11,7 @@ import numpy as np
 from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.ragged import Ragged, flat_values
-from plait._core.values import OBJECT, as_array, cast
+from plait._core.values import OBJECT, as_array, cast, is_array_like
 
 Shape = tuple[int | None, ...]
 
@@ -138,7 +138,7 @@ def spec_of_leaf(leaf: Any) -> TensorSpec:
         return RaggedSpec(
             (len(leaf), None, *(inner.shape or ())[1:]), inner.dtype, getattr(inner, "ragged_rank", 0) + 1
         )
-    array = as_array(leaf)
+    array = as_array(np.asarray(leaf) if is_array_like(leaf) else leaf)
     if array.dtype != OBJECT:
         return TensorSpec(array.shape, array.dtype)
     first = array.flat[0] if array.size else b""

@@ -78,6 +78,8 @@ def _has_huge_float(values: Any) -> bool:
     """Whether some float in it is so large that other integers round to it too."""
     if isinstance(values, np.ndarray) and values.dtype == OBJECT:
         return any(map(_has_huge_float, values.flat))
+    if isinstance(values, dict | list | tuple):
+        return any(map(_has_huge_float, values.values() if isinstance(values, dict) else values))
     floats = isinstance(values, float) or (isinstance(values, np.ndarray) and values.dtype.kind == "f")
     return floats and bool((np.abs(values) >= 2.0**53).any())
 

@@ -11,7 +11,6 @@ import atexit
 import os
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from plait._core.errors import WorkerError
 from plait._core.faults import pass_on_interrupt
 from plait._core.locks import new_lock
 from plait._core.node import Node, Run
+from plait._core.weak_list import WeakList
 from plait._runtime.pace import Pace
 from plait._runtime.threads import GRACE_SECONDS
 
@@ -137,7 +137,7 @@ class _Producer:
         self.queue.clear()
 
 
-_running: weakref.WeakSet[_Producer] = weakref.WeakSet()
+_running: WeakList[_Producer] = WeakList()
 
 
 @atexit.register

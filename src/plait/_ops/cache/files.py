@@ -7,7 +7,7 @@ from typing import Any
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor
 from plait._core.errors import DataLossError, printable, warn
-from plait._core.faults import outside, suppress
+from plait._core.faults import of_whole_dataset, suppress
 from plait._core.lazy import lazy
 from plait._core.locks import new_lock
 from plait._core.node import Epochs, GatherCursor, Node, Run
@@ -113,7 +113,7 @@ class _FilledFirst(GatherCursor):
         try:
             self._node.count(self._run)
         except Exception as error:
-            outside(error)
+            of_whole_dataset(error)
             raise
         return super()._read(count)
 

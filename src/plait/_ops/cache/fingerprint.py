@@ -6,6 +6,7 @@ difference costs one refill, but a missed one serves the wrong data.
 
 from __future__ import annotations
 
+import contextvars
 import dis
 import enum
 import functools
@@ -15,10 +16,12 @@ import io
 import os
 import re
 import stat
+import struct
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator, MappingView
 from typing import Any
 
 import numpy as np
@@ -37,7 +40,15 @@ _BLOCK_BYTES = 16 << 20
 _PATTERN_SHOWN = 200
 # Names by which a function can reach any member of a module.
 _LOOK_UPS = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
-_HOLD_NO_DATA = ("_thread", "threading", "_abc", "_contextvars", "weakref", "_queue", "_multiprocessing")
+_HOLD_NO_DATA = ("_thread", "threading", "_abc", "_json", "weakref", "_queue", "_multiprocessing")
+# These do not pickle, or not by value, but can be asked what they hold.
+_HOLDERS: dict[Any, Callable[[Any], Any]] = {
+    contextvars.ContextVar: lambda variable: variable.get(None),
+    weakref.ref: lambda reference: reference(),
+    struct.Struct: lambda form: form.format,
+    io.BytesIO: lambda file: file.getvalue(),
+    MappingView: list,
+}
 
 
 @functools.cache
@@ -97,8 +108,16 @@ def _beyond_repr(value: Any) -> list[Any]:
     if isinstance(value, re.Pattern):
         return [value.pattern] if len(repr(value.pattern)) > _PATTERN_SHOWN else []
     if isinstance(value, enum.Enum):
-        return [] if isinstance(value.value, int | float | str | bytes | None) else [value.value]
+        methods = [member for name, member in vars(type(value)).items() if name[0] != "_" and callable(member)]
+        plain = isinstance(value.value, int | float | str | bytes | None)
+        return [*([] if plain else [value.value]), *(methods if _is_users(type(value).__module__) else [])]
     return [value.tobytes()] if isinstance(value, np.void) else []
+
+
+def _of_subclass(value: Any) -> list[Any]:
+    """The attributes that a user's subclass adds to a string or an array."""
+    own = {} if isinstance(value, enum.Enum) else getattr(value, "__dict__", {})
+    return [own] if own and _is_users(type(value).__module__) else []
 
 
 def _members(module: types.ModuleType) -> dict[str, Any]:
@@ -153,7 +172,7 @@ class _Digest:
         if isinstance(value, str | bytes | bytearray):
             self._put(type(value).__name__, len(value), None if isinstance(value, bytearray) else _file_version(value))
             self.hash.update(value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value)
-            return []
+            return _of_subclass(value)
         if isinstance(value, (*_PLAIN, np.generic)):
             self._put(hex(value) if type(value) is int else value)
             return _beyond_repr(value)
@@ -178,11 +197,14 @@ class _Digest:
         if isinstance(value, DataFile):
             return [value.identity, value.version()[:2]]
         if isinstance(value, np.ndarray):
-            return self._array(value)
+            return [*self._array(value), *_of_subclass(value)]
         if type(value) in (list, tuple):
             return [type(value).__name__, *self._items(value)]
         if isinstance(value, set | frozenset):
             return ["set", *sorted(fingerprint(item, self.unseen, (*self._within, value)) for item in value)]
+        for kind, contents in _HOLDERS.items():
+            if isinstance(value, kind):
+                return [type(value), contents(value)]
         if isinstance(value, memoryview):
             return [type(value), value.format, value.shape, value.tobytes()]
         if type(value) in (dict, types.MappingProxyType):
@@ -210,7 +232,7 @@ class _Digest:
     def _array(self, array: np.ndarray[Any, Any]) -> list[Any]:
         self._put(array.dtype, array.shape)
         if is_masked(array):
-            return [np.asarray(array), np.ma.getmaskarray(array)]
+            return [np.asarray(array), np.ma.getmaskarray(array), np.ma.asanyarray(array).fill_value]
         if array.dtype.hasobject:
             return self._items(array.reshape(-1).tolist())
         mapped: Any = array

@@ -15,7 +15,7 @@ from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, weave
 from plait._core.cursor import START, Buffered, Cursor, Feed, Mark, Stride, as_mark
 from plait._core.errors import StateError
-from plait._core.faults import Fault, by_user, fault_of
+from plait._core.faults import Fault, by_user, fault_of, in_bulk, of_inner_dataset
 from plait._core.node import MAX_LENGTH, Node, Run
 from plait._ops.combine.inner_datasets import InnerCell, InnerRuns, Nested, NodeOf
 from plait._ops.sources.memory import detached
@@ -174,7 +174,9 @@ class InterleaveCursor(Buffered):
                 return False
             if not self._outer.fill(self._node.outer.pacing.least if not self._outer.count else 1):
                 if not self._outer.ended:
-                    return self._stop_for_error(lot, self._outer)
+                    if not lot.size:
+                        self._outer.check()
+                    return False
                 self._drained = True
                 self._slots.popleft()
                 return True
@@ -202,9 +204,13 @@ class InterleaveCursor(Buffered):
 
     @staticmethod
     def _stop_for_error(lot: _Lot, feed: Feed) -> bool:
-        """Raises a broken feed's error, unless there are elements to deliver first."""
-        if not lot.size:
-            feed.check()
+        """Raises a broken inner dataset's error, unless there are elements to deliver first."""
+        try:
+            if not lot.size:
+                feed.check()
+        except Exception as error:
+            feed.ended |= of_inner_dataset(error)
+            raise
         return False
 
     def _next_turn(self) -> None:
@@ -229,7 +235,7 @@ class InterleaveCursor(Buffered):
                 return None
             return _Slot(inner, Feed(self._runs.open(inner, before.count, START)), before)
         except Exception as error:
-            annotate(by_user(error), self._node.label, before.count, element.trace())
+            annotate(in_bulk(by_user(error)), self._node.label, before.count, element.trace())
             return Failure(error)
 
     def _save(self) -> Any:

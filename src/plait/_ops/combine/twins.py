@@ -6,7 +6,7 @@ from typing import Any
 
 from plait import _native
 from plait._core.errors import warn
-from plait._core.node import Node, drawing_stages
+from plait._core.node import Node, drawing_stages, stages
 from plait._core.seeds import Cell
 from plait._core.traits import Epoch, Order, Work
 
@@ -47,3 +47,14 @@ def warn_of_same_draws(node: Node) -> None:
                         "operators, so both draw the same numbers. Give each a seed of its own. If they must match, "
                         f"zip first and apply one {stage.name} to both."
                     )
+
+
+def warn_of_parted_pairs(node: Node) -> None:
+    """Warns if inputs of one length, which are likely to belong together, are put out of step by a replacement."""
+    stage = next((stage for stage in stages(node) if stage.order is Order.REFILLED), None)
+    lengths = [part.length for part in node.inputs] if stage and node.free_length else []
+    if stage and len(lengths) > 1 and min(lengths) == max(lengths) > 0:
+        warn(
+            f"{stage.name}(replace=True) before {node.name} replaces one side alone, so a stand-in gets the failed "
+            "element's partner. If the inputs belong together, zip first."
+        )

@@ -14,7 +14,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.traits import Order, Values, Work
-from plait._ops.combine.twins import warn_of_same_draws
+from plait._ops.combine.twins import warn_of_parted_pairs, warn_of_same_draws
 from plait._ops.order.repeat import check_follower, follow
 
 
@@ -181,6 +181,7 @@ class LedZip(Zip):
 def zip_nodes(tree: Any, lead: Any) -> Node:
     if lead is None:
         warn_of_same_draws(node := Zip(tree))
+        warn_of_parted_pairs(node)
         return node
     paths = [path for path, _ in structure.leaves(tree)]
     if (path := structure.find(tree, lead)) in paths:

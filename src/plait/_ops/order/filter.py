@@ -57,16 +57,16 @@ class Sieve(Buffered):
     def _make(self, count: int) -> Chunk | None:
         while self._stop is None:
             self._run.check()
-            if (parts := self._sift(count)) != []:
-                return None if parts is None else concat(parts)
+            self._began, began = self._source.mark(), time.perf_counter()
+            chunk = self._fetch(max(min(count, MOST_ROWS), self._pace.rows))
+            if chunk is None:
+                break
+            if parts := self._sift(chunk, began):
+                return concat(parts)
         return None
 
-    def _sift(self, count: int) -> list[Chunk] | None:
-        """What is kept of one more read, or None at the end."""
-        self._began, began = self._source.mark(), time.perf_counter()
-        chunk = self._fetch(max(min(count, MOST_ROWS), self._pace.rows))
-        if chunk is None:
-            return None
+    def _sift(self, chunk: Chunk, began: float) -> list[Chunk]:
+        """What is kept of a read that began at this time."""
         parts: list[Chunk] = []
         self._rows, self._trace, first, nbytes = [], chunk.trace(), 0, 0
         for piece in pieces(chunk):

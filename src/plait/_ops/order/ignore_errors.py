@@ -12,7 +12,7 @@ from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Finish, Lazy, Positions, concat, pieces, started
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, NoElementsFault, StateError, warn
-from plait._core.faults import Fault, fault_of, interrupted_frame, pass_on_interrupt
+from plait._core.faults import Fault, fault_of, interrupted_frame, is_in_bulk, pass_on_interrupt
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.program import Program
@@ -63,7 +63,7 @@ class _IgnoringCursor(Sieve):
     def __init__(self, node: IgnoreErrors, run: Run, source: Cursor, start: Mark) -> None:
         super().__init__(node, run, source)
         self._node, self._start = node, start
-        self._broke = False
+        self._broke = self._told_of_bulk = False
         self._dropped, self._warn_at, self._latest = 0, _MANY, ""
 
     def _judge(self, piece: Chunk, first: int) -> tuple[list[int], dict[int, Exception]]:
@@ -77,6 +77,9 @@ class _IgnoringCursor(Sieve):
             warn(f"ignore_errors passed over {self._latest}")
         elif interrupted_frame(failure.error):
             warn(f"ignore_errors took a timer's signal for your function's own timeout, and passed over {self._latest}")
+        elif (is_in_bulk(failure.error) or self._node.batched) and not self._told_of_bulk:
+            self._told_of_bulk, what = True, "inner dataset" if is_in_bulk(failure.error) else "batch"
+            warn(f"ignore_errors passed over a whole {what}, and perhaps will others, for {self._latest}")
         elif self._dropped == self._warn_at:
             self._warn_at *= 10
             self._warn_of_many()
@@ -85,20 +88,20 @@ class _IgnoringCursor(Sieve):
     def _lost_most(self) -> bool:
         """Whether it has dropped all, or more than half of more than a few, and not said so."""
         dropped, seen = self._dropped, self._source.position - self._start.count
-        return 0 < dropped < _MANY and (dropped == seen or 2 * dropped > seen >= 10)
+        return 0 < dropped < _MANY and (dropped == seen > 1 or 2 * dropped > seen >= 10)
 
     def _warn_of_many(self) -> None:
         warn(f"ignore_errors has passed over {self._dropped:,} elements in this epoch. The latest: {self._latest}")
 
-    def _sift(self, count: int) -> list[Chunk] | None:
+    def _make(self, count: int) -> Chunk | None:
         while (left := self._start.count - self._source.position) > 0:
             if self._fetch(min(left, MOST_ROWS)) is None:
                 raise StateError("The state is of other data: the files end before its place.")
-        parts = super()._sift(count)
-        if parts is None and not self._node.log_warning and self._lost_most():
+        lot = super()._make(count)
+        if lot is None and not self._node.log_warning and self._lost_most():
             self._warn_of_many()
             self._dropped = 0
-        return parts
+        return lot
 
     def _fetch(self, count: int) -> Chunk | None:
         last, repeats = "", 0
@@ -110,6 +113,8 @@ class _IgnoringCursor(Sieve):
                 pass_on_interrupt(error)
                 repeats = repeats + 1 if _text(error) == last else 0
                 if fault_of(error) is not Fault.ELEMENT or repeats == _MOST_BREAKS:
+                    if isinstance(error, DataLossError) and fault_of(error) is not Fault.OUTSIDE:
+                        error.add_note('plait: ignore_errors skips single elements; on_error="skip" reads past damage')
                     raise
                 last, self._broke = _text(error), True
             if not repeats:

@@ -11,7 +11,7 @@ from plait import _native
 from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions, concat
-from plait._core.cursor import Buffered, Cursor, Feed, Through
+from plait._core.cursor import Buffered, Cursor, Feed
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
@@ -92,15 +92,14 @@ class Shuffle(Reindex):
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         key = _native.fold(run.seeds[self.cell], epoch if self.cell.counts else 0)
-        return _BufferCursor(Feed(_Compacting(run.open(self.input, epoch))), key, self.buffer_size or MAX_LENGTH)
+        return _BufferCursor(_CompactFeed(run.open(self.input, epoch)), key, self.buffer_size or MAX_LENGTH)
 
 
-class _Compacting(Through):
+class _CompactFeed(Feed):
     """For rows that wait long in the buffer, and must not keep the rest of their chunks there."""
 
-    def _read(self, count: int) -> Chunk | None:
-        chunk = self.source.read(count)
-        return chunk and chunk.compacted()
+    def keep(self, chunk: Chunk) -> Chunk:
+        return chunk.compacted()
 
 
 class _BufferCursor(Buffered):

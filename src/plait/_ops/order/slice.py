@@ -35,6 +35,9 @@ class Take(_Slice):
     def input_needed(self, index: int, count: int | None) -> int | None:
         return self.count if count is None else count
 
+    def ends_short(self) -> bool:
+        return self.input.ends_short() and not 0 <= self.count < self.input.length
+
     def seek(self, position: int) -> Any:
         return Mark(0, position)
 

@@ -14,35 +14,38 @@ from plait._core.arguments import integer
 from plait._core.bases import Source
 from plait._core.chunk import Array, Chunk, Items, Positions, VarLen, columns_of
 from plait._core.columns import Gathered
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, Node, Run, walk
 from plait._core.ownership import is_left_shared, snapshot
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, as_dtype, row_spec, spec_of_leaf
+from plait._core.traits import Values
 from plait._core.values import as_array, cast, is_array_like
 
-# While a function makes an inner dataset: the sources that it has built over arrays.
-_built: contextvars.ContextVar[list[Slices | Tensors] | None] = contextvars.ContextVar("built", default=None)
+# While a function makes an inner dataset: the sources that it has built over the user's memory, and their fields.
+_built: contextvars.ContextVar[list[tuple[Node, str]] | None] = contextvars.ContextVar("built", default=None)
+_SMALL_BYTES = 1 << 20
 
 
-def _noted(node: Slices | Tensors) -> Node:
+def over_memory(node: Node, field: str) -> Node:
     if (built := _built.get()) is not None:
-        built.append(node)
+        built.append((node, field))
     return node
 
 
 def detached(make: Callable[[], Node], element: Any) -> Node:
     """The dataset that a user's function makes of an element, with copies of the arrays that it may refill later."""
-    token, given = _built.set(built := list[Slices | Tensors]()), _native.parts_of(element)
+    token, given = _built.set(built := list[tuple[Node, str]]()), _native.parts_of(element)
     try:
         inner = make()
     finally:
         _built.reset(token)
-    for node in built:
-        # A few rows of a large table are no sign of a buffer.
-        if not (inner.free_length and 0 <= 4 * inner.length < node.length):
-            name = node.settings()[0][0].name
-            if not all(is_left_shared(leaf) for _, leaf in structure.leaves(vars(node)[name])):
-                vars(node)[name] = _native.detach([vars(node).pop(name)], given, snapshot)
+    for node, field in built:
+        fields = vars(node)
+        if all(is_left_shared(leaf) for _, leaf in structure.leaves(fields[field])):
+            continue
+        # A large array of which only some rows are read is a shared table, and no buffer.
+        if Items([fields[field]]).nbytes <= _SMALL_BYTES or not any(part.values is Values.SOME for part in walk(inner)):
+            fields[field] = _native.detach([fields.pop(field)], given, snapshot)
     return inner
 
 
@@ -99,7 +102,7 @@ def from_tensor_slices(tensors: Any) -> Node:
     if len(lengths) != 1:
         found = ", ".join(f"{name} has {length}" for length, name in lengths.items()) or "there are none"
         raise ValueError(f"from_tensor_slices needs arrays with the same number of rows, but {found}.")
-    return _noted(Slices(arrays, next(iter(lengths))))
+    return over_memory(Slices(arrays, next(iter(lengths))), "arrays")
 
 
 class Tensors(Source):
@@ -124,7 +127,7 @@ def from_tensors(tensors: Any) -> Node:
         leaf = _as_leaf(path, value)
         return leaf if isinstance(leaf, Ragged) or leaf.ndim else leaf[()]
 
-    return _noted(Tensors(structure.map_paths(convert, tensors)))
+    return over_memory(Tensors(structure.map_paths(convert, tensors)), "element")
 
 
 class Range(Source):

@@ -17,6 +17,7 @@ from plait._core.node import Epochs, Node, Run, head
 from plait._core.ownership import snapshot
 from plait._core.specs import infer_spec
 from plait._core.traits import Order, Work
+from plait._ops.sources.memory import over_memory
 from plait._ops.transform.calls import with_failures
 from plait._ops.transform.postponed import Postponed
 from plait._ops.transform.workers import Calling, as_workers
@@ -68,10 +69,11 @@ class FromSequence(Calling):
         lots = [wanted[start : start + size] for start in range(0, len(wanted), size)]
         values, failed = [], False
         for lot, rows in zip(lots, self.caller.call_each(self, run, lots)[0], strict=True):
-            if isinstance(rows, Failure):
-                pass_on_interrupt(rows.error, even_in_users=True)
             if type(rows) is not list or len(rows) != len(lot):
-                rows, lot_failed = self.caller.call_each(self, run, lot)
+                whole, (rows, lot_failed) = rows, self.caller.call_each(self, run, lot)
+                if isinstance(whole, Failure) and not lot_failed:
+                    # It was no row's own timeout.
+                    pass_on_interrupt(whole.error, even_in_users=True)
                 failed |= lot_failed
             values += rows
         return values, failed
@@ -99,4 +101,5 @@ def from_sequence(rows: Any, num_parallel_calls: Any, processes: Any) -> Node:
             else "from_generator takes a generator function"
         )
         raise TypeError(f"from_sequence needs rows with len() and [i], not a {type(rows).__name__}; {advice}.")
-    return FromSequence(as_workers(num_parallel_calls, processes), rows, len(rows))
+    node = FromSequence(as_workers(num_parallel_calls, processes), rows, len(rows))
+    return over_memory(node, "rows") if type(rows) in (list, np.ndarray) else node

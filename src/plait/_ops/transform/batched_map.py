@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from typing import Any
 
@@ -24,7 +23,7 @@ from plait._core.collate import Batched, Style, even_bounds
 from plait._core.errors import NoElementsFault
 from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Run
+from plait._core.node import Epochs, Run, first_pieces
 from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged
 from plait._core.specs import conform, row_spec
@@ -67,8 +66,7 @@ class BatchedMap(Map):
         if self.signature is not None:
             return spec
         # Rows that came as a `Ragged` batch as one again.
-        with contextlib.closing(Run(self).open(self, 0)) as cursor:
-            first = tree_of((cursor.read(1) or Items([])).force())
+        first = tree_of(first_pieces(self, 1)[0])
         return structure.map_leaves(
             lambda leaf, rows: row_spec(rows.values) if isinstance(rows, VarLen) else leaf, spec, first
         )

@@ -11,7 +11,9 @@ from plait._core.specs import array_dtype
 from plait._core.structure import Path
 
 _PLACES = re.compile(r"b?box(es)?|[xy]_?(min|max)|key_?points?|landmarks?|polygons?|joints")
+_EDGES = re.compile(r"[xy]_?(min|max)")
 _CLASSES = re.compile(r"masks?|seg|segmentations?|segmap|labels?|annotations?|trimaps?|class(es)?|instances?")
+_PICTURES = re.compile(r"images?|imgs?|pictures?|photos?")
 _MOST_CHANNELS = 4
 
 
@@ -32,7 +34,9 @@ def doubts(specs: Any, chosen: Mapping[Path, bool], resizes: bool, named: bool) 
         shape: Any = spec.shape or ()
         name, kind = structure.path_name(path), array_dtype(spec.dtype).kind
         if path not in chosen:
-            places += [name] * (kind in "iuf" and _is_called(path, _PLACES))
+            # A lone integer is a count or a number, as in "num_boxes".
+            numbers = kind == "f" or (kind in "iu" and (spec.shape != () or _is_called(path, _EDGES)))
+            places += [name] * (numbers and _is_called(path, _PLACES))
         elif len(shape) == 3 and (shape[0] or 5) <= _MOST_CHANNELS < (shape[-1] or 5):
             yield (
                 f"random_crop cuts the first two axes, but {name}, of shape {shape}, looks channels-first. Crop it as "
@@ -40,7 +44,7 @@ def doubts(specs: Any, chosen: Mapping[Path, bool], resizes: bool, named: bool) 
             )
         elif resizes and not chosen[path] and kind in "iub":
             plane = not named and shape[2:] == (1,) and not _all_alike(specs, chosen)
-            if plane or _is_called(path, _CLASSES):
+            if plane or (_is_called(path, _CLASSES) and (shape[2:] in ((), (1,)) or not _is_called(path, _PICTURES))):
                 key = path[0] if len(path) == 1 else path
                 yield (
                     f"random_crop interpolates {name}, which looks like a mask, so it would gain classes that it "
