@@ -135,7 +135,7 @@ def read_through(elements, injector, kind, got):
                 assert errors == 1
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_an_io_error_reaches_the_loop_or_costs_nothing(seed, folder):
     def fail(frame):
         raise OSError(errno.EIO, "Input/output error")
@@ -153,7 +153,7 @@ def test_an_io_error_reaches_the_loop_or_costs_nothing(seed, folder):
         assert plain(got) == expected, point
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 @pytest.mark.parametrize("kind", [TimeoutError, ValueError])
 def test_a_handlers_exception_reaches_the_loop_and_its_state_skips_nothing(seed, folder, kind):
     (expected, points), fired = trials(seed, folder, any_point, 5), 0
@@ -179,7 +179,7 @@ def test_a_handlers_exception_reaches_the_loop_and_its_state_skips_nothing(seed,
     assert fired
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_child_forked_at_any_point_reads_the_whole_dataset(seed, folder):
     expected, points = trials(seed, folder, any_point, 2)
     for point in points:

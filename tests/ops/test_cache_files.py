@@ -1,5 +1,6 @@
 """A cache in files is served to the pipeline that filled it, and to no other."""
 
+import contextvars
 import enum
 import functools
 import io
@@ -240,6 +241,7 @@ def by_name(module):
         lambda n: io.BytesIO(bytes([n])),
         lambda n: {n: 0}.keys(),
         labelled_text,
+        lambda n: contextvars.ContextVar("scale", default=n),
     ],
 )
 def test_the_fingerprint_sees_all_of_a_value(make):
@@ -271,3 +273,11 @@ def test_a_value_that_it_cannot_see_into_is_named(tmp_path, make):
     ):
         Dataset.range(2).map(look_up).cache(tmp_path / "c")[0]
     handle.close()
+
+
+def test_it_sees_the_environment_variables_that_a_function_names(monkeypatch):
+    found = set()
+    for name, value in (("SCALE", "1"), ("OTHER", "1"), ("SCALE", "2")):
+        monkeypatch.setenv(name, value)
+        found.add(fingerprint(defined("def f(x): import os; return x * int(os.getenv('SCALE'))")))
+    assert len(found) == 2

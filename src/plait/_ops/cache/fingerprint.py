@@ -41,9 +41,18 @@ _PATTERN_SHOWN = 200
 # Names by which a function can reach any member of a module.
 _LOOK_UPS = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _HOLD_NO_DATA = ("_thread", "threading", "_abc", "_json", "weakref", "_queue", "_multiprocessing")
+
+
+def _value_of(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return None
+
+
 # These do not pickle, or not by value, but can be asked what they hold.
 _HOLDERS: dict[Any, Callable[[Any], Any]] = {
-    contextvars.ContextVar: lambda variable: variable.get(None),
+    contextvars.ContextVar: _value_of,
     weakref.ref: lambda reference: reference(),
     struct.Struct: lambda form: form.format,
     io.BytesIO: lambda file: file.getvalue(),
@@ -306,6 +315,9 @@ class _Digest:
                 modules += [member for member in members if id(member) not in known]
         if attributes := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
             captured.append(attributes)
+        if "environ" in names or "getenv" in names:
+            texts = (text for code in _codes(function.__code__) for text in code.co_consts if isinstance(text, str))
+            captured += [(text, os.environ[text]) for text in texts if text.isidentifier() and text in os.environ]
         if "globals" in names or "eval" in names:
             self.unseen.append(f"what {function.__name__} looks up by globals() or eval")
         return [function.__code__, function.__defaults__, function.__kwdefaults__, *captured]
