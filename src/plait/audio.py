@@ -40,7 +40,8 @@ def info(source: _source.Source, *, stream: int = 0) -> _Info:
     """What the header says, as a named tuple of `sample_rate`, `channels`, `samples`, `duration` and `streams`.
 
     For a lossy format, `samples` can differ from what `load` gives by the encoder's padding, and an MP3 with no
-    length in its header has it estimated. `streams` counts audio streams only.
+    length in its header has it estimated. Of MP3, FLAC or Ogg files that were joined end to end, it may count only one,
+    so take the length of what `load` gives. `streams` counts audio streams only.
 
     The attribute `start`, which is not part of the tuple, is the time of the first sample on the file's clock, in
     seconds. `load` counts from that sample, so compare it with `plait.video.info`'s to line sound up with pictures.

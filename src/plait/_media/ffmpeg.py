@@ -85,7 +85,8 @@ def container_of(file: BinaryIO, kind: str, excerpt: Excerpt | None = None) -> I
         with container:
             yield container
             if format_of(container) == "ogg":
-                check_pages(file, nameless.tell())
+                start = excerpt.start if excerpt else 0
+                check_pages(file, start, start + nameless.tell())
     except av.FFmpegError as error:
         pass_on_interrupt(error)
         if container is None:

@@ -18,17 +18,40 @@ def _is_sound(page: bytes) -> bool:
     return zlib.crc32(mirrored, 0xFFFFFFFF) ^ 0xFFFFFFFF == int.from_bytes(page[22:26].translate(_MIRRORED))
 
 
-def check_pages(file: BinaryIO, end: int) -> None:
-    """Raises if a page that starts before the offset is damaged or missing."""
-    at, stray, expected, begun = 0, False, dict[int, int](), set[int]()
+def later_links(file: BinaryIO, end: int) -> list[int]:
+    """Where each file with sound starts that is chained to the first, as far as the offset."""
+    at, opening, begun, starts = 0, 0, False, list[int]()
+    while at < end or (opening and not begun):
+        file.seek(at)
+        if len(head := file.read(27)) < 27:
+            break
+        if not head.startswith(b"OggS"):
+            at += _to_next_page(file, head)
+            continue
+        if head[5] & _FIRST_PAGE:
+            opening, begun = at if begun else opening, False
+        elif not begun and int.from_bytes(head[6:14], "little", signed=True) > 0:
+            begun = True
+            starts += [opening] if opening else []
+        at += 27 + head[26] + sum(file.read(head[26]))
+    return starts
+
+
+def _to_next_page(file: BinaryIO, head: bytes) -> int:
+    block = head + file.read(4096)
+    return found if (found := block.find(b"OggS")) > 0 else len(block) - 3
+
+
+def check_pages(file: BinaryIO, at: int, end: int) -> None:
+    """Raises if a page that starts between the offsets is damaged or missing."""
+    stray, expected, begun = False, dict[int, int](), set[int]()
     while at < end:
         file.seek(at)
         head = file.read(27)
         if len(head) < 27:
             return
         if not head.startswith(b"OggS"):
-            block = head + file.read(4096)
-            at += found if (found := block.find(b"OggS")) > 0 else len(block) - 3
+            at += _to_next_page(file, head)
             stray = True
             continue
         lengths = file.read(head[26])

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._core.arguments import integer
-from plait._media import mp3, sound_seek, wav
+from plait._core.errors import warn
+from plait._core.faults import pass_on_interrupt
+from plait._media import caf, little_endian, mp3, ogg, sound_seek, wav
 from plait._media.ffmpeg import Unknown, chosen, container_of, format_of, load_av, streams_of
 from plait._media.source import Broken, Excerpt
 
@@ -36,7 +38,14 @@ def _rate(stream: Any) -> int:
     return int(stream.sample_rate)
 
 
+def _valid_samples(container: Any, stream: Any) -> int | None:
+    """The length of ALAC in CAF, after which there may be padding."""
+    return stream.frames or None if format_of(container) == "caf" and stream.codec_context.name == "alac" else None
+
+
 def _stated_length(container: Any, stream: Any) -> int | None:
+    if valid := _valid_samples(container, stream):
+        return valid
     if stream.duration is not None:
         return round(float(stream.duration * stream.time_base * _rate(stream)))
     return None if container.duration is None else round(int(container.duration) * _rate(stream) / 10**6)
@@ -46,7 +55,8 @@ def _stated_length(container: Any, stream: Any) -> int | None:
 def _container(file: BinaryIO) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         try:
-            container = stack.enter_context(container_of(file, "audio", wav.plain(file)))
+            excerpt = wav.plain(file) or caf.unpadded(file) or little_endian.plain(file)
+            container = stack.enter_context(container_of(file, "audio", excerpt))
         except Unknown:
             # FFmpeg looks only so far for an MP3 behind stray bytes.
             if not (start := mp3.first_frame(file)):
@@ -128,14 +138,53 @@ def _read(container: Any, stream: Any, position: int, pieces: Iterator[Piece], s
     return np.concatenate(parts)
 
 
+def _check_g72x(file: BinaryIO, kind: str) -> None:
+    """libsndfile's codec and FFmpeg's each read only their own files rightly, and in WAV their bit orders differ."""
+    block = wav.g721_block(file) if kind == "wav" else None
+    if block == 64:
+        raise Broken("is G.721 as libsndfile writes it, which FFmpeg decodes wrongly. Convert it with soundfile.")
+    if kind == "au" or block is not None:
+        warn(
+            "G.721 and G.723 sound is distorted if libsndfile (soundfile) wrote it, since its codec differs from "
+            "FFmpeg's, and the file does not name its writer. Convert such files to PCM with soundfile."
+        )
+
+
+def _ogg_span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float) -> Samples:
+    """FFmpeg carries its decoder's state from one chained file into the next, so each is opened alone."""
+    try:
+        samples = _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)
+        if not ogg.later_links(file, file.tell()):
+            return samples
+    except load_av("audio").FFmpegError as error:
+        pass_on_interrupt(error)
+        if not ogg.later_links(file, file.tell()):
+            raise
+    number, size = streams_of(container, "audio").index(stream), file.seek(0, os.SEEK_END)
+
+    def pieces() -> Iterator[Piece]:
+        for link in itertools.pairwise([0, *ogg.later_links(file, size), size]):
+            part = stack.enter_context(container_of(file, "audio", Excerpt(b"", *link)))
+            yield from _whole(_decoded(part.demux(chosen(part, "audio", number))))
+            stack.close()
+
+    with contextlib.ExitStack() as stack:
+        return _read(container, stream, 0, pieces(), start, stop)
+
+
 def _span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float, seeks: bool) -> Samples | None:
     """The samples from `start` to `stop`. None, with the container spent, if a seek cannot be trusted."""
     if format_of(container) == "mp3":
         position, frames = mp3.frames_from(file, start)
         return _read(container, stream, position, _mp3_pieces(frames), start, stop)
+    if format_of(container) == "ogg":
+        return _ogg_span(file, container, stream, start, stop)
+    if stream.codec_context.name.startswith("g726"):
+        _check_g72x(file, format_of(container))
+    stop = min(stop, _valid_samples(container, stream) or stop)
     if not seeks or start < stream.sample_rate or not sound_seek.can_seek(container, stream):
         return _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)
-    if (found := sound_seek.packets_from(container, stream, start)) is None:
+    if (found := sound_seek.packets_from(file, container, stream, start)) is None:
         return None
     position, packets = found
     if stream.codec_context.name != "aac":

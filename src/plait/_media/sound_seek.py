@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 from plait._core.faults import pass_on_interrupt
-from plait._media import mp3
+from plait._media import flac, mp3
 from plait._media.ffmpeg import format_of, load_av
 
 Found = tuple[int, Iterator[Any]]
@@ -28,18 +28,22 @@ def can_seek(container: Any, stream: Any) -> bool:
     return (kind in COUNTED or (plain and kind in _COUNTED_PCM)) and stream.time_base * stream.sample_rate == 1
 
 
-def packets_from(container: Any, stream: Any, start: int) -> Found | None:
+def packets_from(file: BinaryIO, container: Any, stream: Any, start: int) -> Found | None:
     """Packets that begin no later than a sample, and the number of their first. None if a seek went astray."""
     try:
-        return (_by_index if format_of(container) == "mov" else _by_stamp)(container, stream, start)
+        if format_of(container) == "mov":
+            return _by_index(container, stream, start)
+        return _by_stamp(file, container, stream, start)
     except load_av("audio").FFmpegError as error:
         pass_on_interrupt(error)
         return None
 
 
-def _by_stamp(container: Any, stream: Any, start: int) -> Found | None:
-    origin = next(container.demux(stream)).pts
-    if origin is None:
+def _by_stamp(file: BinaryIO, container: Any, stream: Any, start: int) -> Found | None:
+    opening = next(container.demux(stream))
+    if (origin := opening.pts) is None:
+        return None
+    if format_of(container) == "flac" and flac.is_joined(file, opening.pos or 0, stream.codec_context.extradata or b""):
         return None
     container.seek(origin + max(min(start, (stream.duration or start) - 1), 0), stream=stream)
     first = next(packets := container.demux(stream))

@@ -12,10 +12,10 @@ from typing import BinaryIO, Literal
 from plait._media.lengths import MOST_PARTS, UNKNOWN_RIFF_SIZE
 from plait._media.source import Broken, Excerpt
 
-_PCM, _FLOAT, _A_LAW, _MU_LAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
-_WIDTHS = {_PCM: (1, 2, 3, 4, 8), _FLOAT: (4, 8), _A_LAW: (1,), _MU_LAW: (1,)}
+PCM, _FLOAT, _A_LAW, _MU_LAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
+_WIDTHS = {PCM: (1, 2, 3, 4, 8), _FLOAT: (4, 8), _A_LAW: (1,), _MU_LAW: (1,)}
 # Big-endian samples get the header of a Sun AU file, which numbers them thus.
-_AU_KINDS = {(_PCM, 2): 3, (_PCM, 3): 4, (_PCM, 4): 5, (_FLOAT, 4): 6, (_FLOAT, 8): 7}
+AU_KINDS = {(PCM, 2): 3, (PCM, 3): 4, (PCM, 4): 5, (_FLOAT, 4): 6, (_FLOAT, 8): 7}
 
 
 def _is_name(name: bytes) -> bool:
@@ -42,10 +42,10 @@ def _chunks(file: BinaryIO, at: int, order: Literal["little", "big"]) -> tuple[b
     return None
 
 
-def _header(kind: int, width: int, channels: int, rate: int, length: int, big: bool) -> bytes | None:
+def header_for(kind: int, width: int, channels: int, rate: int, length: int, big: bool) -> bytes | None:
     length, block = min(length, 2**32 - 1), width * channels
     if big and width > 1:
-        number = _AU_KINDS.get((kind, width))
+        number = AU_KINDS.get((kind, width))
         return struct.pack(">4s5I8x", b".snd", 32, length, number, rate, channels) if number else None
     if block >= 2**16 or rate * block >= 2**32:
         return None
@@ -75,9 +75,9 @@ def plain(file: BinaryIO) -> Excerpt | None:
     form, start, length = found
     kind, channels, rate, _, block, bits = struct.unpack_from(">HHIIHH" if big else "<HHIIHH", form)
     kind = int.from_bytes(form[24:28], order) if kind == _EXTENSIBLE else kind
-    width = 4 if (kind, bits, block) == (_PCM, 24, 4 * channels) else -(-bits // 8)
+    width = 4 if (kind, bits, block) == (PCM, 24, 4 * channels) else -(-bits // 8)
     # Cool Edit marks its floats by the two bytes after the format.
-    if width not in _WIDTHS.get(kind, ()) or not channels or (kind == _PCM and form[16:] == b"\2\0\1\0"):
+    if width not in _WIDTHS.get(kind, ()) or not channels or (kind == PCM and form[16:] == b"\2\0\1\0"):
         return None
     file.seek(start)
     after = file.read(8)
@@ -90,5 +90,11 @@ def plain(file: BinaryIO) -> Excerpt | None:
             raise Broken(f"is cut short: it has {size} bytes, and its header calls for at least {start + length}.")
         length = size - start
     length -= length % (width * channels)
-    header = _header(kind, width, channels, rate, length, big)
+    header = header_for(kind, width, channels, rate, length, big)
     return None if header is None else Excerpt(header, start, start + length)
+
+
+def g721_block(file: BinaryIO) -> int | None:
+    """The size of a block, if the file's format is G.721 and not the later G.726."""
+    form = found[0] if (found := _chunks(file, 12, "little")) else b""
+    return int.from_bytes(form[12:14], "little") if form[:2] == b"\x40\0" else None
