@@ -29,10 +29,18 @@ def check(data, expected):
         assert np.array_equal(load(data, offset=start / RATE, duration=0.5)[0], expected[start : start + RATE // 2])
 
 
-@pytest.mark.parametrize("seconds", [(2, 2), (3, 20), (20, 3), (12, 12), (6, 6, 6, 6), (0.1, 20)])
+@pytest.mark.parametrize("seconds", [(2, 2), (3, 20), (20, 3), (12, 12), (6, 6, 6, 6), (0.1, 20), (3, 0.01)])
 def test_joined_flacs_are_each_sound_in_turn(seconds):
     parts = [written(length * RATE, "FLAC", "PCM_16", seed) for seed, length in enumerate(seconds)]
     check(b"".join(parts), np.concatenate([by_soundfile(part) for part in parts]))
+
+
+def test_joined_flacs_may_differ_in_depth_and_tags_but_not_be_cut():
+    first, second = written(50000, "FLAC", "PCM_16"), written(40000, "FLAC", "PCM_24")
+    for tag in (b"", b"ID3\3\0\0\0\0\0\x10" + bytes(16)):
+        check(first + tag + second, np.concatenate([by_soundfile(first), by_soundfile(second)]))
+    with pytest.raises(ParseError, match="cut short"):
+        load(first[: first.rindex(b"\xff\xf8", 0, -9000)] + second)
 
 
 @pytest.mark.parametrize("samples", [4096 * 150, 600_000])

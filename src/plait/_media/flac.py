@@ -7,7 +7,7 @@ import re
 from typing import BinaryIO
 
 _OPENING = re.compile(rb"fLaC[\0\x80]\0\0\x22")
-_BLOCK = 2**18
+_BLOCK = 2**16
 _NEAREST_PROBE = 2**15
 
 
@@ -63,8 +63,18 @@ def is_joined(file: BinaryIO, first: int, info: bytes) -> bool:
     size = file.seek(0, os.SEEK_END)
     if size - first > 4 * _NEAREST_PROBE and _numbered_in_order(file, first, size, info):
         return False
-    for at in range(first, size, _BLOCK):
+    return bool(later_links(file, size))
+
+
+def opens_near_end(file: BinaryIO) -> bool:
+    file.seek(max(file.seek(0, os.SEEK_END) - _BLOCK, 1))
+    return bool(_OPENING.search(file.read(_BLOCK)))
+
+
+def later_links(file: BinaryIO, end: int) -> list[int]:
+    """Where each file starts that is joined to the first, as far as the offset."""
+    starts: list[int] = []
+    for at in range(0, end, _BLOCK):
         file.seek(at)
-        if _OPENING.search(file.read(_BLOCK + 7)):
-            return True
-    return False
+        starts += (at + found.start() for found in _OPENING.finditer(file.read(_BLOCK + 7)))
+    return starts[1:]

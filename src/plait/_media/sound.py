@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from plait._core.arguments import integer
 from plait._core.errors import warn
 from plait._core.faults import pass_on_interrupt
-from plait._media import caf, little_endian, mp3, ogg, sound_seek, wav
+from plait._media import caf, flac, little_endian, mp3, ogg, sound_seek, wav
 from plait._media.ffmpeg import Unknown, chosen, container_of, format_of, load_av, streams_of
 from plait._media.source import Broken, Excerpt
 
@@ -150,22 +150,30 @@ def _check_g72x(file: BinaryIO, kind: str) -> None:
         )
 
 
-def _ogg_span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float) -> Samples:
-    """FFmpeg carries its decoder's state from one chained file into the next, so each is opened alone."""
+def _linked_span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float) -> Samples:
+    """Ogg or FLAC from its start. FFmpeg carries state from one joined file into the next, so each is opened alone."""
+    is_flac = format_of(container) == "flac"
+    later_links = flac.later_links if is_flac else ogg.later_links
     try:
         samples = _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)
-        if not ogg.later_links(file, file.tell()):
+        end, as_stated = file.tell(), start + len(samples) == _stated_length(container, stream) and stop == math.inf
+        if (is_flac and as_stated and not flac.opens_near_end(file)) or not later_links(file, end):
             return samples
-    except load_av("audio").FFmpegError as error:
+    except (Broken, load_av("audio").FFmpegError) as error:
         pass_on_interrupt(error)
-        if not ogg.later_links(file, file.tell()):
+        if not later_links(file, file.tell()):
             raise
     number, size = streams_of(container, "audio").index(stream), file.seek(0, os.SEEK_END)
 
     def pieces() -> Iterator[Piece]:
-        for link in itertools.pairwise([0, *ogg.later_links(file, size), size]):
+        for link in itertools.pairwise([0, *later_links(file, size), size]):
             part = stack.enter_context(container_of(file, "audio", Excerpt(b"", *link)))
-            yield from _whole(_decoded(part.demux(chosen(part, "audio", number))))
+            sound, count = chosen(part, "audio", number), 0
+            for frame in _decoded(part.demux(sound)):
+                count += frame.samples
+                yield frame, 0, frame.samples
+            if is_flac and count < (stated := _stated_length(part, sound) or 0):
+                raise Broken(f"is cut short: the part at byte {link[0]} has {count} of its {stated} samples.")
             stack.close()
 
     with contextlib.ExitStack() as stack:
@@ -177,12 +185,12 @@ def _span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float, 
     if format_of(container) == "mp3":
         position, frames = mp3.frames_from(file, start)
         return _read(container, stream, position, _mp3_pieces(frames), start, stop)
-    if format_of(container) == "ogg":
-        return _ogg_span(file, container, stream, start, stop)
     if stream.codec_context.name.startswith("g726"):
         _check_g72x(file, format_of(container))
     stop = min(stop, _valid_samples(container, stream) or stop)
     if not seeks or start < stream.sample_rate or not sound_seek.can_seek(container, stream):
+        if format_of(container) in ("flac", "ogg"):
+            return _linked_span(file, container, stream, start, stop)
         return _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)
     if (found := sound_seek.packets_from(file, container, stream, start)) is None:
         return None
