@@ -63,7 +63,7 @@ class JobSeen(list):
 def jobs(monkeypatch):
     """The row programs that are run during the test."""
     from plait import _native
-    from plait._core.program import Program
+    from plait._core.fused.program import Program
 
     names, found, seen, add = {}, [], {}, Program.add
 

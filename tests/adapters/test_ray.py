@@ -129,7 +129,7 @@ def test_a_pipeline_that_workers_cannot_load_is_an_error(free_cluster):
 @pytest.mark.heavy
 def test_an_actor_has_the_threads_of_its_one_cpu(free_cluster):
     def threads_on_a_large_host(_):
-        from plait._core import threads
+        from plait._core.system import threads
 
         threads._CORES = 64
         return threads.thread_count()

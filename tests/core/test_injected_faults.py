@@ -17,7 +17,7 @@ from support import plain, values, write_records
 
 from plait import Dataset, TFRecordDataset
 from plait._core.errors import PACKAGE_FOLDER
-from plait._core.program import Job
+from plait._core.fused.program import Job
 from plait.io import FixedLenFeature
 
 pytestmark = [

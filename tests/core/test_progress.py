@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from plait._core import progress as bars
-from plait._core.progress import progress
+from plait._core.system import progress as bars
+from plait._core.system.progress import progress
 
 
 class Terminal(io.StringIO):

@@ -14,7 +14,7 @@ from support import values, write_records
 from plait import Dataset, FolderDataset, TFRecordDataset, _native
 from plait._core import structure
 from plait._core.bases import Elementwise
-from plait._core.program import Job
+from plait._core.fused.program import Job
 from plait._core.traits import Values
 from plait._formats.tfrecord import indexing
 from plait._media import pillow

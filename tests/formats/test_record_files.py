@@ -18,7 +18,7 @@ from framing import flipped, framed, header, until_loss
 from support import write_records
 
 from plait import DataLossError, Dataset, TextLineDataset, TFRecordDataset, _native
-from plait._core.byte_column import ByteColumn
+from plait._core.fused.byte_column import ByteColumn
 from plait._formats.tfrecord.verify import Damage, verify
 from plait._storage.data_file import find_files
 

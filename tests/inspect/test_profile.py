@@ -7,8 +7,8 @@ from support import stream, write_records
 import plait
 from plait import Dataset, TFRecordDataset
 from plait._core import collate
-from plait._core.columns import Gathered
-from plait._core.program import Job
+from plait._core.fused.columns import Gathered
+from plait._core.fused.program import Job
 from plait._inspect import timing
 from plait.io import FixedLenFeature
 

@@ -8,8 +8,8 @@ from support import stream, values, write_records
 
 from plait import Dataset, StateError, TensorSpec, TFRecordDataset, _native
 from plait._core.chunk import Items
-from plait._core.columns import Slot, load
-from plait._core.program import Shared
+from plait._core.fused.columns import Slot, load
+from plait._core.fused.program import Shared
 from plait._ops.transform.random_crop import Recipe
 from plait.image import resize
 from plait.io import FixedLenFeature, ImageFeature, MaskFeature

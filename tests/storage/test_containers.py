@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from plait._core import threads
+from plait._core.system import threads
 from plait._storage import cache_folder
 
 V2 = "30 20 0:26 {top} {root}/unified rw - cgroup2 cgroup2 rw"

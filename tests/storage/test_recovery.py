@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from plait import DataLossError, Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native
-from plait._core.byte_column import ByteColumn
 from plait._core.faults import Fault, fault_of
+from plait._core.fused.byte_column import ByteColumn
 from plait._formats.tfrecord import indexing
 
 pytestmark = [

@@ -9,9 +9,9 @@ import numpy as np
 from plait._adapters.elements import ragged_parts
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
-from plait._core.extras import require
 from plait._core.node import Node
 from plait._core.ragged import Ragged
+from plait._core.system.extras import require
 from plait._core.values import cast
 from plait._dataset import Dataset, node_of
 from plait._iterator import Iterator

@@ -17,10 +17,10 @@ from plait._adapters.tensorflow import tf_dataset
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
 from plait._core.errors import warn
-from plait._core.extras import require
 from plait._core.node import Node, drawing_stages
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._core.system.extras import require
 from plait._core.traits import Order
 from plait._dataset import Dataset, node_of
 from plait._ops.order.epoch import at_epoch

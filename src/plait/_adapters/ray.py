@@ -10,16 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from plait import _native
-from plait._core import faults, locks
+from plait._core import faults
 from plait._core.arguments import integer
 from plait._core.bases import PassThrough
 from plait._core.chunk import Chunk, Failure, Positions, concat
 from plait._core.cursor import Buffered, Cursor, Mark
 from plait._core.errors import WorkerError, warn
-from plait._core.extras import require
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, require_indexed
-from plait._core.threads import thread_count
+from plait._core.system import locks
+from plait._core.system.extras import require
+from plait._core.system.threads import thread_count
 from plait._core.traits import Pacing, Work
 from plait._dataset import Dataset, node_of
 from plait._runtime import pickling, remote

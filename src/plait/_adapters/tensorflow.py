@@ -8,10 +8,10 @@ from typing import Any
 from plait._adapters.elements import check_spec
 from plait._adapters.transfer import Handover, Transfer
 from plait._core import structure
-from plait._core.extras import require
 from plait._core.node import UNKNOWN, Node, walk
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, dtype_name
+from plait._core.system.extras import require
 from plait._dataset import Dataset, node_of
 
 

@@ -11,7 +11,7 @@ from plait._adapters.elements import ragged_parts
 from plait._adapters.loader import Loader
 from plait._adapters.transfer import Transfer
 from plait._core import structure
-from plait._core.extras import require
+from plait._core.system.extras import require
 from plait._dataset import Dataset, node_of
 
 

@@ -11,7 +11,7 @@ from importlib import resources
 from plait._cli import messages
 from plait._cli.figures import RecordView, Settings, text
 from plait._cli.records import Example, Record, decode
-from plait._core.progress import progress
+from plait._core.system.progress import progress
 from plait._core.values import object_array
 from plait._inspect.content import BINARY, TEXT, content_of
 from plait._storage.cache_folder import size_text

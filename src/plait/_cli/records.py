@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._core.byte_column import ByteColumn
 from plait._core.errors import ParseError
-from plait._core.progress import progress
+from plait._core.fused.byte_column import ByteColumn
+from plait._core.system.progress import progress
 from plait._formats.example.survey import KeyStats, Survey
 from plait._formats.tfrecord.reading import stream
 from plait._storage.data_file import DataFile

@@ -8,8 +8,8 @@ import click
 
 from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.terminal import check_output, counted, damage_line
-from plait._core.byte_column import ByteColumn
 from plait._core.errors import printable
+from plait._core.fused.byte_column import ByteColumn
 from plait._storage.data_file import find_files
 from plait.io import TFRecordWriter
 

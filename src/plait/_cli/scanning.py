@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from plait import _native
-from plait._core.byte_column import ByteColumn
 from plait._core.errors import DataLossError
-from plait._core.progress import progress
+from plait._core.fused.byte_column import ByteColumn
+from plait._core.system.progress import progress
 from plait._formats.tfrecord import reading
 from plait._formats.tfrecord.reading import read_head, stream
 from plait._formats.tfrecord.verify import Damage, verify

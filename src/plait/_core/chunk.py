@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.faults import not_the_end, pass_on_interrupt
+from plait._core.fused.program import Program, Shared
 from plait._core.ownership import attributes, compact, copy_element, copy_objects
-from plait._core.program import Program, Shared
 from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
 from plait._core.structure import Layout
 

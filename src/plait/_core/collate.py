@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positions, Struct, VarLen, concat
+from plait._core.fused.program import Program
 from plait._core.ownership import copy_objects
 from plait._core.padding import Padding
-from plait._core.program import Program
 from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, splits_of, unchecked
 from plait._core.structure import Path
 from plait._core.values import as_array, cast, common_arrays

@@ -16,12 +16,12 @@ from plait._core.cursor import START, Cursor, Mark, Stride
 from plait._core.errors import StateError, Stopped
 from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_dataset
 from plait._core.lazy import lazy
-from plait._core.progress import progress
 from plait._core.seeds import Cell
 from plait._core.stage import stage
-from plait._core.threads import thread_count
+from plait._core.system.progress import progress
+from plait._core.system.threads import thread_count
+from plait._core.system.weak_list import WeakList
 from plait._core.traits import Epoch, Order, Pacing, Values, Work
-from plait._core.weak_list import WeakList
 
 Epochs = NDArray[np.uint64]
 

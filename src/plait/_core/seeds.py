@@ -9,7 +9,7 @@ from typing import Any
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._core.locks import new_lock
+from plait._core.system.locks import new_lock
 
 EPOCHS = 2**64
 

@@ -19,9 +19,9 @@ from plait._core.chunk import Array, Chunk, Items, Positions, Struct
 from plait._core.errors import printable, warn
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
-from plait._core.progress import progress
 from plait._core.specs import TensorSpec
 from plait._core.structure import Layout, as_keys
+from plait._core.system.progress import progress
 from plait._core.traits import Work
 from plait._storage.listing import Directory, open_directory
 from plait._storage.named_files import file_column, versions_of

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from plait._core.arguments import integer
 from plait._core.chunk import Failure, pieces
 from plait._core.node import Node, head
-from plait._core.progress import progress
+from plait._core.system.progress import progress
 from plait._core.traits import Work
 from plait._inspect.stages import label, node_in, rows, table
 from plait._inspect.timing import Account, TimedRun

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from plait._core import structure
-from plait._core.extras import require
 from plait._core.faults import suppress
 from plait._core.node import Node, head
 from plait._core.ragged import Ragged, flat_values
 from plait._core.specs import dtype_name, spec_of_leaf
+from plait._core.system.extras import require
 from plait._inspect.content import content_of, preview
 from plait._inspect.pictures import MOST_FRAMES, Picture, as_picture, as_signal, envelope, names_mask, overlaid
 from plait._inspect.stages import key_text, node_in

@@ -15,11 +15,11 @@ from typing import Any, cast
 
 from plait._core import structure
 from plait._core.chunk import Chunk, Failure, Finish, Positions, concat
-from plait._core.columns import Column, leaves
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.faults import suppress
+from plait._core.fused.columns import Column, leaves
+from plait._core.fused.program import Program
 from plait._core.node import Epochs, Node, Run
-from plait._core.program import Program
 from plait._core.traits import Work
 from plait._inspect.stages import rows
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from plait import _native
 from plait._core.chunk import Failure
-from plait._core.columns import Slot
 from plait._core.errors import ParseError
-from plait._core.program import Blame
+from plait._core.fused.columns import Slot
+from plait._core.fused.program import Blame
 from plait._core.specs import TensorSpec
-from plait._core.threads import thread_count
+from plait._core.system.threads import thread_count
 from plait._media.source import Broken, explained
 from plait._runtime.threads import ThreadPool
 

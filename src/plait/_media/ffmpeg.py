@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from plait._core.extras import require
 from plait._core.faults import pass_on_interrupt
+from plait._core.system.extras import require
 from plait._media.lengths import check_whole
 from plait._media.ogg import check_pages
 from plait._media.source import MAX_PIXELS, Broken, Excerpt

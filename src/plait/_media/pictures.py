@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.chunk import Items
-from plait._core.columns import load
 from plait._core.faults import suppress
-from plait._core.program import Shared
+from plait._core.fused.columns import load
+from plait._core.fused.program import Shared
 from plait._core.specs import TensorSpec
-from plait._core.threads import thread_count
+from plait._core.system.threads import thread_count
 from plait._media import jpeg, pillow
 from plait._media.decoder import Decoder
 from plait._media.source import MAX_PIXELS, Broken, Size

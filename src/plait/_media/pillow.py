@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core.errors import warn
-from plait._core.extras import require
 from plait._core.faults import pass_on_interrupt
+from plait._core.system.extras import require
 from plait._media import jpeg, orientation, png
 from plait._media.depths import Depth, depth_of
 from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels

@@ -19,9 +19,9 @@ from plait._core.chunk import Chunk, Finish, concat, pieces, started
 from plait._core.cursor import Buffered, Cursor, Mark
 from plait._core.errors import WorkerError
 from plait._core.faults import pass_on_interrupt
-from plait._core.locks import new_lock
 from plait._core.node import Node, Run
-from plait._core.weak_list import WeakList
+from plait._core.system.locks import new_lock
+from plait._core.system.weak_list import WeakList
 from plait._runtime.pace import Pace
 from plait._runtime.threads import GRACE_SECONDS
 

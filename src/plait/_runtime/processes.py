@@ -24,7 +24,7 @@ from typing import Any, BinaryIO
 from plait._core.errors import Stopped, WorkerError
 from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.node import Run
-from plait._core.threads import thread_count
+from plait._core.system.threads import thread_count
 from plait._runtime import channel, pickling, remote
 from plait._runtime.threads import POLL_SECONDS
 

@@ -12,10 +12,11 @@ from typing import cast
 import numpy as np
 
 from plait import _native
-from plait._core import faults, locks
-from plait._core.byte_column import ByteColumn
+from plait._core import faults
 from plait._core.chunk import Chunk, Failure, Positions, weave
 from plait._core.errors import DataLossError, Stopped, warn
+from plait._core.fused.byte_column import ByteColumn
+from plait._core.system import locks
 from plait._runtime.threads import Check, Task, carry_on
 from plait._storage import cache_folder
 from plait._storage.cache_folder import size_text

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from plait._core import faults, locks
+from plait._core import faults
 from plait._core.errors import printable
-from plait._core.threads import usable_memory
+from plait._core.system import locks
+from plait._core.system.threads import usable_memory
 from plait._runtime.threads import carry_on
 from plait._storage.atomic import PARTIAL, AtomicFile, locked
 

@@ -14,7 +14,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from plait._core import faults
-from plait._core.extras import require
+from plait._core.system.extras import require
 from plait._runtime.threads import Check
 from plait._storage import urls
 from plait._storage.store import (

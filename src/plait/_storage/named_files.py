@@ -12,11 +12,11 @@ from typing import Any
 
 from plait import _native
 from plait._core import faults
-from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Finish, Items, Origin, Positions
-from plait._core.columns import BYTES, Column
 from plait._core.errors import DataLossError, warn
-from plait._core.program import Program
+from plait._core.fused.byte_column import ByteColumn
+from plait._core.fused.columns import BYTES, Column
+from plait._core.fused.program import Program
 from plait._runtime.threads import Check, carry_on
 from plait._storage.inflate import BrokenStreamError, inflate
 from plait._storage.paths import as_path

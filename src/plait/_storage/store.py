@@ -8,7 +8,8 @@ from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from plait._core import faults, locks
+from plait._core import faults
+from plait._core.system import locks
 from plait._runtime.threads import POLL_SECONDS, Check
 from plait._storage.atomic import PARTIAL
 

@@ -11,7 +11,7 @@ from plait._core.chunk import Array, Chunk, Items, Struct, VarLen
 from plait._core.collate import Style, start_batch
 from plait._core.errors import ParseError
 from plait._core.ragged import pad_rows
-from plait._core.threads import thread_count
+from plait._core.system.threads import thread_count
 from plait._formats.example.fields import Field
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec, parser_for

@@ -7,10 +7,10 @@ from typing import Any
 
 from plait import _native
 from plait._core.chunk import Chunk, Finish, Origin, tree_of
-from plait._core.columns import Applied, Column, Slot, leaves, load
 from plait._core.errors import DataLossError, ParseError, place_name, warn
 from plait._core.faults import suppress
-from plait._core.program import Program
+from plait._core.fused.columns import Applied, Column, Slot, leaves, load
+from plait._core.fused.program import Program
 from plait._formats.example.fields import Field
 from plait._formats.example.parser import Parser
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.errors import DataLossError, printable
-from plait._core.extras import require
 from plait._core.specs import Shape
+from plait._core.system.extras import require
 from plait._formats.saved.leaves import MAX_RANK, MAX_VALUES, PYTHON_DTYPES, Leaf
 
 NAME = "plait-dataset.json"

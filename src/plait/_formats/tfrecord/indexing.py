@@ -14,8 +14,8 @@ import numpy as np
 from plait import _native
 from plait._core import faults
 from plait._core.errors import printable, warn
-from plait._core.progress import progress
-from plait._core.threads import thread_count
+from plait._core.system.progress import progress
+from plait._core.system.threads import thread_count
 from plait._formats.tfrecord.reading import (
     FRAMING,
     Lots,

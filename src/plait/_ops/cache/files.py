@@ -9,8 +9,8 @@ from plait._core.cursor import Cursor
 from plait._core.errors import DataLossError, printable, warn
 from plait._core.faults import of_whole_dataset, suppress
 from plait._core.lazy import lazy
-from plait._core.locks import new_lock
 from plait._core.node import Epochs, GatherCursor, Node, Run
+from plait._core.system.locks import new_lock
 from plait._formats.saved.folder import Folder
 from plait._ops.cache.base import Cache, Seeds, acquired
 from plait._ops.cache.fingerprint import fingerprint

@@ -16,9 +16,9 @@ from plait._core.cursor import Cursor
 from plait._core.errors import Stopped, warn
 from plait._core.faults import Fault, fault_of, interrupted_frame, suppress
 from plait._core.lazy import lazy
-from plait._core.locks import new_lock
 from plait._core.node import UNKNOWN, Epochs, Node, Run, drawing_stages
-from plait._core.progress import progress
+from plait._core.system.locks import new_lock
+from plait._core.system.progress import progress
 from plait._ops.cache.base import Cache, Seeds, acquired
 from plait._ops.cache.files import file_cache
 from plait._ops.cache.stored_rows import join_stored, stored

@@ -12,7 +12,7 @@ import numpy as np
 from plait._core.arguments import function, integer
 from plait._core.chunk import Chunk
 from plait._core.node import Node, Run, walk
-from plait._core.progress import progress
+from plait._core.system.progress import progress
 from plait._core.traits import Pacing
 from plait._formats.saved.description import ORDER_DTYPE, Description, Shard, dump_structure
 from plait._formats.saved.elements import Encoder

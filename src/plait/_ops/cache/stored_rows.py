@@ -9,7 +9,7 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Failure, Items, Joined, Positions, Struct, VarLen, concat
-from plait._core.columns import Gathered
+from plait._core.fused.columns import Gathered
 from plait._core.ownership import compact
 from plait._core.structure import Layout
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Items, VarLen
-from plait._core.columns import Applied, Later, Slot, describe, leaves, load
-from plait._core.program import Program
+from plait._core.fused.columns import Applied, Later, Slot, describe, leaves, load
+from plait._core.fused.program import Program
 from plait._core.ragged import Ragged, unchecked
 from plait._core.specs import TensorSpec, array_dtype, could_agree
 from plait._core.structure import Path

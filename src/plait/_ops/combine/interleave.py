@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import arguments
-from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, weave
 from plait._core.cursor import START, Buffered, Cursor, Feed, Mark, Stride, as_mark
 from plait._core.errors import StateError
 from plait._core.faults import Fault, by_user, fault_of, in_bulk, of_inner_dataset
+from plait._core.fused.byte_column import ByteColumn
 from plait._core.node import MAX_LENGTH, Node, Run
 from plait._ops.combine.inner_datasets import InnerCell, InnerRuns, Nested, NodeOf
 from plait._ops.sources.memory import detached

@@ -13,8 +13,8 @@ from plait._core.arguments import choice
 from plait._core.chunk import Chunk, Finish, Lazy, Positions, pieces
 from plait._core.cursor import Cursor, Mark, as_mark
 from plait._core.errors import warn
+from plait._core.fused.program import Program
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, distinct, drawing_stages, require_indexed
-from plait._core.program import Program
 from plait._core.traits import Order
 from plait._ops.combine.twins import are_twins
 from plait._ops.combine.zip import Combining

@@ -14,9 +14,9 @@ from plait._core.chunk import Array, Chunk, Failure, Items, concat, pieces
 from plait._core.cursor import Buffered, Cursor, as_mark
 from plait._core.faults import by_user
 from plait._core.lazy import lazy
-from plait._core.locks import new_lock
 from plait._core.node import UNKNOWN, Node, Run
 from plait._core.specs import is_scalar
+from plait._core.system.locks import new_lock
 from plait._core.traits import Values, Work
 from plait._ops.transform.calls import annotate, apply, copies_of, stage_name
 from plait._runtime.pace import MOST_ROWS, Pace

@@ -13,9 +13,9 @@ from plait._core.chunk import Chunk, Failure, Finish, Lazy, Positions, concat, p
 from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, NoElementsFault, StateError, warn
 from plait._core.faults import Fault, fault_of, interrupted_frame, is_in_bulk, pass_on_interrupt
+from plait._core.fused.program import Program
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
-from plait._core.program import Program
 from plait._core.seeds import salt
 from plait._core.traits import Order, Values, Work
 from plait._ops.order.filter import Dropping, Sieve

@@ -10,11 +10,11 @@ import numpy as np
 
 from plait._core import structure
 from plait._core.bases import Elementwise
-from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
-from plait._core.columns import Column
 from plait._core.cursor import Cursor, Through
 from plait._core.errors import DataLossError
+from plait._core.fused.byte_column import ByteColumn
+from plait._core.fused.columns import Column
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import TensorSpec, as_signature, could_agree, dtype_name

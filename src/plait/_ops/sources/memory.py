@@ -13,7 +13,7 @@ from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.bases import Source
 from plait._core.chunk import Array, Chunk, Items, Positions, VarLen, columns_of
-from plait._core.columns import Gathered
+from plait._core.fused.columns import Gathered
 from plait._core.node import Epochs, Node, Run, walk
 from plait._core.ownership import is_left_shared, snapshot
 from plait._core.ragged import Ragged, take_rows

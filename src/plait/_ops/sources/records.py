@@ -8,17 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from plait import _native
-from plait._core import faults, locks
+from plait._core import faults
 from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
-from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Positions
 from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
 from plait._core.errors import DataLossError, warn
+from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
+from plait._core.system import locks
 from plait._core.traits import Order, Values, Work
 from plait._core.values import object_array
 from plait._formats.tfrecord.indexing import Table, open_table

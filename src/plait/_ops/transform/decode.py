@@ -13,16 +13,16 @@ from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, tree_of
 from plait._core.collate import Batched, Style
-from plait._core.columns import BYTES, Applied, Column, Later, describe, leaves
 from plait._core.errors import ParseError, place_name
 from plait._core.faults import Fault, by_user, fault_of, pass_on_interrupt
+from plait._core.fused.columns import BYTES, Applied, Column, Later, describe, leaves
+from plait._core.fused.program import Program
 from plait._core.lazy import lazy
-from plait._core.locks import new_lock
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.ownership import copy_element
-from plait._core.program import Program
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
+from plait._core.system.locks import new_lock
 from plait._core.traits import Values, Work
 from plait._formats.example.bare import bare_parser
 from plait._formats.example.parsed import Parsed

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from plait import _native
-from plait._core.byte_column import ByteColumn
 from plait._core.chunk import Chunk, Failure, Items, Origin, pieces
 from plait._core.errors import DataLossError
 from plait._core.faults import Fault, fault_of, pass_on_interrupt, suppress
+from plait._core.fused.byte_column import ByteColumn
 from plait._core.node import Node, Run
 from plait._core.traits import Values
 from plait._formats.example.functions import as_record

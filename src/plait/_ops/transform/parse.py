@@ -9,7 +9,7 @@ import numpy as np
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
 from plait._core.collate import Batched, Style
-from plait._core.columns import BYTES, Column
+from plait._core.fused.columns import BYTES, Column
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of

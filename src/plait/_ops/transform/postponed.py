@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from plait._core.chunk import Chunk, Finish, Lazy, Positions
+from plait._core.fused.program import Program
 from plait._core.node import Epochs
-from plait._core.program import Program
 
 
 class Postponed(Lazy):

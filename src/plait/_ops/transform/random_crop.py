@@ -14,10 +14,10 @@ from plait._core import structure
 from plait._core.arguments import real
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Positions
-from plait._core.columns import Applied, Slot, describe, leaves, load
 from plait._core.errors import ParseError, place_name, warn
+from plait._core.fused.columns import Applied, Slot, describe, leaves, load
+from plait._core.fused.program import Program
 from plait._core.node import Epochs, Node, Run, checked
-from plait._core.program import Program
 from plait._core.seeds import Cell
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
 from plait._core.structure import Path

@@ -11,9 +11,9 @@ from typing import Any
 from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
-from plait._core.columns import BYTES
 from plait._core.errors import warn
 from plait._core.faults import pass_on_interrupt
+from plait._core.fused.columns import BYTES
 from plait._core.node import Epochs, Node, Run, checked, walk
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path

@@ -11,7 +11,7 @@ import numpy as np
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Items, Origin, Positions, VarLen
 from plait._core.collate import Batched, Style
-from plait._core.columns import BYTES
+from plait._core.fused.columns import BYTES
 from plait._core.ragged import Ragged, flat_values, splits_of, unchecked
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
 from plait._core.structure import Path

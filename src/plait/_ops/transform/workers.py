@@ -14,9 +14,9 @@ from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import WorkerError
 from plait._core.faults import by_user, suppress
 from plait._core.lazy import lazy
-from plait._core.locks import new_lock
 from plait._core.node import Epochs, Node, Run
-from plait._core.threads import thread_count
+from plait._core.system.locks import new_lock
+from plait._core.system.threads import thread_count
 from plait._core.traits import Pacing
 from plait._ops.transform.calls import call_each
 from plait._runtime.threads import ThreadPool

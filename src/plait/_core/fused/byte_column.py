@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from plait import _native
 from plait._core.chunk import Chunk, Finish, Origin, Positions
-from plait._core.columns import BYTES, Column, Slot, read
-from plait._core.program import Program
+from plait._core.fused.columns import BYTES, Column, Slot, read
+from plait._core.fused.program import Program
 
 
 class ByteColumn(Column):

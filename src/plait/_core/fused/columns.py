@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Finish, Items, Joined, Lazy, Positions, Struct, columns_of, concat, tree_of
+from plait._core.fused.program import Blame, Fallback, Program
 from plait._core.ownership import copy_objects
-from plait._core.program import Blame, Fallback, Program
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
 from plait._core.values import as_array

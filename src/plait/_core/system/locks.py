@@ -6,7 +6,7 @@ import os
 import threading
 from typing import Any
 
-from plait._core.weak_list import WeakList
+from plait._core.system.weak_list import WeakList
 
 _locks = WeakList[Any]()
 

@@ -1,0 +1,1 @@
+"""The row program, and the lazy columns through which native stages join one job."""
