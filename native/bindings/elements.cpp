@@ -100,17 +100,23 @@ std::optional<nb::list> split_dicts(const nb::list& rows) {
 }
 
 // Equality that also tells apart types and key order, and takes arrays.
-bool identical(PyObject* a, PyObject* b) {
-  if (a == b) return true;
+bool equal_objects(PyObject* a, PyObject* b);
+PLAIT_INLINE bool identical(PyObject* a, PyObject* b) { return a == b || equal_objects(a, b); }
+
+bool equal_objects(PyObject* a, PyObject* b) {
   if (Py_TYPE(a) != Py_TYPE(b)) return false;
-  if (bool tuple = PyTuple_Check(a); tuple || PyList_Check(a)) {
-    auto size_of = tuple ? PyTuple_Size : PyList_Size;
-    auto item_of = tuple ? PyTuple_GetItem : PyList_GetItem;
-    if (size_of(a) != size_of(b)) return false;
-    for (Py_ssize_t i = 0; i < size_of(a); i++) {
-      if (!identical(item_of(a, i), item_of(b, i))) return false;
+  if (PyTuple_Check(a)) {
+    Py_ssize_t size = NB_TUPLE_GET_SIZE(a), at = 0;
+    if (size != NB_TUPLE_GET_SIZE(b)) return false;
+    while (at < size && identical(NB_TUPLE_GET_ITEM(a, at), NB_TUPLE_GET_ITEM(b, at))) at++;
+    return at == size;
+  }
+  if (PyList_Check(a)) {
+    for (Py_ssize_t at = 0; NB_LIST_GET_SIZE(a) == NB_LIST_GET_SIZE(b); at++) {
+      if (at >= NB_LIST_GET_SIZE(a)) return true;
+      if (!identical(NB_LIST_GET_ITEM(a, at), NB_LIST_GET_ITEM(b, at))) return false;
     }
-    return true;
+    return false;
   }
   if (PyDict_Check(a)) {
     PyObject *key_a, *key_b, *value_a, *value_b;

@@ -1,4 +1,4 @@
-// Walks that copy those arrays of an element which something else could change, or which keep too much alive.
+// Walks that weigh an element, and copy those of its arrays which something else could change or which keep too much alive.
 #include "bindings/python.h"
 
 namespace plait::py {
@@ -6,7 +6,7 @@ namespace {
 
 constexpr int kMostDepth = 32;
 
-bool is_scalar(PyObject* value) {
+PLAIT_INLINE bool is_scalar(PyObject* value) {
   PyTypeObject* type = Py_TYPE(value);
   if (type == &PyArray_Type || type == &PyDict_Type || type == &PyTuple_Type) return false;
   return type == &PyInt64ArrType_Type || type == &PyFloatArrType_Type || type == &PyBytes_Type || type == &PyUnicode_Type ||
@@ -96,6 +96,7 @@ nb::object replace_leaves(PyObject* element, Leaf& leaf, Ours& ours, int depth) 
   }
   PyObject *key, *value;
   for (Py_ssize_t at = 0; dict && PyDict_Next(element, &at, &key, &value);) {
+    if (is_scalar(value)) continue;
     nb::object made = replace_leaves(value, leaf, ours, depth + 1);
     if (made.is_valid() && PyDict_SetItem(element, key, made.ptr())) throw nb::python_error();
   }
@@ -164,6 +165,20 @@ nb::list compact(const nb::list& elements, const Any& fallback) {
   return out;
 }
 
+size_t bytes_in(PyObject* element, const Any& fallback, int depth) {
+  constexpr size_t kObject = 32;
+  if (PyBytes_CheckExact(element)) return kObject + size_t(PyBytes_Size(element));
+  if (is_scalar(element) && !PyUnicode_CheckExact(element)) return kObject;
+  if (is_plain_array(element)) return size_of(element);
+  bool dict = PyDict_CheckExact(element);
+  if (depth == kMostDepth || !(dict || PyTuple_Check(element))) return nb::cast<size_t>(fallback(nb::handle(element)));
+  size_t total = 0;
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; dict && PyDict_Next(element, &at, &key, &value);) total += bytes_in(value, fallback, depth + 1);
+  for (Py_ssize_t at = 0; !dict && at < PyTuple_Size(element); at++) total += bytes_in(PyTuple_GetItem(element, at), fallback, depth + 1);
+  return total;
+}
+
 Binder binder([](nb::module_& m) {
   m.def("own", own_all, "elements"_a, "sole"_a, "lent"_a, "fallback"_a,
         "Elements that share no array with anything. If the list is the `sole` holder of its elements, arrays that "
@@ -172,6 +187,8 @@ Binder binder([](nb::module_& m) {
   m.def("detach", detach, "box"_a, "given"_a, "fallback"_a,
         "The one item of a list that alone holds it, with copies of whatever its maker could still change. "
         "It may keep the parts that its maker was `given`, and takes them off that list.");
+  m.def("bytes_in", [](const Any& element, const Any& fallback) { return bytes_in(element.ptr(), fallback, 0); },
+        "element"_a.none(), "fallback"_a, "About how much memory it holds.");
   m.def("compact", compact, "elements"_a, "fallback"_a, "The elements, with copies in place of views of far larger arrays.");
 });
 

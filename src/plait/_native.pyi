@@ -92,6 +92,9 @@ def detach(box: list[Any], given: list[Any], fallback: Any) -> Any:
     The one item of a list that alone holds it, with copies of whatever its maker could still change. It may keep the parts that its maker was `given`, and takes them off that list.
     """
 
+def bytes_in(element: Any | None, fallback: Any) -> int:
+    """About how much memory it holds."""
+
 def compact(elements: list[Any], fallback: Any) -> list[Any]:
     """The elements, with copies in place of views of far larger arrays."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,7 +201,7 @@ class Items(Chunk):
     @property
     def nbytes(self) -> int:
         ends = self.values[:: max(len(self.values) - 1, 1)]
-        return len(self) * sum([_size_of(leaf) for end in ends for _, leaf in structure.leaves(end)]) // len(ends)
+        return len(self) * sum([_native.bytes_in(end, _size_of) for end in ends]) // len(ends)
 
     def compacted(self) -> Chunk:
         return Items(compact(self.values), self.owned, source=self.source)
@@ -492,7 +492,7 @@ def _size_of(leaf: Any, depth: int = 4) -> int:
         return 32 + len(leaf) * sum([_size_of(item, depth - 1) for item in sample]) // max(len(sample), 1)
     if type(size := getattr(type(leaf), "nbytes", None) and leaf.nbytes) is int:
         return size
-    parts = leaf if isinstance(leaf, dict) else attributes(leaf)
+    parts = leaf if isinstance(leaf, Mapping) else attributes(leaf)
     if not (parts and depth):
         return _UNSEEN_BYTES
     return sum([_size_of(part, depth - 1) for part in itertools.islice(parts.values(), 64)])

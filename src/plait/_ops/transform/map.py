@@ -63,8 +63,11 @@ class Map(Elementwise, Calling):
     def call(self) -> Any:
         function, signature, parts_of, detach = self._function, self.signature, _native.parts_of, _native.detach
 
+        nothing: list[Any] = []
+
         def call(argument: Any) -> Any:
-            given, box = parts_of(argument), [function(*argument) if type(argument) is tuple else function(argument)]
+            given = nothing if type(argument) is bytes else parts_of(argument)
+            box = [function(*argument) if type(argument) is tuple else function(argument)]
             if type(box[0]) is list:
                 check_result(box[0])
             if signature is not None:
