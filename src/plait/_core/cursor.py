@@ -28,7 +28,7 @@ class Mark(NamedTuple):
         return self.position + self.skip
 
     def advance(self, count: int) -> Mark:
-        return Mark(self.position, self.skip + count, self.saved)
+        return Mark(self.position, self.skip + count, self.saved) if count else self
 
 
 START: Mark = Mark()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Path = tuple[Any, ...]
+_MAPPINGS = (dict, Mapping)
 
 
 class Layout(NamedTuple):
@@ -49,7 +50,7 @@ def layout_of(tree: Any) -> Layout | None:
     if isinstance(tree, tuple):
         fields = getattr(tree, "_fields", None)
         return Layout(tuple, tuple(range(len(tree)))) if fields is None else Layout(type(tree), fields)
-    return Layout(dict, tuple(tree)) if isinstance(tree, dict | Mapping) else None
+    return Layout(dict, tuple(tree)) if isinstance(tree, _MAPPINGS) else None
 
 
 def describe(tree: Any) -> str:

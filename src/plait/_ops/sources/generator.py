@@ -91,7 +91,8 @@ class _GeneratorCursor(Cursor):
     def _pull(self) -> Any:
         if self._ended:
             return _END
-        self._run.check()
+        if self._run.stopped:
+            self._run.check()
         try:
             if self._elements is None:
                 self._elements = iter(self._node.function(*self._node.arguments))
@@ -113,6 +114,7 @@ class _GeneratorCursor(Cursor):
 
     def _read(self, count: int) -> Chunk | None:
         while self._error is None:
+            self._run.check()
             first = self._pull()
             if self._pulled == 1 and self._spec is None and first is not _END:
                 self._spec = _spec_if_arrays(first)
@@ -128,7 +130,7 @@ class _GeneratorCursor(Cursor):
 
     def _stack(self, element: Any, count: int) -> list[Chunk]:
         count = max(1, min(count, _BLOCK_BYTES // (self._row_bytes or 1)))
-        block = structure.map_leaves(lambda leaf: _native.empty((count, *leaf.shape), leaf.dtype), self._spec)
+        block = structure.map_paths(lambda _, leaf: _native.empty((count, *leaf.shape), leaf.dtype), self._spec)
         row, rest = 0, []
         while element is not _END:
             if not _native.put_row(block, row, element, self._node.signature is not None):
