@@ -18,11 +18,10 @@ from plait import audio
 from plait._cli import embed
 from plait._cli.raw import guess_array, neighbour
 from plait._cli.records import Example
-from plait._core.errors import printable
+from plait._core.errors import clip, printable
 from plait._core.values import cast
 from plait._inspect.content import BINARY, TEXT, array_in, as_text, content_of, preview
 from plait._inspect.pictures import as_picture, as_signal, names_mask
-from plait._inspect.stages import clip
 from plait._storage.cache_folder import size_text
 
 _MOST_FRAMES = 48

@@ -14,12 +14,12 @@ from plait._cli import messages
 from plait._cli.census import Census, Samples
 from plait._cli.snippet import python_for
 from plait._cli.terminal import DAMAGED, counted, files_argument, json_text
-from plait._core.errors import printable
+from plait._core.errors import clip, printable
 from plait._core.specs import dtype_name
 from plait._formats.example.fields import KIND_DTYPES, Kind
 from plait._formats.example.survey import KeyStats
 from plait._inspect.content import preview
-from plait._inspect.stages import clip, table
+from plait._inspect.stages import table
 from plait._storage.cache_folder import size_text
 from plait._storage.data_file import find_files
 from plait._storage.urls import shown

@@ -17,6 +17,10 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def place_name(path: str | None, record: int | None) -> str:
     """Such as ``train-2.tfrecord, record 811``."""
     parts = [printable(path)] if path else []

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._core.cursor import Mark, as_mark
-from plait._core.errors import StateError, printable
+from plait._core.errors import StateError, clip, printable
 from plait._core.node import MAX_LENGTH, Node, Run, walk
 from plait._core.seeds import EPOCHS, Cell
 
@@ -187,7 +187,7 @@ def _other_operators(theirs: list[str], ours: list[str]) -> str:
 
 
 def _clipped(text: str) -> str:
-    return printable(text if len(text) <= _MOST_SHOWN else text[: _MOST_SHOWN - 1] + "…")
+    return printable(clip(text, _MOST_SHOWN))
 
 
 def _shown(theirs: Any, ours: Any) -> list[str]:

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._core.errors import ParseError, printable
+from plait._core.errors import ParseError, clip, printable
 from plait._core.faults import suppress
-from plait._inspect.stages import clip
 from plait._storage.cache_folder import size_text
 from plait.io import parse_tensor
 

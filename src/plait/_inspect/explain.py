@@ -8,12 +8,12 @@ from __future__ import annotations
 from typing import Any
 
 from plait._core import structure
-from plait._core.errors import printable
+from plait._core.errors import clip, printable
 from plait._core.faults import suppress
 from plait._core.node import INFINITE, UNKNOWN, Node
 from plait._core.specs import RaggedSpec, dtype_name
 from plait._core.traits import Epoch, Work
-from plait._inspect.stages import Row, clip, key_text, label, rows, table
+from plait._inspect.stages import Row, key_text, label, rows, table
 
 _HEADINGS = ("stage", "length", "code", "access", "resume", "element")
 _NOT_YET = "?"

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from plait._core.errors import printable
+from plait._core.errors import clip, printable
 from plait._core.node import Node
 
 
@@ -48,10 +48,6 @@ def key_text(key: Any) -> str:
     if isinstance(key, str):
         return clip(printable(str.__str__(key)), 40)
     return clip(repr(key), 40) if type(key) in (int, bytes, bool, float) else f"<{type(key).__name__}>"
-
-
-def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def label(node: Node) -> str:

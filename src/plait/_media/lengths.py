@@ -19,6 +19,15 @@ UNKNOWN_RIFF_SIZE = 0x7FFF0000
 MOST_PARTS = 4096
 
 
+def cut_short(size: int, claimed: int) -> Broken:
+    return Broken(f"is cut short: it has {size} bytes, and its header calls for at least {claimed}.")
+
+
+def id3_length(head: bytes) -> int:
+    """The length of the ID3 tag that starts so, with its header."""
+    return 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
+
+
 def _riff(peek: Peek) -> int:
     at = 12
     for _ in range(MOST_PARTS):
@@ -61,7 +70,7 @@ def _matroska(peek: Peek) -> int:
 
 def _mp3(peek: Peek) -> int:
     tag = peek(0, 10)
-    at = 10 + sum(byte << 7 * place for place, byte in enumerate(tag[:5:-1])) if tag[:3] == b"ID3" else 0
+    at = id3_length(tag) if tag[:3] == b"ID3" else 0
     frame = peek(at, 52)
     for place in (13, 21, 36):
         if frame[:1] == b"\xff" and frame[place : place + 4] in (b"Xing", b"Info"):
@@ -95,4 +104,4 @@ def check_whole(file: BinaryIO) -> None:
         _riff(peek) if head[:4] == b"RIFF" else _mp4(peek) if head[4:] == b"ftyp" else _matroska(peek) or _mp3(peek)
     )
     if claimed > size:
-        raise Broken(f"is cut short: it has {size} bytes, and its header calls for at least {claimed}.")
+        raise cut_short(size, claimed)

@@ -8,8 +8,8 @@ import struct
 from typing import BinaryIO
 
 from plait._media import wav
-from plait._media.lengths import MOST_PARTS
-from plait._media.source import Broken, Excerpt
+from plait._media.lengths import MOST_PARTS, cut_short
+from plait._media.source import Excerpt
 
 _AU_FORMS = {number: form for form, number in wav.AU_KINDS.items()}
 _AIFF_WIDTHS = {b"42n1": 3, b"42ni": 3, b"23ni": 4}
@@ -20,7 +20,7 @@ def _au(head: bytes, size: int) -> Excerpt | None:
     if not 24 <= start <= size:
         return None
     length = min(length, size - start)
-    header: bytes | None = struct.pack(">4s5I8x", b".snd", 32, length, number, rate, channels)
+    header: bytes | None = wav.au_header(number, channels, rate, length)
     if number in _AU_FORMS:
         header = wav.header_for(*_AU_FORMS[number], channels, rate, length, big=False)
     return Excerpt(header, start, start + length) if header else None
@@ -42,7 +42,7 @@ def _aiff(file: BinaryIO, size: int) -> Excerpt | None:
     channels, samples, exponent, mantissa = struct.unpack_from(">HI2xHQ", form)
     rate, length = round(math.ldexp(mantissa, min(exponent - 16446, 0))), samples * channels * width
     if start + length > size:
-        raise Broken(f"is cut short: it has {size} bytes, and its header calls for at least {start + length}.")
+        raise cut_short(size, start + length)
     header = wav.header_for(wav.PCM, width, channels, rate, length, big=False) if channels else None
     return Excerpt(header, start, start + length) if header else None
 

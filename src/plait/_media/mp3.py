@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from plait._core.errors import warn
+from plait._media.lengths import id3_length
 from plait._media.source import Broken
 
 _KILOBITS = {
@@ -99,7 +100,7 @@ class _Window:
             if found is None:
                 continue
             if found[0].startswith(b"ID3"):
-                at += 10 + sum(byte << 7 * place for place, byte in enumerate(found[0][:5:-1]))
+                at += id3_length(found[0])
             elif found[0] == b"APETAGEX":
                 tag = self.peek(at, 32).ljust(32)
                 at += 32 + (int.from_bytes(tag[12:16], "little") if tag[23] & 0x20 else 0)

@@ -9,8 +9,8 @@ import os
 import struct
 from typing import BinaryIO, Literal
 
-from plait._media.lengths import MOST_PARTS, UNKNOWN_RIFF_SIZE
-from plait._media.source import Broken, Excerpt
+from plait._media.lengths import MOST_PARTS, UNKNOWN_RIFF_SIZE, cut_short, id3_length
+from plait._media.source import Excerpt
 
 PCM, _FLOAT, _A_LAW, _MU_LAW, _EXTENSIBLE = 1, 3, 6, 7, 0xFFFE
 _WIDTHS = {PCM: (1, 2, 3, 4, 8), _FLOAT: (4, 8), _A_LAW: (1,), _MU_LAW: (1,)}
@@ -42,11 +42,15 @@ def _chunks(file: BinaryIO, at: int, order: Literal["little", "big"]) -> tuple[b
     return None
 
 
+def au_header(number: int, channels: int, rate: int, length: int) -> bytes:
+    return struct.pack(">4s5I8x", b".snd", 32, length, number, rate, channels)
+
+
 def header_for(kind: int, width: int, channels: int, rate: int, length: int, big: bool) -> bytes | None:
     length, block = min(length, 2**32 - 1), width * channels
     if big and width > 1:
         number = AU_KINDS.get((kind, width))
-        return struct.pack(">4s5I8x", b".snd", 32, length, number, rate, channels) if number else None
+        return au_header(number, channels, rate, length) if number else None
     if block >= 2**16 or rate * block >= 2**32:
         return None
     form = struct.pack("<IHHIIHH", 16, kind, channels, rate, rate * block, block, 8 * width)
@@ -65,7 +69,7 @@ def plain(file: BinaryIO) -> Excerpt | None:
     size = file.seek(0, os.SEEK_END)
     file.seek(origin := 0)
     if (head := file.read(12)).startswith(b"ID3"):
-        file.seek(origin := 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1])))
+        file.seek(origin := id3_length(head))
         head = file.read(12)
     big = head.startswith(b"RIFX")
     order: Literal["little", "big"] = "big" if big else "little"
@@ -87,7 +91,7 @@ def plain(file: BinaryIO) -> Excerpt | None:
     elif start + length > size:
         # Some writers count the header among the samples, and still state the file's own length rightly.
         if origin + 8 + int.from_bytes(head[4:8], order) != size or length > size:
-            raise Broken(f"is cut short: it has {size} bytes, and its header calls for at least {start + length}.")
+            raise cut_short(size, start + length)
         length = size - start
     length -= length % (width * channels)
     header = header_for(kind, width, channels, rate, length, big)

@@ -129,8 +129,8 @@ def _of_subclass(value: Any) -> list[Any]:
     return [own] if own and _is_users(type(value).__module__) else []
 
 
-def _members(module: types.ModuleType) -> dict[str, Any]:
-    return {name: member for name, member in vars(module).items() if not name.startswith("__")}
+def _members(owner: types.ModuleType | types.FunctionType) -> dict[str, Any]:
+    return {name: member for name, member in vars(owner).items() if not name.startswith("__")}
 
 
 def _torch_parts(tensor: Any) -> list[Any]:
@@ -313,7 +313,7 @@ class _Digest:
                     self._resolved.add(id(module))
                 known = set(map(id, modules))
                 modules += [member for member in members if id(member) not in known]
-        if attributes := {name: value for name, value in vars(function).items() if not name.startswith("__")}:
+        if attributes := _members(function):
             captured.append(attributes)
         if "environ" in names or "getenv" in names:
             texts = (text for code in _codes(function.__code__) for text in code.co_consts if isinstance(text, str))

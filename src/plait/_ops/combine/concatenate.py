@@ -93,13 +93,13 @@ def _flat(node: Node) -> tuple[Node, ...]:
 
 class _ConcatenateCursor(Cursor):
     def __init__(self, node: Concatenate, run: Run, epoch: int, owner: int, mark: Mark) -> None:
-        self._node, self._parts, self._run, self._epoch, self._owner = node, node.parts, run, epoch, owner
-        self.inputs = (run.open(self._parts[owner], epoch, mark),)
+        self._node, self._run, self._epoch, self._owner = node, run, epoch, owner
+        self.inputs = (run.open(node.parts[owner], epoch, mark),)
 
     def _read(self, count: int) -> Chunk | None:
-        while (chunk := self.inputs[0].read(count)) is None and self._owner + 1 < len(self._parts):
+        while (chunk := self.inputs[0].read(count)) is None and self._owner + 1 < len(self._node.parts):
             self.inputs[0].close()
-            self.inputs = (self._run.open(self._parts[self._owner + 1], self._epoch, START),)
+            self.inputs = (self._run.open(self._node.parts[self._owner + 1], self._epoch, START),)
             self._owner += 1
         return chunk
 

@@ -25,7 +25,7 @@ from plait._runtime.pace import MOST_ROWS
 _MOST_BREAKS = 1000
 # So many dropped elements get a warning, and so does each tenfold of that.
 _MANY = 100
-MOST_ATTEMPTS = 100
+_MOST_ATTEMPTS = 100
 
 
 def _text(error: Exception) -> str:
@@ -111,12 +111,13 @@ class _IgnoringCursor(Sieve):
                 return self._source.read(count)
             except Exception as error:
                 pass_on_interrupt(error)
-                repeats = repeats + 1 if _text(error) == last else 0
-                if fault_of(error) is not Fault.ELEMENT or repeats == _MOST_BREAKS:
-                    if isinstance(error, DataLossError) and fault_of(error) is not Fault.OUTSIDE:
+                text, fault = _text(error), fault_of(error)
+                repeats = repeats + 1 if text == last else 0
+                if fault is not Fault.ELEMENT or repeats == _MOST_BREAKS:
+                    if isinstance(error, DataLossError) and fault is not Fault.OUTSIDE:
                         error.add_note('plait: ignore_errors skips single elements; on_error="skip" reads past damage')
                     raise
-                last, self._broke = _text(error), True
+                last, self._broke = text, True
             if not repeats:
                 warn(f"ignore_errors passed over {last}. That can lose the rest of a file or of a generator.")
 
@@ -176,7 +177,7 @@ class ReplaceErrors(Unary):
     def stand_in(self, run: Run, failure: Failure, epochs: Epochs, positions: Positions) -> Chunk:
         """The element for the one place at which this failed."""
         error = failure.error
-        for attempt in range(MOST_ATTEMPTS):
+        for attempt in range(_MOST_ATTEMPTS):
             if fault_of(error) is not Fault.ELEMENT:
                 return Failure(error)
             run.check()
@@ -188,7 +189,7 @@ class ReplaceErrors(Unary):
                 return other
             error = other.error
         none = _NoneSoundError(
-            f"Element {positions[0]} failed, and so did all {MOST_ATTEMPTS} that ignore_errors tried in its place. "
+            f"Element {positions[0]} failed, and so did all {_MOST_ATTEMPTS} that ignore_errors tried in its place. "
             f"The last: {_text(error)}"
         )
         none.__cause__ = failure.error
