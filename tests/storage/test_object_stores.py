@@ -293,6 +293,14 @@ def test_other_scattered_reads_warn_once(web, monkeypatch):
     assert len(caught) == 1
 
 
+def test_a_read_of_many_small_windows_may_be_larger_than_the_block_cache(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
+    records = rows(2000)
+    web.put("a", framed(records))
+    assert sorted(row for batch in web.indexed("a").shuffle(100).batch(1000) for row in batch) == records
+    assert web.server.sent < 1.1 * 2000 * 216
+
+
 def test_a_window_larger_than_the_block_cache_is_refused(web, monkeypatch):
     monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
     web.put("a", framed(rows(2000)))

@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import random
+import re
 import signal
 import tarfile
 import threading
@@ -93,7 +94,8 @@ def test_gcsfs_adds_no_tries_of_its_own(bucket, server, status, kind, tries):
         server.faults.extend([status] * 50)
         with pytest.raises(kind, match="gs://b/"):
             read()
-        assert len([path for _, path, _ in server.log if "alt=media" in path or "prefix=a" not in path]) == tries
+        # gcsfs asks about an object in two ways at once, and the slower request may arrive at any later time.
+        assert len([path for _, path, _ in server.log if not re.search(r"prefix=a|/o/a$", path)]) == tries
 
 
 def test_a_stalled_request_to_google_times_out_or_is_stopped(bucket, server, monkeypatch):

@@ -146,7 +146,7 @@ class OnRay(PassThrough):
     def pacing(self) -> Pacing:
         return self.input.pacing._replace(least=self.workers * _TASKS_PER_WORKER, parallel=True)
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         """It is the workers that read."""
 
     @lazy

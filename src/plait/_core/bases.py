@@ -57,8 +57,8 @@ class Reindex(Unary):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return run.gather(self.input, *self.locate(run, epochs, positions))
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, *self.locate(run, epochs, positions))
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        self.input.expect(run, *self.locate(run, epochs, positions), share)
 
 
 class PassThrough(Reindex):
@@ -88,8 +88,8 @@ class Elementwise(Unary):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.transform(run, run.gather(self.input, epochs, positions), epochs, positions)
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, epochs, positions)
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        self.input.expect(run, epochs, positions, share)
 
     def seek(self, position: int) -> Any:
         return Mark(0, position)

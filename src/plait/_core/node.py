@@ -232,8 +232,8 @@ class Node:
         """The elements at one or more valid positions, each in its own epoch."""
         raise NotImplementedError
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        """A hint that these positions will soon be gathered."""
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        """A hint that these positions will soon be gathered, of which this share must be at hand together."""
 
     def warn_of_scatter(self) -> None:
         """Warns if it is a source that is costly to read in random order, as is about to happen."""

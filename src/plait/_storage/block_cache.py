@@ -254,7 +254,7 @@ class RemoteTable:
             f"{size_text(cache_folder.memory_bytes())} of memory that this process may use. Lower buffer_size."
         )
 
-    def expect(self, positions: Positions, check: Check) -> None:
+    def expect(self, positions: Positions, share: float, check: Check) -> None:
         """Starts to fetch these positions, the first of them first. The next `gather` makes room for them."""
         distinct, turns = np.unique(positions, return_index=True)
         with self._lock:
@@ -264,8 +264,8 @@ class RemoteTable:
             if not len(distinct):
                 return
             blocks = self._aligned(distinct) if self._small else self._runs(distinct, turns)
-            if _size(blocks) > self._limit:
-                self._make_room(_size(blocks))
+            if (together := round(_size(blocks) * share)) > self._limit:
+                self._make_room(together)
             soonest = np.minimum.reduceat(turns, np.searchsorted(distinct, [block.first for block in blocks]))
             self._hold([blocks[place] for place in np.argsort(soonest).tolist()], check)
 

@@ -104,8 +104,8 @@ class Batch(Unary):
             return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))
         return chunk
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, *self._rows(epochs, positions)[:2])
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        self.input.expect(run, *self._rows(epochs, positions)[:2], share)
 
     def seek(self, position: int) -> Any:
         return Mark(0, min(position * self.size, self.input.limit))

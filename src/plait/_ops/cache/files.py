@@ -96,9 +96,9 @@ class FileCache(Cache):
         self.check_count(stored.length)
         return stored.gather(run, epochs, positions)
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         if (stored := self._opened.get(self.seeds_in(run))) and stored.length == self.length:
-            stored.expect(run, epochs, positions)
+            stored.expect(run, epochs, positions, share)
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _FilledFirst(self, run, epoch)

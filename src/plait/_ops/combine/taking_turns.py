@@ -70,10 +70,10 @@ class Routing(Node):
         owners, places = self.locate(run, epochs, positions)
         return weave([run.gather(self.parts[at], epochs[rows], places[rows]) for at, rows in by_owner(owners)], owners)
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         owners, places = self.locate(run, epochs, positions)
         for owner, rows in by_owner(owners):
-            self.parts[owner].expect(run, epochs[rows], places[rows])
+            self.parts[owner].expect(run, epochs[rows], places[rows], share)
 
 
 class TurnTaker:

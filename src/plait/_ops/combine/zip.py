@@ -70,9 +70,9 @@ class Zip(Combining):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.assemble([run.gather(node, epochs, positions) for node in self.parts])
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         for node in self.parts:
-            node.expect(run, epochs, positions)
+            node.expect(run, epochs, positions, share)
 
     def seek(self, position: int) -> Any:
         return [Mark(0, position)] * len(self.inputs)

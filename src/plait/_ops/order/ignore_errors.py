@@ -168,8 +168,8 @@ class ReplaceErrors(Unary):
     def parameters(self) -> dict[str, Any]:
         return {"replace": True}
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        self.input.expect(run, epochs, positions)
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        self.input.expect(run, epochs, positions, share)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return _Repaired(self, run, run.gather(self.input, epochs, positions), epochs, positions)

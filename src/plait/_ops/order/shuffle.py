@@ -88,7 +88,9 @@ class Shuffle(Reindex):
         count = min((last + 1) * window, self.limit) - first * window
         if count > 0:
             epochs, positions = _native.span(epoch, first * window, count)
-            self.input.expect(run, epochs, self._move_runs(run.seeds[self.cell], self._keys(epochs), positions, window))
+            moved = self._move_runs(run.seeds[self.cell], self._keys(epochs), positions, window)
+            # How many windows a read spans depends on the machine's speed, so only two may count against a limit.
+            self.input.expect(run, epochs, moved, min(2 * window / count, 1.0))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         key = _native.fold(run.seeds[self.cell], epoch if self.cell.counts else 0)

@@ -128,8 +128,8 @@ class Load(Elementwise):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return super().gather(run, epochs, self._locate(positions))
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
-        super().expect(run, epochs, self._locate(positions))
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        super().expect(run, epochs, self._locate(positions), share)
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         if isinstance(chunk, Column) and isinstance(trace := chunk.trace(), ByteColumn):

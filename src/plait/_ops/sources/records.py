@@ -96,10 +96,10 @@ class RecordFiles(Node):
             return table.gather(positions, run.check)
         return ByteColumn(table.spans(positions))
 
-    def expect(self, run: Run, epochs: Epochs, positions: Positions) -> None:
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         table = self.table
         if isinstance(table, RemoteTable):
-            return table.expect(positions, run.check)
+            return table.expect(positions, share, run.check)
         plain = table.plain if isinstance(table, CopiedTable) else table
         # Dropping a job cancels it, so the last few are kept.
         run.memory.setdefault(self, deque(maxlen=4)).append(plain.spans(positions).will_need())
