@@ -90,12 +90,15 @@ def test_ten_thousand_abandoned_iterators_leak_nothing(tmp_path):
         Dataset.from_tensors(str(path)).flat_map(TFRecordDataset).prefetch(),
     ]
 
+    gc.collect()
+    earlier = threading.enumerate()
+
     def abandon(rounds):
         for _ in range(rounds):
             for ds in pipelines:
                 next(iter(ds))
         for thread in threading.enumerate():
-            if thread.name == "plait-prefetch":
+            if thread.name == "plait-prefetch" and thread not in earlier:
                 thread.join(60)
         gc.collect()
         with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
