@@ -16,13 +16,15 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB kernels CONFIGURE_DEPENDS native/runtime/*.cpp native/storage/*.cpp native/formats/*.cpp native/kernels/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS native/*/*.cpp)
+list(FILTER kernels EXCLUDE REGEX "/bindings/[^/]*$")
 add_library(kernels STATIC ${kernels})
 target_include_directories(kernels PUBLIC native)
 target_link_libraries(kernels PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT MSVC)
-  # Without contraction, vector and portable paths round alike on every machine.
-  target_compile_options(kernels PRIVATE -Wall -Wextra -ffp-contract=off)
+  # Without contraction, vector and portable paths round alike on every machine. A loop that chooses between floats
+  # is vectorised only if they cannot trap.
+  target_compile_options(kernels PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-trapping-math)
 endif()
 
 file(GLOB bindings CONFIGURE_DEPENDS native/bindings/*.cpp)

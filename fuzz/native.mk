@@ -1,7 +1,7 @@
 # The C++ kernels alone, under the sanitizers. Needs clang, its runtime libraries, and libjpeg-turbo's headers.
 CLANG ?= clang++
 OUT := build/sanitized
-FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -pthread -Inative -Ifuzz -DPLAIT_REQUIRE_JPEGLIB -MMD
+FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -Wno-psabi -pthread -Inative -Ifuzz -DPLAIT_REQUIRE_JPEGLIB -MMD
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(filter-out native/bindings/%,$(wildcard native/*/*.cpp)))
 FUZZERS := $(basename $(notdir $(wildcard fuzz/*.cpp)))

@@ -13,7 +13,7 @@ LAYERS = [
     ["_runtime"],
     ["_storage"],
     ["_media"],
-    ["_formats"],
+    ["_steps", "_formats"],
     ["io", "image", "audio", "video"],
     ["_ops"],
     ["_iterator", "_misuse"],

@@ -8,6 +8,35 @@
 namespace plait::py {
 namespace {
 
+// The samples or frames that Python has decoded: so many from `first` on, `stride` apart, and perhaps the very last.
+struct Part : Deferred {
+  const u8* fetch(size_t at, size_t wanted, Buffer&) const override {
+    size_t number = at + 1 == length && wanted == 1 ? count - 1 : (at - first) / stride;
+    if (at < first || number + wanted > count) throw std::logic_error("another part was decoded");
+    return bytes.data + number * (bytes.size / count);
+  }
+
+  Bytes bytes;
+  size_t first, count, stride;
+};
+
+// An array, its axis of time, the length of the whole there, the array's first and stride in that, and a sample rate.
+using Timed = std::tuple<Array, u32, size_t, size_t, size_t, u32>;
+
+void supply_value(Value& value, nb::handle given) {
+  value.state = Value::Supplied;
+  if (is_array(given.ptr())) return void(static_cast<View&>(value) = view_of(given));
+  auto [array, axis, length, first, stride, rate] = nb::cast<Timed>(given);
+  static_cast<View&>(value) = view_of(array);
+  value.sample_rate = rate;
+  if (axis >= value.format.rank || !stride) throw nb::value_error("the part does not fit its array");
+  if (size_t(value.format.shape[axis]) == length) return;
+  auto part = std::make_unique<Part>();
+  part->bytes = std::exchange(value.bytes, {}), part->length = length, part->first = first, part->stride = stride;
+  part->count = size_t(std::exchange(value.format.shape[axis], i64(length)));
+  value.defer(std::move(part));
+}
+
 // A program, with the Python objects whose memory it uses.
 struct Holding : Program {
   using Program::Program;
@@ -59,10 +88,15 @@ struct Holding : Program {
   void supply(u32 step, const nb::list& arrays) {
     held.append(nb::tuple(arrays));
     size_t next = 0;
-    each_declined(step, [&](i64, std::vector<Value>& values) {
-      static_cast<View&>(values[step]) = view_of(nb::object(arrays[next++]));
-      values[step].state = Value::Supplied;
-    });
+    each_declined(step, [&](i64, std::vector<Value>& values) { supply_value(values[step], nb::object(arrays[next++])); });
+  }
+
+  void tie(const Array& firsts) {
+    const u8* flags = firsts.values<u8>(NPY_BOOL);
+    for (size_t row = 0; row < rows; row++) {
+      if (firsts.size() != rows || (flags[row] && (row + 1 == rows || flags[row + 1]))) throw nb::value_error("the ties are not of pairs of rows");
+    }
+    held.append(firsts), ties = flags;
   }
 
   nb::list held;
@@ -84,6 +118,12 @@ AnyKernel given_rows(const Array& source, const Array& positions) {
   return std::make_unique<Given>(std::move(views));
 }
 
+AnyKernel blend_kernel(const Array& weights, const std::optional<Array>& windows, std::tuple<size_t, size_t, size_t> sides) {
+  Blend::Cuts cuts{windows ? reinterpret_cast<const Window*>(windows->ints()) : nullptr};
+  std::tie(cuts.height, cuts.width, cuts.channels) = sides;
+  return std::make_unique<Blend>(weights.values<double>(NPY_FLOAT64), cuts);
+}
+
 Binder binder([](nb::module_& m) {
   nb::class_<Holding>(m, "Program")
       .def(nb::init<size_t>(), "rows"_a)
@@ -92,6 +132,8 @@ Binder binder([](nb::module_& m) {
       .def("start", [](nb::pointer_and_handle<Holding> self, bool timed) {
         return std::make_unique<Pending>(self.p->pass(timed), nb::borrow(self.h), [] { return nb::none(); });
       }, "timed"_a)
+      .def("tie", &Holding::tie, "firsts"_a, "Ties each marked row to the next.")
+      .def("is_wanted_whole", [](const Holding& self, u32 step) { return self.steps.at(step).demand >= Kernel::kWhole; }, "step"_a)
       .def("verify", &Holding::verify)
       .def("apart", &Holding::apart, "step"_a, "output"_a, "Each row's value, or None if it went into the batch; nothing if all did.")
       .def("declined", &Holding::declined, "step"_a, "By row, copies of the inputs of each that the step declined.")
@@ -101,7 +143,9 @@ Binder binder([](nb::module_& m) {
   m.def("given", given, "arrays"_a, nb::keep_alive<0, 1>());
   m.def("given_rows", given_rows, "source"_a, "positions"_a, nb::keep_alive<0, 1>());
   m.def("either", []() -> AnyKernel { return std::make_unique<Either>(); });
-  m.def("blend", [](const Array& weights) -> AnyKernel { return std::make_unique<Blend>(weights.values<double>(NPY_FLOAT64)); }, "weights"_a, nb::keep_alive<0, 1>());
+  m.def("tied", []() -> AnyKernel { return std::make_unique<Tied>(); });
+  m.def("blend", blend_kernel, "weights"_a, "windows"_a.none(), "sides"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>());
+  m.def("one_hot", [](i64 depth, double smoothing) -> AnyKernel { return std::make_unique<OneHot>(depth, smoothing); }, "depth"_a, "smoothing"_a);
 });
 
 }  // namespace

@@ -56,14 +56,27 @@ Array bytes_array(const Bytes* strings, const Shape& shape) {
   return array;
 }
 
-static constexpr int kNumbers[] = {NPY_OBJECT, NPY_UINT8, NPY_INT64, NPY_FLOAT32, NPY_FLOAT64};  // of each Type
+// Of each Type that NumPy has.
+static constexpr int kNumbers[] = {NPY_OBJECT, NPY_UINT8, NPY_INT64, NPY_FLOAT32, NPY_FLOAT64, NPY_BOOL, NPY_INT8,
+                                   NPY_INT16,  NPY_INT32, NPY_UINT16, NPY_UINT32, NPY_UINT64,  NPY_FLOAT16};
+
+static Type type_of(PyArray_Descr* dtype) {
+  int number = dtype->type_num;
+  if (!PyArray_ISNBO(dtype->byteorder)) return Type::Other;
+  if (PyTypeNum_ISUSERDEF(number)) return nb::str(nb::handle(reinterpret_cast<PyObject*>(dtype))).equal(nb::str("bfloat16")) ? Type::BF16 : Type::Other;
+  if (sizeof(long) == 8 && (number == NPY_LONGLONG || number == NPY_ULONGLONG)) return number == NPY_LONGLONG ? Type::I64 : Type::U64;
+  const int* found = std::find(std::begin(kNumbers), std::end(kNumbers), number);
+  return found == std::end(kNumbers) ? Type::Other : Type(found - kNumbers);
+}
+
+Format format_of(const Any& dtype) {
+  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
+  auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  return {type_of(descriptor), u32(PyDataType_ELSIZE(descriptor)), 0, {1, 1, 1, 1}, descriptor};
+}
 
 Format format_of(const Array& array, int first_axis) {
-  Format format{Type::Other, u32(PyArray_ITEMSIZE(array.raw()))};
-  format.dtype = array.dtype();
-  for (Type type : {Type::U8, Type::I64, Type::F32, Type::F64}) {
-    if (PyArray_TYPE(array.raw()) == kNumbers[int(type)] && PyArray_ISNOTSWAPPED(array.raw())) format.type = type;
-  }
+  Format format{type_of(array.dtype()), u32(PyArray_ITEMSIZE(array.raw())), 0, {1, 1, 1, 1}, array.dtype()};
   for (int axis = first_axis; axis < PyArray_NDIM(array.raw()); axis++) {
     format.rank = std::min(format.rank + 1, Format::kMaxRank);
     format.shape[format.rank - 1] *= PyArray_DIM(array.raw(), axis);

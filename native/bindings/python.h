@@ -81,6 +81,8 @@ std::string from_text(nb::handle text);
 
 // The format of an array, or of one row of it, whose dtype must outlive the result.
 Format format_of(const Array& array, int first_axis = 0);
+// That of one number.
+Format format_of(const Any& dtype);
 // A contiguous array that outlives the result.
 View view_of(nb::handle array);
 // An array over a value's memory, or its bytes if it is a string. The value gives up memory that it owns.

@@ -1,6 +1,7 @@
 #include "kernels/random.h"
 
 #include "bindings/python.h"
+#include "kernels/window.h"
 
 namespace plait::py {
 namespace {
@@ -42,6 +43,23 @@ Array mixup_weights(const Array& keys, double alpha, double probability) {
   return out;
 }
 
+// CutMix's draws lie far from those of the weight.
+Draws cutmix_draws(u64 key) { return Draws{key}.part(u64(1) << 32); }
+
+Array cutmix_choices(const Array& keys, double probability, double share) {
+  Array out = new_array(NPY_BOOL, {npy_intp(keys.size())});
+  const u64* from = keys.words();
+  for (size_t i = 0, count = keys.size(); i < count; i++) out.data()[i] = Draws{from[i]}.chance(0, probability) && cutmix_draws(from[i]).chance(0, share);
+  return out;
+}
+
+Array cutmix_windows(const Array& keys, i64 height, i64 width, double alpha) {
+  Array out = new_array(NPY_INT64, {npy_intp(keys.size()), 5});
+  const u64* from = keys.words();
+  for (size_t i = 0, count = keys.size(); i < count; i++) store(out.data() + i * sizeof(Window), cutmix_window(cutmix_draws(from[i]), height, width, alpha));
+  return out;
+}
+
 std::pair<Array, Array> buffer_steps(u64 key, u64 step, size_t size, size_t fresh, size_t count) {
   if (count > size + fresh || (count && !size)) throw nb::value_error("more outputs than elements");
   std::vector<i64> slots(size);
@@ -60,6 +78,8 @@ Binder binder([](nb::module_& m) {
   m.def("shuffle_buffer", buffer_steps, "key"_a, "step"_a, "size"_a, "fresh"_a, "count"_a,
         "Rows of the buffer followed by the fresh elements: those that come out, and those left in the buffer.");
   m.def("draw_keys", draw_keys, "seed"_a, "epochs"_a, "positions"_a, "fold(fold(seed, epoch), position) for each element.");
+  m.def("cutmix_choices", cutmix_choices, "keys"_a, "probability"_a, "share"_a, "Whether each element is CutMixed.");
+  m.def("cutmix_windows", cutmix_windows, "keys"_a, "height"_a, "width"_a, "alpha"_a, "For each element its top, left, height and width, and a 0.");
   m.def("mixup_weights", mixup_weights, "keys"_a, "alpha"_a, "probability"_a);
 });
 

@@ -1,39 +1,26 @@
 #include "kernels/blend.h"
 
+#include <algorithm>
+
+#include "runtime/vectors.h"
+
 namespace plait {
-namespace {
-
-template <class In>
-PLAIT_INLINE void blend_loop(const u8* a, const u8* b, double weight, u8* out, size_t count) {
-  using Out = Blended<In>;
-  const Out first = Out(weight), second = Out(1 - weight);
-  if (weight == 1) {
-    for (size_t i = 0; i < count; i++) store(out + i * sizeof(Out), Out(load<In>(a + i * sizeof(In))));
-    return;
-  }
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC ivdep
-#endif
-  for (size_t i = 0; i < count; i++) {
-    store(out + i * sizeof(Out), first * Out(load<In>(a + i * sizeof(In))) + second * Out(load<In>(b + i * sizeof(In))));
-  }
-}
-
-#ifdef PLAIT_X86
-template <class In>
-PLAIT_AVX2 void blend_avx2(const u8* a, const u8* b, double weight, u8* out, size_t count) {
-  blend_loop<In>(a, b, weight, out, count);
-}
-#endif
-
-}  // namespace
 
 template <class In>
 void blend(const u8* a, const u8* b, double weight, u8* out, size_t count) {
-#ifdef PLAIT_X86
-  if (use_avx2()) return blend_avx2<In>(a, b, weight, out, count);
+  using Out = Blended<In>;
+  vectorised([=, first = Out(weight), second = Out(1 - weight)] {
+    if (weight == 1) {
+      for (size_t i = 0; i < count; i++) store(out + i * sizeof(Out), Out(load<In>(a + i * sizeof(In))));
+      return;
+    }
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC ivdep
 #endif
-  blend_loop<In>(a, b, weight, out, count);
+    for (size_t i = 0; i < count; i++) {
+      store(out + i * sizeof(Out), first * Out(load<In>(a + i * sizeof(In))) + second * Out(load<In>(b + i * sizeof(In))));
+    }
+  });
 }
 
 template void blend<float>(const u8*, const u8*, double, u8*, size_t);
@@ -41,13 +28,45 @@ template void blend<double>(const u8*, const u8*, double, u8*, size_t);
 template void blend<u8>(const u8*, const u8*, double, u8*, size_t);
 
 void Blend::run(Row& row) {
-  const Value &a = row.in(0), &b = row.in(1);
+  const Value &a = row.in(0), *b = &a;
+  for (size_t input = 1; input < row.step.inputs.size(); input++) b = row.in(input).state == Value::Ready ? &row.in(input) : b;
   Type type = a.format.type;
-  if (b.format.type != type || a.bytes.size != b.bytes.size) throw std::invalid_argument("the formats differ");
+  if (b->format.type != type || a.bytes.size != b->bytes.size) throw std::invalid_argument("the formats differ");
   Format format = a.format;
   if (type == Type::U8) format.type = Type::F32, format.item_bytes = 4, format.dtype = nullptr;
   auto kernel = type == Type::F32 ? blend<float> : type == Type::F64 ? blend<double> : blend<u8>;
-  kernel(a.bytes.data, b.bytes.data, weights[row.number], row.make(format), a.bytes.size / a.format.item_bytes);
+  u8* to = row.make(format);
+  row.out.sample_rate = a.sample_rate;
+  Window window = cuts.windows ? cuts.windows[row.number] : Window{};
+  if (!window.height || !window.width) return kernel(a.bytes.data, b->bytes.data, weights[row.number], to, format.items());
+  size_t done = 0, length = cuts.width * cuts.channels;
+  auto take_until = [&](const Value& from, size_t end) {
+    kernel(from.bytes.data + done * a.format.item_bytes, nullptr, 1, to + done * format.item_bytes, end - done);
+    done = end;
+  };
+  if (format.items() % (cuts.height * length)) throw std::invalid_argument("the leaf does not have the windows' size");
+  for (size_t plane = 0; plane < format.items(); plane += cuts.height * length) {
+    for (size_t y = size_t(window.top); y < size_t(window.top + window.height); y++) {
+      take_until(a, plane + y * length + size_t(window.left) * cuts.channels);
+      take_until(*b, done + size_t(window.width) * cuts.channels);
+    }
+  }
+  take_until(a, format.items());
+}
+
+void OneHot::run(Row& row) {
+  const Value& labels = row.in(0);
+  Format format = labels.format;
+  size_t count = format.items(), size = format.item_bytes;
+  if (format.rank == Format::kMaxRank) throw std::invalid_argument("the labels have too many axes");
+  format.shape[format.rank++] = depth, format.type = Type::F32, format.item_bytes = 4, format.dtype = nullptr;
+  float *to = reinterpret_cast<float*>(row.make(format)), others = float(smoothing / double(depth));
+  std::fill_n(to, format.items(), others);
+  for (size_t i = 0; i < count; i++) {
+    std::optional<i64> label = load_integer(labels.format.type, labels.bytes.data + i * size);
+    if (!label || *label < 0 || *label >= depth) throw DataError(DataError::Parse, label ? std::to_string(*label) : "something other than an integer");
+    to[i * size_t(depth) + size_t(*label)] = float(1 - smoothing + smoothing / double(depth));
+  }
 }
 
 }  // namespace plait

@@ -6,13 +6,16 @@
 
 namespace plait {
 
-// The checked bytes of each span. The spans must outlive it.
+// The checked bytes of each span. The spans must outlive it. Of a long one that has no checksum and is not in memory,
+// only the start is read if only a part is wanted.
 class Read : public Kernel {
  public:
   explicit Read(const Spans& spans) : reading_(spans) {}
 
   void run(Row& row) override {
-    Bytes bytes = readers_[row.task]->next(row.out.own);
+    SpanReader& reader = *readers_[row.task];
+    if (row.step.demand < kWhole && reader.can_defer()) return defer(row, reader.skip());
+    Bytes bytes = reader.next(row.out.own);
     row.give({bytes, {}, !row.out.own.holds(bytes.data)});
   }
   u64 cost(size_t rows, u64& read) const override {
@@ -25,6 +28,21 @@ class Read : public Kernel {
   void verify() const override { reading_.verify(); }
 
  private:
+  static constexpr size_t kStart = 4096;
+
+  struct Rest : Deferred {
+    const u8* fetch(size_t first, size_t count, Buffer& scratch) const override { return read_part(span, first, count, scratch, length); }
+
+    Span span;
+  };
+
+  static void defer(Row& row, const Span& span) {
+    auto rest = std::make_unique<Rest>();
+    rest->span = span;
+    row.give({read_start(span, kStart, row.out.own, rest->length)});
+    if (row.out.bytes.size < rest->length) row.out.defer(std::move(rest));
+  }
+
   Reading reading_;
   std::vector<std::unique_ptr<SpanReader>> readers_;
 };
@@ -42,6 +60,16 @@ class Given : public Kernel {
 
  private:
   std::vector<View> views_;
+};
+
+// The value that its input has in the row that this one is tied to.
+class Tied : public Kernel {
+  void run(Row& row) override {
+    if (!row.tied) throw std::logic_error("the row is not tied");
+    const Value& other = row.tied[row.step.inputs[0]];
+    if (other.state == Value::Ready) row.give(other);
+    else row.out.state = Value::Waiting;
+  }
 };
 
 // The value of whichever input has this row.

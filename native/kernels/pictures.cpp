@@ -70,7 +70,7 @@ void DecodeJpeg::run(Row& row) {
   Format format{Type::U8, 1, 3, {height ? height : header->height, height ? width : header->width, channels, 1}};
   bool turned = upright && header->orientation != 1;
   if (turned && !height && Turn(header->orientation).swaps) std::swap(format.shape[0], format.shape[1]);
-  if (!height && row.step.demand < kWhole) return row.give({encoded.bytes, format, encoded.lasting, turned ? upright_part : stored_part});
+  if (!height && row.step.demand < kWhole) return row.give({encoded.bytes, format, encoded.lasting, 0, turned ? upright_part : stored_part});
   Canvas to{row.make(format), size_t(format.shape[0]), size_t(format.shape[1]), false};
   (turned ? decode_upright : decode_jpeg)(encoded.bytes, *header, to, size_t(channels));
 }
@@ -112,12 +112,8 @@ void Cut::run(Row& row) {
 
 bool resize(const Region& from, const Format& format, const Canvas& to, bool nearest) {
   size_t channels = size_t(format.shape[2]);
-  if (nearest) resize_nearest(from, to, channels * format.item_bytes);
-  else if (format.type == Type::U8) resize_bilinear<u8>(from, to, channels);
-  else if (format.type == Type::F32) resize_bilinear<float>(from, to, channels);
-  else if (format.type == Type::F64) resize_bilinear<double>(from, to, channels);
-  else return false;
-  return true;
+  if (nearest) return resize_nearest(from, to, channels * format.item_bytes), true;
+  return as_arithmetic(format.type, [&](auto zero) { resize_bilinear<decltype(zero)>(from, to, channels); });
 }
 
 }  // namespace plait

@@ -29,12 +29,12 @@ void for_stretches(size_t count, Alike alike, Action action) {
 
 class Uniforms {
  public:
-  explicit Uniforms(u64 key) : key_(key) {}
-  // Strictly between 0 and 1.
-  double next() { return (double(fold(key_, count_++) >> 12) + 0.5) * 0x1p-52; }
+  explicit Uniforms(u64 key) : draws_{key} {}
+  double next() { return draws_.uniform(count_++); }
 
  private:
-  u64 key_, count_ = 0;
+  Draws draws_;
+  u64 count_ = 0;
 };
 
 // Marsaglia and Tsang's method. Logarithms, because a draw underflows when the shape is small.

@@ -18,6 +18,19 @@ constexpr u64 scramble(u64 x) {
 // A new key from a key and a number.
 constexpr u64 fold(u64 key, u64 number) { return scramble(scramble(key + kGolden) ^ (number * kGolden)); }
 
+// The numbered draws from one key.
+struct Draws {
+  u64 key;
+
+  // Strictly between 0 and 1.
+  double uniform(u64 number) const { return (double(fold(key, number) >> 12) + 0.5) * 0x1p-52; }
+  double between(u64 number, double low, double high) const { return low + (high - low) * uniform(number); }
+  bool chance(u64 number, double probability) const { return uniform(number) < probability; }
+  i64 below(u64 number, i64 count) const { return i64(fold(key, number) % u64(count)); }
+  // Draws of their own, for a part of the work.
+  Draws part(u64 number) const { return {fold(key, number)}; }
+};
+
 // A pseudo-random permutation of [0, size) in constant memory.
 class Permutation {
  public:

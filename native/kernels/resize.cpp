@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "kernels/pick.h"
 #include "runtime/buffer.h"
 
 #ifdef PLAIT_X86
@@ -13,52 +14,29 @@
 namespace plait {
 namespace {
 
-using u16 = std::uint16_t;
-
 // Each product in the 16-bit passes is rounded down by up to 1/256 of a level, so there must not be too many.
 constexpr size_t kMostFixedTaps = 2 * kMostPlanarShrink;
 
-// Along one axis, output i is a weighted sum of `count[i]` inputs from `first[i]` on: a triangle filter, which
-// widens when shrinking so that every input counts.
-struct Filter {
-  Filter(double extent, size_t outputs, bool mirrored) : first(outputs), count(outputs) {
-    double step = extent / double(outputs), radius = std::max(step, 1.0), inputs = std::ceil(extent);
-    taps = size_t(std::min(std::ceil(2 * radius), inputs));
-    weights.resize(outputs * taps);
-    for (size_t i = 0; i < outputs; i++) {
-      double centre = (double(mirrored ? outputs - 1 - i : i) + 0.5) * step - 0.5, total = 0;
-      i64 begin = i64(std::max(centre - radius + 1, 0.0)), used = std::min(i64(taps), i64(inputs) - begin);
-      double* row = &weights[i * taps];
-      for (i64 tap = 0; tap < used; tap++) total += row[tap] = std::max(radius - std::abs(double(begin + tap) - centre), 0.0);
-      double share = 1 / total;
-      for (i64 tap = 0; tap < used; tap++) row[tap] *= share;
-      first[i] = u32(begin), count[i] = u32(used - (row[used - 1] == 0));
+// The weights in 1/65536ths, each twice over, so that a 32-bit broadcast fills a vector. Rounding the running sum
+// keeps their total exact, but for the one unit that a lone weight could not hold.
+std::vector<u32> fixed(const Filter& filter) {
+  std::vector<u32> pairs(filter.weights.size());
+  for (size_t i = 0; i < filter.outputs(); i++) {
+    double sum = 0;
+    u32 before = 0;
+    for (size_t at = i * filter.taps, end = at + filter.taps; at < end; at++) {
+      u32 after = u32((sum += filter.weights[at]) * 65535 + 0.5);
+      pairs[at] = (after - std::exchange(before, after)) * 0x10001u;
     }
   }
+  return pairs;
+}
 
-  // The weights in 1/65536ths, each twice over, so that a 32-bit broadcast fills a vector. Rounding the running sum
-  // keeps their total exact, but for the one unit that a lone weight could not hold.
-  std::vector<u32> fixed() const {
-    std::vector<u32> pairs(weights.size());
-    for (size_t i = 0; i < first.size(); i++) {
-      double sum = 0;
-      u32 before = 0;
-      for (size_t at = i * taps, end = at + taps; at < end; at++) {
-        u32 after = u32((sum += weights[at]) * 65535 + 0.5);
-        pairs[at] = (after - std::exchange(before, after)) * 0x10001u;
-      }
-    }
-    return pairs;
-  }
-
-  size_t taps;  // the most that an output has
-  std::vector<u32> first, count;
-  std::vector<double> weights;
-};
+Filter whole_height(const Region& from, const Canvas& to) { return {from.height, to.height, {0, to.height, false}}; }
+Filter whole_width(const Region& from, const Canvas& to) { return {from.width, to.width, {0, to.width, to.mirrored}}; }
 
 template <class T>
-void resize_floating(const Region& from, const Canvas& to, size_t channels) {
-  Filter down(from.height, to.height, false), across(from.width, to.width, to.mirrored);
+void resize_floating(const Region& from, const Canvas& to, const Filter& down, const Filter& across, size_t channels) {
   using Real = std::conditional_t<std::is_same_v<T, float>, float, double>;
   std::vector<Real> line(from.columns() * channels);
   T* out = reinterpret_cast<T*>(to.data);
@@ -87,20 +65,17 @@ constexpr u16 second_bias(size_t taps) { return u16(128 + taps / 2); }
 
 // What it takes to resize bytes from a region of one size.
 struct Passes {
-  Passes(const Region& from, const Canvas& to, size_t channels)
-      : down(from.height, to.height, false), across(from.width, to.width, to.mirrored), down_weights(down.fixed()),
-        across_weights(across.fixed()), channels(channels), length(from.columns() * channels) {}
+  Passes(const Region& from, const Filter& down, const Filter& across, size_t channels)
+      : down(down), across(across), down_weights(fixed(down)), across_weights(fixed(across)), channels(channels), length(from.columns() * channels) {}
 
   bool vectorised() const { return length >= 32 && across.first.size() * channels >= 16; }
 
-  Filter down, across;
+  const Filter &down, &across;
   std::vector<u32> down_weights, across_weights;
   size_t channels, length;  // values in a row of the region
 };
 
-bool few_taps(const Region& from, const Canvas& to) {
-  return 2 * std::max(from.height / double(to.height), from.width / double(to.width)) <= kMostFixedTaps;
-}
+bool few_taps(const Filter& down, const Filter& across) { return 2 * std::max(down.step, across.step) <= kMostFixedTaps; }
 
 // JFIF's conversion to RGB. A factor, in 1/32768ths, also takes a colour difference from 8.8 to 10.6 fixed point.
 constexpr short colour_factor(double factor) { return short(factor * 8192 + 0.5); }
@@ -164,8 +139,6 @@ void resize_portable(const Planes& from, const Canvas& to, const Passes& luma, c
 // vector holds one value from each row, and the second pass is as plain as the first for any number of channels.
 constexpr size_t kBand = 16;
 using Vector = __m256i;
-
-#define PLAIT_AVX2_INLINE PLAIT_AVX2 PLAIT_INLINE
 
 PLAIT_AVX2_INLINE Vector load_vector(const void* from) { return _mm256_loadu_si256(static_cast<const Vector*>(from)); }
 PLAIT_AVX2_INLINE void store_vector(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vector*>(to), value); }
@@ -345,33 +318,38 @@ PLAIT_AVX2 void resize_avx2(const Planes& from, const Canvas& to, const Passes& 
 
 #endif
 
-// `Size` is the bytes of a pixel, or 0 for any.
-template <size_t Size>
-void pick_pixels(const u8* row, const std::vector<size_t>& offsets, size_t size, u8* out) {
-  if (Size) size = Size;
-  for (size_t offset : offsets) out = static_cast<u8*>(std::memcpy(out, row + offset, size)) + size;
-}
-
 }  // namespace
 
 template <class T>
-void resize_bilinear(const Region& from, const Canvas& to, size_t channels) {
-  if (from.height == double(to.height) && from.width == double(to.width)) return resize_nearest(from, to, channels * sizeof(T));
-  if (!std::is_same_v<T, u8> || !few_taps(from, to)) return resize_floating<T>(from, to, channels);
-  Passes passes(from, to, channels);
+void resample(const Region& from, const Filter& down, const Filter& across, size_t channels, u8* out) {
+  Canvas to{out, down.outputs(), across.outputs(), false};
+  if (!std::is_same_v<T, u8>) return resize_floating<T>(from, to, down, across, channels);
+  if (down.overshoots) return resample_overshooting(from, down, across, channels, out);
+  if (!few_taps(down, across)) return resize_floating<T>(from, to, down, across, channels);
+  Passes passes(from, down, across, channels);
 #ifdef PLAIT_X86
   if (use_avx2() && passes.vectorised()) return resize_avx2(from, to, passes);
 #endif
   resize_portable(from, to, passes);
 }
 
+template <class T>
+void resize_bilinear(const Region& from, const Canvas& to, size_t channels) {
+  if (from.height == double(to.height) && from.width == double(to.width)) return resize_nearest(from, to, channels * sizeof(T));
+  resample<T>(from, whole_height(from, to), whole_width(from, to), channels, to.data);
+}
+
+template void resample<u8>(const Region&, const Filter&, const Filter&, size_t, u8*);
+template void resample<float>(const Region&, const Filter&, const Filter&, size_t, u8*);
+template void resample<double>(const Region&, const Filter&, const Filter&, size_t, u8*);
 template void resize_bilinear<u8>(const Region&, const Canvas&, size_t);
 template void resize_bilinear<float>(const Region&, const Canvas&, size_t);
 template void resize_bilinear<double>(const Region&, const Canvas&, size_t);
 
 void resize_to_rgb(const Planes& from, const Canvas& to) {
-  if (!few_taps(from.luma, to) || !few_taps(from.blue, to)) throw std::invalid_argument("the planes are too large for the canvas");
-  Passes luma(from.luma, to, 1), chroma(from.blue, to, 1);
+  Filter filters[] = {whole_height(from.luma, to), whole_width(from.luma, to), whole_height(from.blue, to), whole_width(from.blue, to)};
+  if (!few_taps(filters[0], filters[1]) || !few_taps(filters[2], filters[3])) throw std::invalid_argument("the planes are too large for the canvas");
+  Passes luma(from.luma, filters[0], filters[1], 1), chroma(from.blue, filters[2], filters[3], 1);
 #ifdef PLAIT_X86
   if (use_avx2() && luma.vectorised() && chroma.vectorised()) return resize_avx2(from, to, luma, chroma);
 #endif
@@ -379,17 +357,14 @@ void resize_to_rgb(const Planes& from, const Canvas& to) {
 }
 
 void resize_nearest(const Region& from, const Canvas& to, size_t pixel_bytes) {
-  auto nearest = [](size_t i, size_t inputs, size_t outputs) { return size_t((2 * u64(i) + 1) * inputs / (2 * outputs)); };
-  size_t rows = from.rows(), columns = from.columns(), row_bytes = to.width * pixel_bytes;
-  bool whole_rows = columns == to.width && !to.mirrored;
-  std::vector<size_t> offsets(whole_rows ? 0 : to.width);
-  for (size_t x = 0; x < offsets.size(); x++) offsets[to.mirrored ? to.width - 1 - x : x] = nearest(x, columns, to.width) * pixel_bytes;
-  auto pick = pixel_bytes == 1 ? pick_pixels<1> : pixel_bytes == 3 ? pick_pixels<3> : pixel_bytes == 4 ? pick_pixels<4> : pick_pixels<0>;
-  for (size_t y = 0; y < to.height; y++) {
-    const u8* row = from.data + nearest(y, rows, to.height) * from.stride;
-    if (whole_rows) std::memcpy(to.data + y * row_bytes, row, row_bytes);
-    else pick(row, offsets, pixel_bytes, to.data + y * row_bytes);
-  }
+  auto nearest = [](size_t inputs, size_t outputs) {
+    Picks picks(outputs);
+    for (size_t i = 0; i < outputs; i++) picks[i] = i64(inputs == outputs ? i : (2 * u64(i) + 1) * inputs / (2 * outputs));
+    return picks;
+  };
+  Picks columns = nearest(from.columns(), to.width);
+  if (to.mirrored) std::reverse(columns.begin(), columns.end());
+  pick(from, nearest(from.rows(), to.height), columns, pixel_bytes, nullptr, to.data);
 }
 
 }  // namespace plait

@@ -1,9 +1,9 @@
-// Resizing a part of a picture: antialiased bilinear, as Pillow does it, and nearest neighbour.
+// Resizing a part of a picture, as Pillow does it.
 #pragma once
 
 #include <cmath>
 
-#include "runtime/base.h"
+#include "kernels/filter.h"
 
 namespace plait {
 
@@ -24,9 +24,14 @@ struct Canvas {
   bool mirrored;  // left to right
 };
 
-// For u8, float and double.
+// These two are for u8, float and double. The filters' inputs are the region's rows and columns.
+template <class T>
+void resample(const Region& from, const Filter& down, const Filter& across, size_t channels, u8* to);
 template <class T>
 void resize_bilinear(const Region& from, const Canvas& to, size_t channels);
+
+// The same as `resample`, for bytes and filters that overshoot.
+void resample_overshooting(const Region& from, const Filter& down, const Filter& across, size_t channels, u8* to);
 
 // A JPEG's channels as they are stored: Y, Cb and Cr. The last two have one size, which is often less than Y's.
 struct Planes {

@@ -1,9 +1,9 @@
-// The windows that random_crop draws. Like those of random.h, the formulas are in docs/order.md and frozen.
+// The windows that crops, erasing and CutMix draw. Like those of random.h, the formulas are in docs/order.md and frozen.
 #pragma once
 
 #include <optional>
 
-#include "runtime/base.h"
+#include "kernels/random.h"
 
 namespace plait {
 
@@ -30,5 +30,11 @@ struct Cropper {
   // The picture must fit.
   Window draw(u64 key, i64 picture_height, i64 picture_width) const;
 };
+
+// The window that RandomErasing fills, if one fits. Its `ratio` is of height over width.
+std::optional<Window> erased_window(Draws draws, i64 picture_height, i64 picture_width, Range scale, Range ratio);
+
+// The window that CutMix takes from the partner, which may be empty.
+Window cutmix_window(Draws draws, i64 picture_height, i64 picture_width, double alpha);
 
 }  // namespace plait

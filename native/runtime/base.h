@@ -24,11 +24,13 @@
 #if defined(__x86_64__) && defined(__GNUC__)
 #define PLAIT_X86 1
 #define PLAIT_AVX2 __attribute__((target("avx2")))
+#define PLAIT_AVX2_INLINE PLAIT_AVX2 PLAIT_INLINE
 #endif
 
 namespace plait {
 
 using u8 = std::uint8_t;
+using u16 = std::uint16_t;
 using u32 = std::uint32_t;
 using u64 = std::uint64_t;
 using i64 = std::int64_t;

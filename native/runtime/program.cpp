@@ -18,9 +18,8 @@ Buffer Value::detach() {
 
 u8* Row::make(const Format& format) {
   size_t size = format.bytes();
-  bool direct = !step.outputs.empty() && step.outputs[0].fits(format);
-  u8* to = direct ? step.outputs[0].batch + number * size : out.own.reserve(size);
-  give({{to, size}, format, direct});
+  u8 *direct = place(format), *to = direct ? direct : out.own.reserve(size);
+  give({{to, size}, format, direct != nullptr});
   return to;
 }
 
@@ -49,24 +48,49 @@ class Program::Pass : public Job {
 
  private:
   void run(size_t task, size_t begin, size_t end) override {
-    if (!first_) {
-      for (auto row = program_.parked.lower_bound(begin); row != program_.parked.end() && row->first < end; row++) {
-        if (!row->second.empty() && run_row(task, row->first, row->second.data())) row->second.clear();
-      }
-      return;
-    }
-    thread_local std::vector<Value> scratch;
-    std::vector<Value>& values = scratch;
-    values.resize(std::max(values.size(), program_.steps.size()));
+    // Tied rows go to the task of the first.
+    begin += begin && tied(begin - 1), end += end && tied(end - 1);
+    if (!first_) return resume(task, begin, end);
+    thread_local std::vector<Value> scratch[2];
+    auto& values = scratch;
+    size_t count = program_.steps.size(), sets = program_.ties ? 2 : 1;
+    for (size_t set = 0; set < sets; set++) values[set].resize(std::max(values[set].size(), count));
     for (const Step& step : program_.steps) begin_task(step, task, begin, end);
-    for (size_t row = begin; row < end; row++) {
-      if (PLAIT_LIKELY(run_row(task, row, values.data()))) continue;
+    for (size_t row = begin, rows; row < end; row += rows) {
+      rows = 1 + tied(row);
+      if (PLAIT_LIKELY(rows == 1 ? run_row(task, row, values[0].data(), nullptr, true) : run_pair(task, row, values[0].data(), values[1].data()))) continue;
       std::lock_guard lock(parking_);
-      program_.parked[row] = std::exchange(values, std::vector<Value>(program_.steps.size()));
+      for (size_t set = 0; set < rows; set++) program_.parked[row + set] = std::exchange(values[set], std::vector<Value>(count));
     }
     for (const Step& step : program_.steps) step.kernel->end(task);
-    for (Value& value : values) {
-      if (value.own.capacity() > kMostScratch) value.own = {};
+    for (size_t set = 0; set < sets; set++) {
+      for (Value& value : values[set]) {
+        if (value.own.capacity() > kMostScratch) value.own = {};
+      }
+    }
+  }
+
+  bool tied(size_t row) const { return program_.ties && program_.ties[row]; }
+
+  void resume(size_t task, size_t begin, size_t end) {
+    for (auto next = program_.parked.lower_bound(begin); next != program_.parked.end() && next->first < end;) {
+      auto& [row, values] = *next++;
+      std::vector<Value>& others = tied(row) ? next++->second : values;
+      if (values.empty()) continue;
+      if (tied(row) ? run_pair(task, row, values.data(), others.data()) : run_row(task, row, values.data(), nullptr, false)) values.clear(), others.clear();
+    }
+  }
+
+  // The rows take turns until neither gets any further.
+  bool run_pair(size_t task, size_t row, Value* first, Value* second) {
+    size_t count = program_.steps.size();
+    auto waiting = [&](Value* values) { return std::count_if(values, values + count, [](Value& value) { return value.state > Value::Ready; }); };
+    for (size_t i = 0; first_ && i < count; i++) second[i].state = Value::Waiting;
+    bool fresh = first_;
+    for (std::ptrdiff_t before = -1;; fresh = false) {
+      run_row(task, row, first, second, fresh), run_row(task, row + 1, second, first, fresh);
+      std::ptrdiff_t left = waiting(first) + waiting(second);
+      if (!left || left == std::exchange(before, left)) return !left;
     }
   }
 
@@ -78,20 +102,20 @@ class Program::Pass : public Job {
   }
 
   // Whether the row is finished.
-  PLAIT_INLINE bool run_row(size_t task, size_t row, Value* values) {
+  PLAIT_INLINE bool run_row(size_t task, size_t row, Value* values, const Value* tied, bool fresh) {
     auto missing = [&](u32 input) { return values[input].state > Value::Ready; };
     bool finished = true;
     Value* value = values;
     for (Step& step : program_.steps) {
       Value& out = *value++;
       i64 number = step.rows ? step.rows[row] : i64(row);
-      if (first_) out.state = number < 0 ? Value::Absent : Value::Waiting;
+      if (fresh) out.state = number < 0 ? Value::Absent : Value::Waiting;
       if (out.state <= Value::Ready) continue;
       if (out.state == Value::Supplied) {
         out.state = Value::Ready;
       } else if (out.state == Value::Waiting && (finished || std::none_of(step.inputs.begin(), step.inputs.end(), missing))) {
         out.state = Value::Ready;
-        run_kernel({task, size_t(number), step, values, out});
+        run_kernel({task, size_t(number), step, values, out, tied});
       }
       if (out.state != Value::Ready) finished = false;
       else for (Output& output : step.outputs) write(out, output, size_t(number));

@@ -1,7 +1,8 @@
 // The row program: a list of kernels that runs as one job, a row at a time, so that each finds the row in cache.
 //
 // A kernel makes one value for each row, from the values of earlier kernels. It may decline a row. The kernels that
-// need that value then wait, and go on in a further pass once the caller has supplied it.
+// need that value then wait, and go on in a further pass once the caller has supplied it. Two neighbouring rows may be
+// tied: they then run together, and each can wait for a value of the other.
 #pragma once
 
 #include <atomic>
@@ -10,14 +11,13 @@
 #include <vector>
 
 #include "runtime/buffer.h"
+#include "runtime/numbers.h"
 #include "runtime/pool.h"
 
 namespace plait {
 
 struct Region;
 struct Window;
-
-enum class Type : u8 { Other, U8, I64, F32, F64 };
 
 // The type and shape of an array. Axes past the last that it holds are folded into that one.
 struct Format {
@@ -28,7 +28,22 @@ struct Format {
   i64 shape[kMaxRank] = {1, 1, 1, 1};
   void* dtype = nullptr;  // the caller's own name for the type, if it gave one
 
-  size_t bytes() const { return item_bytes * size_t(shape[0] * shape[1] * shape[2] * shape[3]); }
+  size_t items() const { return size_t(shape[0] * shape[1] * shape[2] * shape[3]); }
+  size_t bytes() const { return item_bytes * items(); }
+  bool same_as(const Format& other) const {
+    return type == other.type && item_bytes == other.item_bytes && rank == other.rank && !std::memcmp(shape, other.shape, sizeof shape) &&
+           (type != Type::Other || dtype == other.dtype);
+  }
+};
+
+// A string, a sound or a clip that is not at hand whole, because only a stretch of it is wanted.
+struct Deferred {
+  virtual ~Deferred() = default;
+
+  // So many bytes, samples or frames from the first on, in the scratch if need be.
+  virtual const u8* fetch(size_t first, size_t count, Buffer& scratch) const = 0;
+
+  size_t length = 0;
 };
 
 // An array, or with no type and no axes a string of bytes.
@@ -36,13 +51,19 @@ struct View {
   Bytes bytes;
   Format format = {};
   bool lasting = false;  // the memory outlives the program
+  u32 sample_rate = 0;   // of a sound that has been decoded
   // Set on a picture that is still encoded, because only a part of it is wanted.
   Region (*decode_part)(const View&, const Window&, Buffer& pixels) = nullptr;
+  // If it is set, the format is that of the whole, and the bytes are at most the start of a string.
+  const Deferred* deferred = nullptr;
 };
 
 struct Value : View {
   enum State : u8 { Absent, Ready, Declined, Waiting, Supplied } state = Absent;
   Buffer own;  // scratch, which is used again for the thread's next row
+  std::unique_ptr<const Deferred> own_deferred;
+
+  void defer(std::unique_ptr<const Deferred> rest) { deferred = (own_deferred = std::move(rest)).get(); }
 
   // The memory that holds the bytes, which are copied if that is not its own. They last as long as it does.
   Buffer detach();
@@ -54,10 +75,7 @@ struct Output {
   Format format;
   std::vector<Value> apart;
 
-  bool fits(const Format& other) const {
-    return batch && other.type == format.type && other.bytes() == format.bytes() && other.rank == format.rank &&
-           (other.type != Type::Other || other.dtype == format.dtype);
-  }
+  bool fits(const Format& other) const { return batch && format.same_as(other); }
 };
 
 class Kernel;
@@ -75,8 +93,13 @@ struct Row {
   size_t task, number;
   Step& step;
   Value *values, &out;
+  const Value* tied;  // the values of the row that it is tied to, if any
 
   Value& in(size_t input) const { return values[step.inputs[input]]; }
+  // Its row of the batch, if it has one of this format.
+  u8* place(const Format& format) const {
+    return !step.outputs.empty() && step.outputs[0].fits(format) ? step.outputs[0].batch + number * format.bytes() : nullptr;
+  }
   // Memory for the result: its row of the batch if it has one, and otherwise scratch.
   u8* make(const Format& format);
   void give(const View& view) { static_cast<View&>(out) = view; }
@@ -124,6 +147,7 @@ class Program {
 
   const size_t rows;
   std::vector<Step> steps;
+  const u8* ties = nullptr;  // whether each row is tied to the next, which then is not
   std::map<size_t, std::vector<Value>> parked;  // the values of each row that waits
   std::vector<std::atomic<u64>> nanoseconds;
 

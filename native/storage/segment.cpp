@@ -63,6 +63,11 @@ size_t read_range(int descriptor, u8* to, size_t size, u64 offset, const std::st
 
 struct WholeFiles : Segment {
   Bytes read(const Span& span, Buffer& scratch) const override {
+    size_t size;
+    return read_part(span, 0, SIZE_MAX, scratch, size);
+  }
+
+  Bytes read_part(Span span, u64 first, size_t count, Buffer& scratch, size_t& size) const override {
     const std::string& path = paths[size_t(span.number)];
     struct Open {
       int descriptor;
@@ -71,13 +76,14 @@ struct WholeFiles : Segment {
     struct stat found;
     if (file.descriptor < 0 || fstat(file.descriptor, &found)) throw FileError(errno, path);
     if ((found.st_mode & S_IFMT) != S_IFREG) throw FileError((found.st_mode & S_IFMT) == S_IFDIR ? EISDIR : ESPIPE, path);
-    size_t size = size_t(found.st_size);
+    size = size_t(found.st_size);
     // Some file systems give every file a size of 0.
     for (size_t room = 4096; !size; room *= 2) {
       size_t got = read_range(file.descriptor, scratch.reserve(room), room, 0, path);
-      if (got < room) return {scratch.data(), got};
+      if (got < room) return {scratch.data(), size = got};
     }
-    return read_range(file.descriptor, scratch.reserve(size), size, 0, path) == size ? Bytes{scratch.data(), size} : Bytes{};
+    count = std::min<u64>(count, size - std::min<u64>(first, size));
+    return read_range(file.descriptor, scratch.reserve(count), count, first, path) == count ? Bytes{scratch.data(), count} : Bytes{};
   }
   std::pair<std::string, i64> origin(const Span& span) const override { return {paths[size_t(span.number)], -1}; }
 

@@ -1,6 +1,7 @@
 // The places that bytes are in: a mapped file, a file read piece by piece, a block in memory, or whole files.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -31,6 +32,12 @@ class Segment {
   // A span of a segment that has no `data` or has `faulted`, read into the scratch if need be. Null if the file has
   // been cut before its end.
   virtual Bytes read(const Span&, Buffer& /*scratch*/) const { return {}; }
+  // The same for up to `count` bytes from `first` on, of a span with no framing. It gives the whole's `size` too.
+  virtual Bytes read_part(Span span, u64 first, size_t count, Buffer& scratch, size_t& size) const {
+    size = span.end - span.offset;
+    span.offset += first, span.end = std::min(span.end, span.offset + count);
+    return read(span, scratch);
+  }
   // The file and record that an error names; -1 for none.
   virtual std::pair<std::string, i64> origin(const Span& span) const { return {name, span.number}; }
   // True once a page of a mapped file could not be read. `data` has zeros in the place of each such page.

@@ -197,4 +197,15 @@ Bytes SpanReader::next(Buffer& scratch) {
   return bytes;
 }
 
+Bytes read_start(const Span& span, size_t count, Buffer& scratch, size_t& size) {
+  Bytes bytes = span.segment->read_part(span, 0, count, scratch, size);
+  return bytes.data ? bytes : throw lost(kCut, span);
+}
+
+const u8* read_part(const Span& span, size_t first, size_t count, Buffer& scratch, size_t size) {
+  size_t now;
+  Bytes bytes = span.segment->read_part(span, first, count, scratch, now);
+  return bytes.data && now == size && bytes.size == count ? bytes.data : throw lost("the file changed while it was being read", span);
+}
+
 }  // namespace plait

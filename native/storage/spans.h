@@ -89,6 +89,9 @@ class SpanReader {
 
   // The bytes are in the scratch, or else last as long as the spans.
   Bytes next(Buffer& scratch);
+  // Whether the next may be read in parts instead, by the functions below.
+  bool can_defer() const { return !spans_[row_].framing && !spans_[row_].segment->data; }
+  const Span& skip() { return spans_[row_++]; }
 
  private:
   void fetch(size_t row) const;
@@ -97,5 +100,10 @@ class SpanReader {
   u8* copied_;
   size_t row_ = 0;
 };
+
+// About so many of a span's first bytes, and the `size` of it all.
+Bytes read_start(const Span& span, size_t count, Buffer& scratch, size_t& size);
+// Bytes that lie within a span of that size.
+const u8* read_part(const Span& span, size_t first, size_t count, Buffer& scratch, size_t size);
 
 }  // namespace plait

@@ -313,6 +313,9 @@ class Dataset(Generic[T_co]):
         keys: Any = None,
         probability: float = 1.0,
         seed: int | None = None,
+        cutmix: float | None = None,
+        switch: float = 0.5,
+        partner: str = "random",
     ) -> Dataset[Any]:
         """Before `batch`, blends each element with the next of `other`: λ·a + (1 − λ)·b, λ ~ Beta(alpha, alpha).
 
@@ -321,17 +324,18 @@ class Dataset(Generic[T_co]):
             keys: The keys or indices to blend, integers into float32; the rest come from this dataset.
                 Omitted, floats are blended and an integer leaf is an error.
             probability: The share of elements that are blended at all.
+            cutmix: CutMix's alpha. Leaves of three or more axes then get a box from the other element, and the
+                rest are blended by its share of the area.
+            switch: With `cutmix`, the probability of that rather than a blend.
+            partner: With no `other`, "adjacent" pairs neighbours, so that each element is read once. Shuffle first.
 
         >>> ones, zeros = (Dataset.from_tensors({"x": value, "y": value}) for value in (1.0, 0.0))
         >>> mixed = next(iter(ones.mixup(zeros, alpha=5, seed=0)))
         >>> bool(0 < mixed["x"] == mixed["y"] < 1)
         True
         """
-        return Dataset(
-            _ops.combine.mixup.mixup(
-                self._node, None if other is None else node_of(other, "other"), alpha, keys, probability, seed
-            )
-        )
+        second, cutting = None if other is None else node_of(other, "other"), (cutmix, switch)
+        return Dataset(_ops.combine.mixup.mixup(self._node, second, alpha, keys, probability, seed, cutting, partner))
 
     # Order
 
@@ -587,6 +591,43 @@ class Dataset(Generic[T_co]):
         [(4, 5, 3), (4, 5)]
         """
         return Dataset(_ops.transform.random_crop.random_crop(self._node, size, keys, masks, scale, ratio, flip, seed))
+
+    def augment(
+        self,
+        *steps: Any,
+        keys: Any = None,
+        masks: Any = (),
+        boxes: Any = None,
+        views: Mapping[str, Sequence[Any]] | None = None,
+        seed: int | None = None,
+    ) -> Dataset[Any]:
+        """Before `batch`, runs steps of `plait.image`, `plait.audio` or `plait.video` on each element, natively.
+
+        Args:
+            keys: The pictures or sounds, which all get the same draws. Omitted, it is the one leaf that fits.
+            masks: Leaves that move with the pictures, by nearest neighbour, and keep their values.
+            boxes: A `plait.image.Boxes`, for boxes that move with the pictures.
+            views: For each name, steps to run after the shared ones. Each element becomes a dict of its views.
+
+        >>> from plait import image
+        >>> element = {"image": np.zeros((40, 60, 3), np.uint8), "mask": np.zeros((40, 60), np.uint8)}
+        >>> steps = image.RandomResizedCrop(32), image.Normalize(0.5, 0.25, channels_first=True)
+        >>> [leaf.shape for leaf in next(iter(Dataset.from_tensors(element).augment(*steps, masks="mask"))).values()]
+        [(3, 32, 32), (32, 32)]
+        """
+        return Dataset(_ops.transform.augment.augment(self._node, steps, keys, masks, boxes, views, seed))
+
+    def one_hot(self, key: Any, depth: int, *, smoothing: float = 0.0) -> Dataset[Any]:
+        """Gives the labels under `key` a last axis of `depth`, as float32. One that is out of range is an error.
+
+        Args:
+            key: None if each element is a label.
+            smoothing: The share of the weight that is spread evenly over all the classes.
+
+        >>> next(iter(Dataset.from_tensors({"label": 1}).one_hot("label", 4, smoothing=0.5)))
+        {'label': array([0.125, 0.625, 0.125, 0.125], dtype=float32)}
+        """
+        return Dataset(_ops.transform.one_hot.one_hot(self._node, key, depth, smoothing))
 
     def scan(self, initial_state: Any, scan_func: Callable[[Any, Any], tuple[Any, Any]]) -> Dataset[Any]:
         """A stream made by ``scan_func(state, element)``, which returns the next state and an element.

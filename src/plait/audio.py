@@ -1,4 +1,4 @@
-"""Sound: decoding through FFmpeg (the "audio" extra), and spectrograms."""
+"""Sound: the steps of `Dataset.augment`, spectrograms, and decoding, for which all but WAV needs the "audio" extra."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import typing as _typing
 import numpy as _np
 import numpy.typing as _npt
 
-from plait._core.arguments import choice as _choice
 from plait._core.arguments import function as _function
 from plait._core.arguments import integer as _integer
 from plait._core.errors import warn as _warn
 from plait._media import sound as _sound
 from plait._media import source as _source
+from plait._steps.sound import LogMel, RandomExcerpt, RandomGain, SpecAugment
 
-__all__ = ["info", "load", "stft"]
+__all__ = ["LogMel", "RandomExcerpt", "RandomGain", "SpecAugment", "info", "load", "stft"]
 
 _MOST_CHANNELS = 32
 
@@ -89,8 +89,7 @@ def load(
     >>> samples.shape, rate
     ((2000, 1), 8000)
     """
-    number = None if isinstance(stream, str) and _choice("stream", stream, "all") else _integer("stream", stream, 0)
-    rate, offset = _sound.as_rate(sample_rate), _source.as_seconds("offset", offset)
+    number, rate, offset = _sound.as_stream(stream), _sound.as_rate(sample_rate), _source.as_seconds("offset", offset)
     duration = None if duration is None else _source.as_seconds("duration", duration)
     with _source.opened(source) as file:
         return _sound.load(file, number, rate, bool(mono), offset, duration)

@@ -1,4 +1,4 @@
-"""Pictures: decoding (the "image" extra) and resizing. Both release the GIL."""
+"""Pictures: the steps of `Dataset.augment`, decoding (the "image" extra) and resizing. All release the GIL."""
 
 from __future__ import annotations
 
@@ -10,8 +10,43 @@ import numpy.typing as _npt
 from plait._core.arguments import choice as _choice
 from plait._media import pictures as _pictures
 from plait._media import source as _source
+from plait._steps.boxes import Boxes
+from plait._steps.colour import ColorJitter, GaussianBlur, Normalize, RandomErasing, RandomGrayscale, RandomSolarize
+from plait._steps.geometry import (
+    CenterCrop,
+    RandomAffine,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomScale,
+    RandomVerticalFlip,
+    Resize,
+)
+from plait._steps.policies import RandAugment, RandomApply, TrivialAugmentWide
 
-__all__ = ["decode", "decode_mask", "resize"]
+__all__ = [
+    "Boxes",
+    "CenterCrop",
+    "ColorJitter",
+    "GaussianBlur",
+    "Normalize",
+    "RandAugment",
+    "RandomAffine",
+    "RandomApply",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "RandomScale",
+    "RandomSolarize",
+    "RandomVerticalFlip",
+    "Resize",
+    "TrivialAugmentWide",
+    "decode",
+    "decode_mask",
+    "resize",
+]
 
 
 def decode(

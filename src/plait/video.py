@@ -1,4 +1,4 @@
-"""Video: decoding through FFmpeg (the "video" extra)."""
+"""Video: decoding through FFmpeg (the "video" extra), and a step for `Dataset.augment`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy.typing as _npt
 from plait._core.arguments import integer as _integer
 from plait._media import movie as _movie
 from plait._media import source as _source
+from plait._steps.geometry import RandomClip
 
-__all__ = ["info", "load"]
+__all__ = ["RandomClip", "info", "load"]
 
 
 def info(source: _source.Source, *, stream: int = 0) -> _movie.Info:

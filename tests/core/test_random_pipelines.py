@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support import plain, stream, write_records
 
-from plait import Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native
+from plait import Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native, image
 from plait.io import FixedLenFeature
 
 SEEDS = range(*map(int, os.environ.get("PLAIT_PIPELINES", "0:100").split(":")))
@@ -228,6 +228,12 @@ STEPS_BY_NAME = {
         .random_crop((2, 2), keys="image", flip=True, seed=b.seed())
         .map(total)
     ),
+    "augment": lambda b, ds: (
+        ds.map(lambda x: {"image": (np.arange(27).reshape(3, 3, 3) + x).astype(np.uint8)})
+        .augment(image.RandomCrop(2), views=b.pick(None, {"a": [], "b": [image.RandAugment()]}), seed=b.seed())
+        .map(total)
+    ),
+    "one_hot": lambda b, ds: ds.map(lambda x: x % 5).one_hot(None, 5).map(lambda x: int(x @ np.arange(5))),
     "batch": lambda b, ds: ds.batch(b.pick(2, 3), b.pick(False, True)).map(total),
     "padded_batch": lambda b, ds: ds.map(ramp).padded_batch(2).map(total),
     "ragged_batch": lambda b, ds: ds.map(ramp).ragged_batch(2).map(total),
@@ -252,9 +258,11 @@ STEPS_BY_NAME = {
     "product": lambda b, ds: Dataset.product(ds.take(4), b.other().take(3), order=b.pick("rows", "balanced")).map(
         total
     ),
-    "mixup": lambda b, ds: (
-        floats(ended(ds)).mixup(b.pick(lambda: floats(b.filled()), lambda: None)(), seed=b.seed()).map(total)
-    ),
+    "mixup": lambda b, ds: b.pick(
+        lambda: floats(ended(ds)).mixup(floats(b.filled()), probability=b.pick(1, 0.5), seed=b.seed()),
+        lambda: floats(ended(ds)).mixup(seed=b.seed()),
+        lambda: floats(ds).mixup(partner="adjacent", probability=b.pick(1, 0.5), seed=b.seed()),
+    )().map(total),
     "mix": lambda b, ds: Dataset.mix(
         [ds.concatenate(Dataset.range(1)), b.filled(), Dataset.range(3)],
         [2, 1, 0.3],

@@ -75,7 +75,7 @@ def test_a_span_is_that_part_of_the_whole(name, rate):
         assert gap(span, expected).max(initial=0) < 1e-5, (offset, duration)
 
 
-@pytest.mark.parametrize("name", ["wav", "flac", "mp3", "m4a", "stems"])
+@pytest.mark.parametrize("name", ["flac", "mp3", "m4a", "stems"])
 def test_an_offset_seeks(name, monkeypatch):
     starts, read = [], sound._read
     monkeypatch.setattr(sound, "_read", lambda *arguments: starts.append(arguments[2]) or read(*arguments))
@@ -173,10 +173,12 @@ def test_wrong_arguments_are_named(options):
         load(sample("wav"), **options)
 
 
-def test_a_missing_extra_gives_the_install_command(monkeypatch):
+def test_only_wav_does_without_the_extra_and_its_lack_is_never_skipped(monkeypatch):
+    sounds = Dataset.from_sequence([sample("wav"), sample("flac")]).decode(AudioFeature())
     monkeypatch.setitem(sys.modules, "av", None)
+    assert np.array_equal(sounds[0], load(sample("wav"))[0])
     with pytest.raises(ImportError, match=r'pip install av .*"audio" extra'):
-        Dataset.from_tensors(b"").parse({"clip": AudioFeature()})
+        list(sounds.ignore_errors())
 
 
 def test_stft_agrees_with_scipy():

@@ -21,7 +21,7 @@ from plait._core.stage import stage
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
 from plait._core.system.weak_list import WeakList
-from plait._core.traits import Epoch, Order, Pacing, Values, Work
+from plait._core.traits import Epoch, Lineage, Order, Pacing, Values, Work
 
 Epochs = NDArray[np.uint64]
 
@@ -144,6 +144,16 @@ class Node:
     @lazy
     def pacing(self) -> Pacing:
         return Pacing(*map(max, zip(Pacing(), *(node.pacing for node in self.inputs), strict=True)))
+
+    @lazy
+    def lineage(self) -> Lineage:
+        before = [node.lineage for node in self.inputs]
+        if self.values is Values.UNKNOWN:
+            before = [Lineage(one.channels_first, former_rates=one.sample_rates | one.former_rates) for one in before]
+        return Lineage(*(own.union(*others) for own, *others in zip(self._own_lineage(), *before, strict=True)))
+
+    def _own_lineage(self) -> Lineage:
+        return Lineage()
 
     @lazy
     def batched(self) -> bool:

@@ -205,6 +205,13 @@ def is_scalar(spec: Any, kinds: str) -> bool:
     return isinstance(spec, TensorSpec) and not spec.shape and array_dtype(spec.dtype).kind in kinds
 
 
+def number_rank(spec: TensorSpec) -> int | None:
+    """The rank of an array of real numbers if it is known, and 0 for any other leaf."""
+    if isinstance(spec, RaggedSpec) or array_dtype(spec.dtype).kind in "OSUcmM":
+        return 0
+    return None if spec.shape is None else len(spec.shape)
+
+
 def could_agree(first: Shape | None, second: Shape | None) -> bool:
     """Whether some array fits both shapes."""
     if first is None or second is None:

@@ -63,6 +63,11 @@ def path_name(path: Path) -> str:
     return "element" + "".join(f"[{key!r}]" for key in path)
 
 
+def key_of(path: Path) -> Any:
+    """What a user writes to name it."""
+    return path[0] if len(path) == 1 else path
+
+
 def as_keys(keys: Any) -> tuple[Any, ...]:
     """One key, or a list or tuple of several."""
     return tuple(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else (keys,)

@@ -6,7 +6,7 @@ The first member of each is the default. It promises nothing, so a stage that sa
 from __future__ import annotations
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Work(enum.Enum):
@@ -59,3 +59,11 @@ class Pacing(NamedTuple):
     on_demand: bool = False  # reading ahead would show, as it does in a user's generator
     parallel: bool = False  # some stage spreads its work over workers
     processes: int = 0  # the most worker processes that one stage has
+
+
+class Lineage(NamedTuple):
+    """What the stages of a pipeline have made of its leaves that their specs do not show."""
+
+    channels_first: frozenset[Any] = frozenset()  # the last three axes of each picture that has been given that layout
+    sample_rates: frozenset[int | None] = frozenset()  # at which sounds were decoded; None stands for each one's own
+    former_rates: frozenset[int | None] = frozenset()  # the same, if a user's function may have resampled them since

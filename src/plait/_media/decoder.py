@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait import _native
 from plait._core.chunk import Failure
@@ -16,6 +16,20 @@ from plait._media.source import Broken, explained
 from plait._runtime.threads import ThreadPool
 
 _threads = ThreadPool("plait-decode", 1, lasting=True)
+
+# From the length of a sound or a clip to the first, count and stride of the samples or frames that are wanted.
+Choice = Callable[[int], tuple[int, int, int]]
+
+
+class Part(NamedTuple):
+    """Some or all of a sound or a clip of this `length`. If more was wanted than there is, it ends with the last."""
+
+    values: Any
+    time_axis: int
+    length: int
+    first: int = 0
+    stride: int = 1
+    sample_rate: int = 0
 
 
 def decode_each(decode: Callable[[Any], Any], values: list[Any]) -> list[Any]:
@@ -30,6 +44,8 @@ class Decoder:
     Args:
         identity: Equal for decoders that give the same arrays.
         exact: As for a `Column`.
+        takes_part: The function may also be given a `Choice`, and then return a `Part`.
+        sample_rates: As in `Lineage`.
 
     Attributes:
         light: As `Chunk.light`, going by the last rows that it met. It may choose a thread, but never a result.
@@ -39,11 +55,14 @@ class Decoder:
         self,
         identity: Any,
         spec: TensorSpec,
-        function: Callable[[bytes], Any],
+        function: Callable[..., Any],
         kernel: Callable[[], _native.Kernel | None] = lambda: None,
         exact: bool = True,
+        takes_part: bool = False,
+        sample_rates: frozenset[int | None] = frozenset(),
     ) -> None:
         self.identity, self.spec, self._function, self._kernel, self._exact = identity, spec, function, kernel, exact
+        self._takes_part, self.sample_rates = takes_part, sample_rates
         self.light = kernel() is not None
 
     def apply(self, encoded: Slot, blame: Blame) -> Slot:
@@ -51,7 +70,7 @@ class Decoder:
 
         def fallback(rows: dict[int, list[Any]]) -> list[Any]:
             self.light = not rows
-            results = decode_each(self._function, [data for (data,) in rows.values()])
+            results = decode_each(lambda inputs: self._function(*inputs), [*rows.values()])
             for row, result in zip(rows, results, strict=True):
                 if isinstance(result, Failure):
                     error = result.error
@@ -61,10 +80,8 @@ class Decoder:
             return results
 
         def make() -> Slot:
-            kernel, details = self._kernel() or _native.Kernel(), (self.spec, self._exact)
-            return Slot(
-                encoded.program, kernel, [encoded], *details, fallback=fallback, blame=blame, source=encoded.source
-            )
+            kernel, details = self._kernel() or _native.Kernel(), (self.spec, self._exact, fallback, blame)
+            return Slot(encoded.program, kernel, [encoded], *details, encoded.source, takes_part=self._takes_part)
 
         decoded: Slot = encoded.program.once((self.identity, encoded.identity), make)
         return decoded

@@ -80,7 +80,7 @@ def _mp3(peek: Peek) -> int:
     return 0
 
 
-def _peeker(file: BinaryIO) -> tuple[Peek, int]:
+def peeker(file: BinaryIO) -> tuple[Peek, int]:
     size = file.seek(0, os.SEEK_END)
 
     def peek(offset: int, count: int) -> bytes:
@@ -92,13 +92,13 @@ def _peeker(file: BinaryIO) -> tuple[Peek, int]:
 
 def is_one_segment(file: BinaryIO) -> bool:
     """Whether it is a finished Matroska file with no other joined to it, so that its index covers it all."""
-    peek, size = _peeker(file)
+    peek, size = peeker(file)
     return _matroska(peek) == size
 
 
 def check_whole(file: BinaryIO) -> None:
     """Raises if a WAV, AVI, MP4, Matroska or MP3 file is shorter than its header says."""
-    peek, size = _peeker(file)
+    peek, size = peeker(file)
     head = peek(0, 8)
     claimed = (
         _riff(peek) if head[:4] == b"RIFF" else _mp4(peek) if head[4:] == b"ftyp" else _matroska(peek) or _mp3(peek)

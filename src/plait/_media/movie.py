@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
 import struct
@@ -12,12 +13,14 @@ from numpy.typing import NDArray
 
 from plait._core.errors import warn
 from plait._media import orientation, pictures
+from plait._media.decoder import Choice, Part
 from plait._media.ffmpeg import chosen, container_of, format_of, load_av, streams_of
 from plait._media.lengths import is_one_segment
 from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels
 from plait._media.timeline import Timeline, frame_ticks
 
 _PIXEL_FORMATS = {1: "gray", 3: "rgb24", 4: "rgba"}
+_FRAME_TO_A_PACKET = {"av1", "ffv1", "h264", "hevc", "mjpeg", "prores", "vp9"}
 
 
 class Info(NamedTuple):
@@ -111,12 +114,55 @@ def load(
             shown = itertools.takewhile(lambda pair: pair[0] - timeline.origin < stop, timed)  # noqa: B023
             span = (frame for stamp, frame in shown if stamp - timeline.origin >= start)
             last = None if count is None else (count - 1) * step + 1
-            converter = load_av("video").video.reformatter.VideoReformatter()
+            converter = _converter()
             frames = [
                 _pixels(converter, frame, sides, channels, turn) for frame in itertools.islice(span, 0, last, step)
             ]
             break
     return np.stack(frames) if frames else np.empty((0, *sides, channels), np.uint8)
+
+
+def _stamps(file: BinaryIO, trusting: bool) -> list[int]:
+    """Those of all the frames: of the packets, if each is sure to hold one frame and that may be trusted."""
+    with container_of(file, "video") as container:
+        stream = _stream(container, 0)
+        timeline, codec = Timeline(container, stream), stream.codec_context.codec.canonical_name
+        if not (trusting and format_of(container) in ("mov", "matroska") and codec in _FRAME_TO_A_PACKET):
+            return [stamp for stamp, _ in timeline.whole()]
+        packets = (packet for packet in timeline.packets() if packet.size and not packet.is_discard)
+        return sorted(packet.pts for packet in packets if packet.pts >= timeline.origin)
+
+
+def load_clip(file: BinaryIO, size: Size | None, upright: bool, choose: Choice) -> Part:
+    """The chosen frames of those that `load` gives."""
+    one_segment = is_one_segment(file)
+    for seeks in (True, False):
+        stamps = _stamps(file, seeks)
+        first, count, stride = choose(len(stamps))
+        wanted = {min(first + number * stride, len(stamps) - 1) for number in range(count)}
+        with container_of(file, "video") as container:
+            stream = _stream(container, 0)
+            stored, timeline, frames = (stream.height, stream.width), Timeline(container, stream), []
+            turn = _orientation(timeline.first) if upright else 1
+            sides, converter = size or orientation.sides(stored, turn), _converter()
+            if seeks:
+                timed = timeline.reaching(stamps[first], one_segment or _is_indexed(container, stream)) or iter(())
+                start = bisect.bisect_left(stamps, stamps[first])
+                timed = itertools.dropwhile(lambda pair: pair[0] < stamps[start], timed)  # noqa: B023
+            else:
+                timed, start = timeline.whole(), 0
+            for number, (stamp, frame) in zip(range(start, max(wanted) + 1), timed, strict=False):
+                if stamp != stamps[number]:
+                    break
+                if number in wanted:
+                    frames.append(_pixels(converter, frame, sides, 3, turn))
+            if len(frames) == len(wanted):
+                return Part(np.stack(frames), 0, len(stamps), first, stride)
+    raise Broken("is damaged: its frames differ from one decoding to the next.")
+
+
+def _converter() -> Any:
+    return load_av("video").video.reformatter.VideoReformatter()
 
 
 def _pixels(converter: Any, frame: Any, size: Size, channels: int, turn: int) -> NDArray[np.uint8]:

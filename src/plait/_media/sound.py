@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait._core.arguments import integer
+from plait import _native
+from plait._core.arguments import choice, integer
 from plait._core.errors import warn
 from plait._core.faults import pass_on_interrupt
 from plait._media import caf, flac, little_endian, mp3, ogg, sound_seek, wav
+from plait._media.decoder import Choice
 from plait._media.ffmpeg import Unknown, chosen, container_of, format_of, load_av, streams_of
 from plait._media.source import Broken, Excerpt
 
@@ -30,6 +33,16 @@ _HAS_CLOCK = {"asf", "avi", "flv", "matroska", "mov", "mpeg", "mpegts", "ogg"}
 
 def as_rate(sample_rate: Any) -> int | None:
     return None if sample_rate is None else integer("sample_rate", sample_rate, 1, MAX_RATE)
+
+
+def as_stream(stream: Any) -> int | None:
+    """None for all of them."""
+    return None if isinstance(stream, str) and choice("stream", stream, "all") else integer("stream", stream, 0)
+
+
+def _linear_wav(file: BinaryIO, number: int) -> _native.WavLayout | None:
+    layout = None if number else wav.layout_of(file)
+    return layout if layout and layout.linear and 0 < layout.rate <= MAX_RATE else None
 
 
 def _rate(stream: Any) -> int:
@@ -67,6 +80,8 @@ def _container(file: BinaryIO) -> Iterator[Any]:
 
 def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int, float]:
     """A stream's rate, channels and samples, the number of streams, and the time of the stream's first sample."""
+    if layout := _linear_wav(file, number):
+        return layout.rate, layout.channels, wav.length_of(layout), 1, 0.0
     with _container(file) as container:
         stream = chosen(container, "audio", number)
         rate, channels, length = _rate(stream), stream.channels, _stated_length(container, stream)
@@ -180,8 +195,14 @@ def _linked_span(file: BinaryIO, container: Any, stream: Any, start: int, stop: 
         return _read(container, stream, 0, pieces(), start, stop)
 
 
-def _span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float, seeks: bool) -> Samples | None:
-    """The samples from `start` to `stop`. None, with the container spent, if a seek cannot be trusted."""
+def _span(
+    file: BinaryIO, container: Any, stream: Any, start: int, stop: float, seeks: bool, exactly: bool = True
+) -> Samples | None:
+    """The samples from `start` to `stop`. None, with the container spent, if a seek cannot be trusted.
+
+    Args:
+        exactly: Their values matter, and not only their number.
+    """
     if format_of(container) == "mp3":
         position, frames = mp3.frames_from(file, start)
         return _read(container, stream, position, _mp3_pieces(frames), start, stop)
@@ -195,7 +216,7 @@ def _span(file: BinaryIO, container: Any, stream: Any, start: int, stop: float, 
     if (found := sound_seek.packets_from(file, container, stream, start)) is None:
         return None
     position, packets = found
-    if stream.codec_context.name != "aac":
+    if stream.codec_context.name != "aac" or not exactly:
         return _read(container, stream, position, _whole(_decoded(packets)), start, stop)
     # AAC may fill bands with noise, from a generator that runs from the start. A second pass then differs.
     packets, again = itertools.tee(packets)
@@ -225,29 +246,64 @@ def _filter_reach(rate: int, new_rate: int) -> int:
     return 64 * -(-rate // new_rate)
 
 
+def _span_of(file: BinaryIO, number: int, span: Callable[[int], tuple[int, float]]) -> tuple[Samples, int, int]:
+    """The samples from and to where `span` says for their rate, that rate, and the number of streams."""
+    if layout := _linear_wav(file, number):
+        return wav.read(file, layout, *span(layout.rate)), layout.rate, 1
+    for seeks in (True, False):
+        with _container(file) as container:
+            stream, streams = chosen(container, "audio", number), streams_of(container, "audio")
+            if (found := _span(file, container, stream, *span(rate := _rate(stream)), seeks)) is not None:
+                samples = found
+                break
+    return samples, rate, len(streams)
+
+
 def _load_stream(
     file: BinaryIO, number: int, sample_rate: int | None, mono: bool, offset: float, duration: float | None
 ) -> tuple[Samples, int, int]:
     """A stream's samples and their rate, and the number of streams."""
-    for seeks in (True, False):
-        with _container(file) as container:
-            stream, streams = chosen(container, "audio", number), streams_of(container, "audio")
-            rate = _rate(stream)
-            new_rate = sample_rate or rate
-            first = round(offset * new_rate)
-            count = None if duration is None else round(duration * new_rate)
-            # Starting where both rates have a sample keeps the resampler in phase with a load of the whole.
-            period, reach = rate // math.gcd(rate, new_rate), 0 if rate == new_rate else _filter_reach(rate, new_rate)
-            start = max(first * rate // new_rate - reach, 0) // period * period
-            stop = math.inf if count is None else -(-(first + count) * rate // new_rate) + reach
-            if (found := _span(file, container, stream, start, stop, seeks)) is not None:
-                samples = found
-                break
+
+    def wanted(rate: int) -> tuple[int, int | None]:
+        return round(offset * rate), None if duration is None else round(duration * rate)
+
+    def span(rate: int) -> tuple[int, float]:
+        first, count = wanted(new_rate := sample_rate or rate)
+        # Starting where both rates have a sample keeps the resampler in phase with a load of the whole.
+        period, reach = rate // math.gcd(rate, new_rate), 0 if rate == new_rate else _filter_reach(rate, new_rate)
+        start = max(first * rate // new_rate - reach, 0) // period * period
+        return start, math.inf if count is None else -(-(first + count) * rate // new_rate) + reach
+
+    samples, rate, streams = _span_of(file, number, span)
     if mono and samples.shape[1] > 1:
-        samples = samples @ np.full((samples.shape[1], 1), 1 / samples.shape[1], np.float32)
-    if rate != new_rate:
-        samples = _resample(samples, rate, new_rate)[first - start * new_rate // rate :][:count]
-    return samples, new_rate, len(streams)
+        # In the native reader's order, so that each sample's rounding is the same wherever it is read.
+        samples = functools.reduce(np.add, (samples * (1 / np.float32(samples.shape[1]))).T)[:, None]
+    if sample_rate and rate != sample_rate:
+        first, count = wanted(sample_rate)
+        samples = _resample(samples, rate, sample_rate)[first - span(rate)[0] * sample_rate // rate :][:count]
+    return samples, sample_rate or rate, streams
+
+
+def measure(file: BinaryIO, number: int | None, sample_rate: int | None, choose: Choice) -> tuple[int, int] | None:
+    """The exact length and rate that `load` would give, if those cost little and the chosen part is under half."""
+    lengths, streams = list[int](), 1
+    while len(lengths) < (streams if number is None else 1):
+        if layout := _linear_wav(file, at := number or len(lengths)):
+            rate, length = layout.rate, wav.length_of(layout)
+        else:
+            with _container(file) as container:
+                stream, streams = chosen(container, "audio", at), len(streams_of(container, "audio"))
+                rate, stated = _rate(stream), _stated_length(container, stream) or 0
+                seekable = format_of(container) == "mp3" or sound_seek.can_seek(container, stream)
+                if not seekable or stated < 2 * rate or 2 * choose(stated)[1] * rate > stated * (sample_rate or rate):
+                    return None
+                # What a header states may be off by an encoder's padding, so the end is decoded.
+                tail = _span(file, container, stream, start := stated - rate // 4, math.inf, True, exactly=False)
+                if tail is None or not len(tail):
+                    return None
+                length = start + len(tail)
+        lengths.append(-(-length * (sample_rate or rate) // rate))
+    return (min(lengths), sample_rate or rate) if 2 * choose(min(lengths))[1] < min(lengths) else None
 
 
 def load(

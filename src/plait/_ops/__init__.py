@@ -36,9 +36,11 @@ if TYPE_CHECKING:
     import plait._ops.sources.numbers
     import plait._ops.sources.records
     import plait._ops.sources.sequence
+    import plait._ops.transform.augment
     import plait._ops.transform.batched_map
     import plait._ops.transform.decode
     import plait._ops.transform.map
+    import plait._ops.transform.one_hot
     import plait._ops.transform.parse
     import plait._ops.transform.random_crop
     import plait._ops.transform.read_files

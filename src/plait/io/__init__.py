@@ -14,7 +14,7 @@ from plait._formats.example.functions import (
     parse_single_example,
     parse_single_sequence_example,
 )
-from plait._formats.example.media import AudioFeature, ImageFeature, MaskFeature
+from plait._formats.example.media import AudioFeature, ImageFeature, MaskFeature, VideoFeature
 from plait._formats.example.serialize import serialize_example
 from plait._formats.example.tensor import TensorFeature, decode_raw, parse_tensor, serialize_tensor
 from plait._formats.folder import list_classes
@@ -32,6 +32,7 @@ __all__ = [
     "TFRecordWriter",
     "TensorFeature",
     "VarLenFeature",
+    "VideoFeature",
     "decode_raw",
     "list_classes",
     "parse_example",

@@ -7,6 +7,7 @@ and gives back the structure with slots of its own in their places. It never kno
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +16,25 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Array, Chunk, Finish, Items, Joined, Lazy, Positions, Struct, columns_of, concat, tree_of
-from plait._core.fused.program import Blame, Fallback, Program
+from plait._core.chunk import (
+    Array,
+    Chunk,
+    Finish,
+    Items,
+    Joined,
+    Lazy,
+    Positions,
+    Struct,
+    VarLen,
+    columns_of,
+    concat,
+    tree_of,
+)
+from plait._core.errors import ParseError
+from plait._core.fused.program import Blame, Fallback, Program, Wish
 from plait._core.ownership import copy_objects
-from plait._core.ragged import Ragged, take_rows
-from plait._core.specs import TensorSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
+from plait._core.ragged import Ragged, splits_of, take_rows, unchecked
+from plait._core.specs import TensorSpec, VarLenSpec, array_dtype, merge_specs, row_spec, spec_of_leaf
 from plait._core.values import as_array
 
 BYTES = TensorSpec((), bytes)
@@ -54,6 +69,8 @@ class Slot(Column):
         inputs: What the kernel reads.
         source: The `trace` of the rows.
         identity: Equal for slots that are sure to hold the same values.
+        wish: The part of its first input that the kernel uses.
+        takes_part: The fallback can make only the part that is wished for.
     """
 
     program: Program
@@ -65,6 +82,8 @@ class Slot(Column):
     blame: Blame | None = None
     source: Chunk | None = None
     identity: Any = dataclasses.field(default_factory=object)
+    wish: Wish | None = None
+    takes_part: bool = False
 
     def __post_init__(self) -> None:
         self._step, self._number = self.program.step(self.kernel, self.fallback, self.blame), -1
@@ -75,7 +94,13 @@ class Slot(Column):
     def number(self) -> int:
         if self._number < 0:
             self._number = self.program.add(self._step, [slot.number() for slot in self.inputs])
+            if self.wish:
+                self.inputs[0].heed(self.wish)
         return self._number
+
+    def heed(self, wish: Wish) -> None:
+        if self.takes_part:
+            self.program.job.wishes[self.number()] = wish
 
     def slot(self, program: Program) -> Slot:
         return self
@@ -100,8 +125,27 @@ class Slot(Column):
         return finish
 
 
+@dataclasses.dataclass(eq=False, repr=False)
+class _Either(Slot):
+    """Each row's value from the one input that has it. `owned` has the rows of each."""
+
+    owned: Sequence[Positions] = ()
+
+    def heed(self, wish: Wish) -> None:
+        for slot, rows in zip(self.inputs, self.owned, strict=True):
+            slot.heed(lambda row, length, rows=rows: wish(int(rows[row]), length))  # type: ignore[misc]
+
+
+def _blame_either(blames: Sequence[Blame | None], owned: Sequence[Positions], error: ParseError) -> Exception:
+    for blame, rows in zip(blames, owned, strict=True):
+        if blame and error.record in rows:
+            error.record = rows.tolist().index(error.record)
+            return blame(error)
+    return error
+
+
 class Later(Column):
-    """What a function makes of other columns once the program has run."""
+    """What a function makes of other columns once the program has run. It must leave those as they are."""
 
     def __init__(self, program: Program, make: Callable[..., Chunk], inputs: Sequence[Chunk], spec: TensorSpec) -> None:
         self._program, self._make, self._inputs, self.spec = program, program.charged(make), inputs, spec
@@ -113,8 +157,33 @@ class Later(Column):
         return self._inputs[0].trace()
 
     def request(self, program: Program) -> Finish:
-        make, finishes = self._make, [column.request(self._program) for column in self._inputs]
+        make, finishes = self._make, list(map(self._request_once, self._inputs))
         return lambda: make(*(finish() for finish in finishes))
+
+    def _request_once(self, column: Chunk) -> Finish:
+        program = self._program if len(column) == len(self) else self._program.shared.program(len(column))
+        finish: Finish = program.once(column, lambda: functools.cache(column.request(program)))
+        return finish
+
+
+def copy_of(program: Program, leaf: Chunk) -> Chunk:
+    """The leaf for one of several places in an element, which must share no memory."""
+    every = np.arange(len(leaf))
+    if not isinstance(leaf, Column):
+        return leaf.take(every)
+    if leaf.standalone or isinstance(leaf, Slot):
+        return leaf
+    return Later(program, lambda ready: ready.take(every), [leaf], leaf.spec)
+
+
+def as_declared(slot: Slot) -> Column:
+    """The slot, in a form that batches to a `Ragged` if its spec declares it variable-length."""
+
+    def join(ready: Chunk) -> Chunk:
+        rows = ready.rows()
+        return VarLen(unchecked(np.concatenate(rows), splits_of(list(map(len, rows)))))
+
+    return Later(slot.program, join, [slot], slot.spec) if isinstance(slot.spec, VarLenSpec) else slot
 
 
 class Gathered(Column):
@@ -158,7 +227,7 @@ class _Woven(Column):
     """The same leaf of each part of a `Joined` chunk, with the branch of the program that has that part's rows."""
 
     def __init__(self, branches: Sequence[Program], order: Positions, *parts: Chunk) -> None:
-        self._branches, self._whole = branches, Joined(parts, order)
+        self._branches, self._order, self._whole = branches, order, Joined(parts, order)
         specs, exact = zip(*map(describe, parts), strict=True)
         try:
             self.spec, self.exact = merge_specs(*specs), all(exact)
@@ -178,7 +247,9 @@ class _Woven(Column):
 
     def slot(self, program: Program) -> Slot:
         inputs = list(map(load, self._branches, self._whole.parts))
-        return Slot(program, _native.either(), inputs, self.spec, self.exact, source=self.trace())
+        rows = np.split(np.argsort(self._order), self._whole.ends[:-1])
+        blame = functools.partial(_blame_either, [slot.blame for slot in inputs], rows)
+        return _Either(program, _native.either(), inputs, self.spec, self.exact, None, blame, self.trace(), owned=rows)
 
 
 def leaves(program: Program, chunk: Chunk) -> Any:
@@ -268,9 +339,10 @@ def _arrays(chunk: Chunk) -> list[NDArray[Any]]:
     return [array if array.flags.c_contiguous else array.copy() for array in arrays]
 
 
-def _loads_lightly(chunk: Chunk) -> bool:
+def loads_lightly(chunk: Chunk) -> bool:
+    """As `Chunk.light`, for a stage that takes it apart."""
     parts = chunk.parts if isinstance(chunk, Joined) else chunk.columns if isinstance(chunk, Struct) else None
-    return chunk.light if parts is None else all(map(_loads_lightly, parts))
+    return chunk.light if parts is None else all(map(loads_lightly, parts))
 
 
 class Applied(Lazy):
@@ -292,6 +364,10 @@ class Applied(Lazy):
         """What `leaves` gives if some leaf of these is `MIXED`, so that each row must be judged alone; else None."""
         if len(self) == 1 or all(describe(leaf)[0] is not MIXED for _, leaf in structure.leaves(trees)):
             return None
+        return self.each_alone()
+
+    def each_alone(self) -> Any:
+        """What `leaves` gives, made now and one row at a time."""
         return tree_of(concat([self.slice(row, row + 1).force() for row in range(len(self))]).force())
 
     def __len__(self) -> int:
@@ -299,7 +375,7 @@ class Applied(Lazy):
 
     @property
     def light(self) -> bool:
-        return all(map(_loads_lightly, self.sources))
+        return all(map(loads_lightly, self.sources))
 
     @property
     def nbytes(self) -> int:

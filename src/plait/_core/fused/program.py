@@ -7,6 +7,7 @@ JPEGs, and the job then goes on with them. native/runtime/program.h is the other
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,8 @@ T = TypeVar("T")
 Fallback = Callable[[dict[int, list[Any]]], list[Any]]
 # Makes the user's error from one whose `record` is only the row.
 Blame = Callable[[ParseError], Exception]
+# From a row and the length of its sound or clip, to the first, count and stride of the samples or frames wanted.
+Wish = Callable[[int, int], tuple[int, int, int]]
 
 
 class Step(NamedTuple):
@@ -36,6 +39,9 @@ class Job:
     def __init__(self, count: int) -> None:
         self.native = _native.Program(count)
         self.steps: list[Step] = []
+        # A step's fallback gets its wish, for one row, after the row's inputs.
+        self.wishes: dict[int, Wish] = {}
+        self.ties: NDArray[np.bool_] | None = None
         self._pending: _native.Pending | None = None
         self._settled = 0
         self.ledger: Any = None
@@ -69,11 +75,17 @@ class Job:
             step = self.steps[number]
             # A fallback may refer back to this job.
             self.steps[number] = step._replace(fallback=None) if step.fallback else step
-            if step.fallback and (values := step.fallback(self.native.declined(number))):
+            if step.fallback and (values := step.fallback(self._declined(number))):
                 self.native.supply(number, values)
                 self.start()
                 self._wait()
         self.native.verify()
+
+    def _declined(self, number: int) -> dict[int, list[Any]]:
+        rows: dict[int, list[Any]] = self.native.declined(number)
+        if number in self.wishes and not self.native.is_wanted_whole(number):
+            return {row: [*inputs, functools.partial(self.wishes[number], row)] for row, inputs in rows.items()}
+        return rows
 
 
 class Program:
@@ -107,6 +119,15 @@ class Program:
         own = np.full(self.count, -1, np.int64)
         own[rows] = np.arange(len(rows))
         return Program(len(rows), self.shared, self.job, own if self._rows is None else np.append(own, -1)[self._rows])
+
+    def tie(self, firsts: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Asks that each marked row run together with the next, and gives those that will."""
+        if self._rows is not None:
+            return np.zeros_like(firsts)
+        if self.job.ties is None:
+            self.job.ties = firsts
+            self.job.native.tie(firsts)
+        return firsts & self.job.ties
 
     def once(self, key: Any, make: Callable[[], Any]) -> Any:
         """What `make` gave the first time that it was asked for by this key."""

@@ -1,16 +1,12 @@
-"""Features that hold encoded pictures and sound. Like the other specs, they check nothing until they are used."""
+"""Features that hold encoded media. Like the other specs, they check nothing until they are used."""
 
 from __future__ import annotations
 
-import io
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
 
-import numpy as np
-
-from plait._core.specs import TensorSpec
 from plait._core.values import OBJECT
 from plait._formats.example.fields import Column, Field, Form, Kind
-from plait._media import ffmpeg, pictures, sound
+from plait._media import pictures, sound, timed
 from plait._media.decoder import Decoder
 from plait._media.source import as_channels, as_size
 
@@ -134,6 +130,7 @@ class AudioFeature(_Audio):
     Args:
         sample_rate: The rate to resample to. Without it, each sound keeps its own.
         mono: Average the channels into one.
+        stream: Which audio stream. "all" adds a leading axis of streams, trimmed to the shortest.
 
     >>> import io, wave
     >>> from plait.io import parse_single_example, serialize_example
@@ -147,19 +144,68 @@ class AudioFeature(_Audio):
 
     __slots__ = ()
 
-    def __new__(cls, *, sample_rate: int | None = None, mono: bool = False) -> AudioFeature:
-        return super().__new__(cls, sample_rate, mono)
+    def __new__(
+        cls, *, sample_rate: int | None = None, mono: bool = False, stream: int | Literal["all"] = 0
+    ) -> AudioFeature:
+        # A feature for the first stream stays the pair that programs unpack and fingerprints hash.
+        return tuple.__new__(cls, (sample_rate, mono) if stream == 0 else (sample_rate, mono, stream))
+
+    @property
+    def stream(self) -> int | Literal["all"]:
+        """Which audio stream it decodes.
+
+        >>> AudioFeature(stream=2).stream, AudioFeature().stream
+        (2, 0)
+        """
+        return cast(Any, self)[2] if len(self) > 2 else 0
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip((*self._fields, "stream"), self, strict=False))
+
+    def _replace(self, /, **changes: Any) -> AudioFeature:
+        return type(self)(**self._asdict() | changes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self._asdict().items())})"
 
     def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), self._asdict()
 
     def _field(self, name: str) -> Field:
-        rate, mono = sound.as_rate(self.sample_rate), bool(self.mono)
-        ffmpeg.load_av("audio")
+        stream, rate = sound.as_stream(self.stream), sound.as_rate(self.sample_rate)
+        return _decoding(name, timed.sound_decoder(stream, rate, bool(self.mono)))
 
-        def decode(data: bytes) -> Any:
-            return np.ascontiguousarray(sound.load(io.BytesIO(data), 0, rate, mono, 0, None)[0])
 
-        return _decoding(
-            name, Decoder(("sound", rate, mono), TensorSpec((None, 1 if mono else None), np.float32), decode)
-        )
+class _Video(NamedTuple):
+    size: tuple[int, int] | None = None
+    upright: bool = False
+
+
+class VideoFeature(_Video):
+    """One encoded video (MP4, WebM, GIF and others, told by content), as uint8 (frames, height, width, 3).
+
+    Follow it with `plait.video.RandomClip`, so that only the clip is decoded. A whole video can be very large.
+
+    Args:
+        size: The height and width to resize to.
+        upright: Apply the stored rotation and mirroring, before resizing.
+
+    >>> from PIL import Image
+    >>> first, *rest = (Image.new("L", (8, 6), 50 * shade) for shade in range(5))
+    >>> first.save(folder / "a.gif", save_all=True, append_images=rest, duration=100)
+    >>> videos = Dataset.from_tensors(str(folder / "a.gif")).read_files().decode(VideoFeature((3, 4)))
+    >>> next(iter(videos.augment(plait.video.RandomClip(2)))).shape
+    (2, 3, 4, 3)
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, size: tuple[int, int] | None = None, *, upright: bool = False) -> Self:
+        return super().__new__(cls, size, upright)
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), self._asdict()
+
+    def _field(self, name: str) -> Field:
+        size = None if self.size is None else as_size(self.size)
+        return _decoding(name, timed.video_decoder(size, bool(self.upright)))

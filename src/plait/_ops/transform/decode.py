@@ -23,7 +23,7 @@ from plait._core.ownership import copy_element
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.system.locks import new_lock
-from plait._core.traits import Values, Work
+from plait._core.traits import Lineage, Values, Work
 from plait._formats.example.bare import bare_parser
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, snapshot
@@ -155,6 +155,10 @@ class Decode(Elementwise):
     @lazy
     def values(self) -> Values:
         return Values.UNKNOWN if self._plan.lock else Values.COMPUTED
+
+    def _own_lineage(self) -> Lineage:
+        parsers = [entry.parser for entry in self._plan.entries if entry.parser]
+        return Lineage(sample_rates=frozenset(rate for parser in parsers for rate in parser.lineage.sample_rates))
 
     def check(self) -> dict[Path, _Entry]:
         """Each leaf's entry. Raises if the input's spec does not fit the keys."""

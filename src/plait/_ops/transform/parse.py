@@ -14,7 +14,7 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
-from plait._core.traits import Values, Work
+from plait._core.traits import Lineage, Values, Work
 from plait._formats.example.functions import as_record
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec
@@ -50,6 +50,9 @@ class Parse(Elementwise):
     @lazy
     def free_spec(self) -> bool:
         return not self.inferred and (not self.batched or self.input.free_spec)
+
+    def _own_lineage(self) -> Lineage:
+        return Lineage() if self.inferred else self.parser.lineage
 
     def _spec(self) -> Any:
         if not self.batched:

@@ -19,12 +19,12 @@ from plait._core.fused.columns import Applied, Slot, describe, leaves, load
 from plait._core.fused.program import Program
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.seeds import Cell
-from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._core.specs import TensorSpec, number_rank
 from plait._core.structure import Path
 from plait._core.traits import Values, Work
 from plait._media import pictures
 from plait._media.source import Size, as_size
-from plait._ops.transform.crop_traps import doubts
+from plait._ops.transform.picture_traps import doubts, places_left
 
 
 class Recipe(NamedTuple):
@@ -38,13 +38,6 @@ class Recipe(NamedTuple):
     flip: bool
 
 
-def _rank(spec: TensorSpec) -> int | None:
-    """The rank of an array of numbers if it is known, and 0 for any other leaf."""
-    if isinstance(spec, RaggedSpec) or array_dtype(spec.dtype).kind in "OSUc":
-        return 0
-    return None if spec.shape is None else len(spec.shape)
-
-
 def choose(specs: Any, recipe: Recipe) -> dict[Path, bool]:
     """The leaves to crop, and for each whether it is a mask."""
     keys, masks = ([structure.require(specs, key, "random_crop") for key in given or ()] for given in recipe[1:3])
@@ -52,7 +45,7 @@ def choose(specs: Any, recipe: Recipe) -> dict[Path, bool]:
         raise ValueError(f"random_crop has {both[0][-1]!r} in both keys and masks.")
     chosen, named = {}, keys + masks
     for path, spec in structure.leaves(specs):
-        name, rank, is_mask = structure.path_name(path), _rank(spec), structure.under(path, masks)
+        name, rank, is_mask = structure.path_name(path), number_rank(spec), structure.under(path, masks)
         if not path or path in named:
             if rank not in (2, 3, None):
                 raise ValueError(
@@ -106,7 +99,7 @@ class Cropped(Applied):
             picture, nearest = found[path], chosen[path] or recipe.scale is None
             spec = TensorSpec(picture.spec.shape and (*recipe.size, *picture.spec.shape[2:]), picture.spec.dtype)
             kernel, inputs = _native.cut(recipe.size, nearest), [picture, window]
-            return Slot(program, kernel, inputs, spec, picture.exact, fallback=self._interpolate, source=traces[path])
+            return Slot(program, kernel, inputs, spec, picture.exact, self._interpolate, picture.blame, traces[path])
 
         return structure.map_paths(cut, tree)
 
@@ -146,7 +139,9 @@ class RandomCrop(Elementwise):
         """As the function. The first specs that it sees are also checked for what deserves a warning."""
         chosen = choose(specs, self.recipe)
         if vars(self).setdefault("_first", chosen) is chosen:
-            for doubt in doubts(specs, chosen, self.recipe.scale is not None, self.recipe.keys is not None):
+            for doubt in doubts(self.name, specs, chosen, self.recipe.scale is not None, self.recipe.keys is not None):
+                warn(doubt)
+            for doubt in places_left(self.name, specs, chosen, "crop with augment, which moves boxes too"):
                 warn(doubt)
         return chosen
 

@@ -1,0 +1,106 @@
+"""`one_hot`: labels to vectors."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from plait import _native
+from plait._core import structure
+from plait._core.arguments import integer, real
+from plait._core.bases import Elementwise
+from plait._core.chunk import Chunk, Positions
+from plait._core.collate import Batched, Style
+from plait._core.errors import ParseError, place_name
+from plait._core.fused.columns import Applied, Column, Later, Slot, as_declared, describe, leaves, load
+from plait._core.fused.program import Program, Shared
+from plait._core.node import Epochs, Node, Run, checked
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._core.structure import Path
+from plait._core.traits import Values, Work
+from plait._ops.transform.strings import find_leaves
+
+_MOST_AXES = 3
+
+
+class Encoded(Applied):
+    """Its draws are the elements' positions."""
+
+    settings: OneHot
+
+    def leaves(self, program: Program) -> Any:
+        tree = leaves(program, self.sources[0])
+        wanted = self.settings.path_in(tree)
+        labels = dict(structure.leaves(tree))[wanted]
+        if (apart := self.row_by_row(labels)) is not None:
+            return apart
+        if isinstance(labels, Column) and (slot := labels.slot(program)) is None:
+            # Waiting for them in the job would hold back all of its rows.
+            spec = self.settings.result(wanted, labels.spec)
+            encoded: Chunk = Later(program, functools.partial(self._encode_now, wanted), [labels], spec)
+        else:
+            encoded = self._encode(program, wanted, slot if isinstance(labels, Column) else labels)
+        return structure.map_paths(lambda path, leaf: encoded if path == wanted else leaf, tree)
+
+    def _encode(self, program: Program, path: Path, labels: Any) -> Column:
+        (spec, exact), node, trace = describe(labels), self.settings, labels.trace() or self.trace()
+        spec, blame = node.result(path, spec), functools.partial(self._blame, path, trace)
+        kernel, inputs = _native.one_hot(node.depth, node.smoothing), [load(program, labels)]
+        return as_declared(Slot(program, kernel, inputs, spec, exact, blame=blame, source=trace))
+
+    def _encode_now(self, path: Path, labels: Chunk) -> Chunk:
+        program = Shared().program(len(labels))
+        return program.shared.submit(self._encode(program, path, labels).request(program))()
+
+    def _blame(self, path: Path, trace: Chunk | None, error: ParseError) -> ValueError:
+        row, depth = error.record or 0, self.settings.depth
+        origin = trace and trace.origin(row)
+        return ValueError(
+            f"{place_name(*origin) if origin else f'Element {self.draws[row]}'}: one_hot has depth {depth}, and so "
+            f"takes labels from 0 to {depth - 1}, but {structure.path_name(path)} holds {error.reason}."
+        )
+
+
+class OneHot(Elementwise):
+    name, shown = "one_hot", "depth"
+    work, values = Work.PLANS, Values.COMPUTED
+
+    key: Any
+    depth: int
+    smoothing: float
+
+    def path_in(self, tree: Any) -> Path:
+        return find_leaves(tree, None if self.key is None else [self.key], self.name)[0]
+
+    def result(self, path: Path, spec: TensorSpec) -> TensorSpec:
+        shape = spec.shape
+        # An empty list has no dtype of its own.
+        whole = array_dtype(spec.dtype).kind in "iub" or 0 in (shape or ())
+        if not whole or isinstance(spec, RaggedSpec) or len(shape or ()) > _MOST_AXES:
+            raise ValueError(
+                f"one_hot takes integers with at most {_MOST_AXES} axes, but {structure.path_name(path)} is {spec}."
+            )
+        return type(spec)(None if shape is None else (*shape, self.depth), np.float32)
+
+    def _spec(self) -> Any:
+        wanted = self.path_in(self.input.spec)
+        return structure.map_paths(lambda at, spec: self.result(at, spec) if at == wanted else spec, self.input.spec)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"depth": self.depth, "smoothing": self.smoothing}
+
+    def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
+        if (found := chunk.unbatched()) is None:
+            return Encoded(self, positions, chunk)
+        rows, bounds = found
+        return Batched(Encoded(self, positions.repeat(np.diff(bounds)), rows), bounds, Style())
+
+
+def one_hot(node: Node, key: Any, depth: Any, smoothing: Any) -> Node:
+    if not 0 <= (smoothing := real("smoothing", smoothing)) <= 1:
+        raise ValueError(f"smoothing must be from 0 to 1, not {smoothing}.")
+    if isinstance(key, list):
+        raise TypeError(f"one_hot takes one key, not the list {key!r}. Call it for each, or give a path as a tuple.")
+    return checked(OneHot(node, key, integer("depth", depth, 1, 2**28), smoothing), "spec")
