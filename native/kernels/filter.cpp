@@ -14,7 +14,7 @@ double cubic(double x, double slope) {
 }  // namespace
 
 Filter::Filter(double extent, size_t outputs, Stretch wanted, Resampling how)
-    : step(extent / double(outputs)), overshoots(how.interpolation == Interpolation::Bicubic), first(wanted.count), count(wanted.count) {
+    : step(extent / double(outputs)), loss(extent - double(outputs)), overshoots(how.interpolation == Interpolation::Bicubic), first(wanted.count), count(wanted.count) {
   double unit = how.antialias ? std::max(step, 1.0) : 1, radius = overshoots ? 2 * unit : unit, inputs = std::ceil(extent);
   taps = size_t(std::min(std::ceil(2 * radius), inputs));
   weights.resize(wanted.count * taps);

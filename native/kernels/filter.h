@@ -32,6 +32,7 @@ struct Filter {
   Stretch narrow();
 
   double step;      // inputs for each output
+  double loss;      // how many more inputs there are than outputs
   bool overshoots;  // some weights are negative
   size_t taps;      // the most that an output has
   std::vector<u32> first, count;

@@ -1,24 +1,15 @@
 """Seeded orders never change. The formulas of docs/order.md, run as they are written there, are the oracle."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
+from draws import FORMULAS
 from support import stream, values
 
 from plait import Dataset
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(scope="module")
-def formulas():
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/order.md").read_text("utf-8"), re.S):
-        if block.startswith(("def ", "from math")):
-            exec(block, names)
-    return names
 
 
 def ends(length):
@@ -27,19 +18,19 @@ def ends(length):
 
 @pytest.mark.parametrize("length", [2, 5, 32, 33, 1000, 1025, 65536, 65537, 10**12, 2**63 - 1])
 @pytest.mark.parametrize("buffer_size", [None, 3, 50])
-def test_shuffle_follows_the_documented_formula(formulas, length, buffer_size):
+def test_shuffle_follows_the_documented_formula(length, buffer_size):
     shuffled = Dataset.range(length).shuffle(buffer_size, seed=-7).at_epoch(3)
-    wanted = [formulas["shuffle"](2**64 - 7, 3, length, buffer_size, at) for at in ends(length)]
+    wanted = [FORMULAS["shuffle"](2**64 - 7, 3, length, buffer_size, at) for at in ends(length)]
     assert [shuffled[at] for at in ends(length)] == wanted
 
 
-def test_the_stream_buffer_follows_the_documented_formula(formulas):
-    assert values(stream(range(99)).shuffle(7, seed=5).at_epoch(2)) == list(formulas["buffer"](5, 2, 7, range(99)))
+def test_the_stream_buffer_follows_the_documented_formula():
+    assert values(stream(range(99)).shuffle(7, seed=5).at_epoch(2)) == list(FORMULAS["buffer"](5, 2, 7, range(99)))
 
 
-def test_an_endless_repeat_starts_at_the_documented_epoch(formulas):
+def test_an_endless_repeat_starts_at_the_documented_epoch():
     shuffled = Dataset.range(40).shuffle(seed=0)
-    assert values(shuffled.repeat().at_epoch(6).take(40)) == values(shuffled.at_epoch(formulas["scramble"](6)))
+    assert values(shuffled.repeat().at_epoch(6).take(40)) == values(shuffled.at_epoch(FORMULAS["scramble"](6)))
 
 
 def golden_cases():
