@@ -76,7 +76,7 @@ def jobs(monkeypatch):
         seen[program.job].append((names.get(id(step.kernel), (None, "other"))[1], program.count))
         return add(program, step, inputs)
 
-    for name in ("read", "decode_jpeg", "cut", "blend"):
+    for name in ("read", "decode_jpeg", "cut", "augment_picture", "blend"):
         monkeypatch.setattr(_native, name, naming(name, getattr(_native, name)))
     monkeypatch.setattr(Program, "add", noting)
     return found

@@ -2,7 +2,7 @@
 CLANG ?= clang++
 OUT := build/sanitized
 FLAGS := -std=c++17 -O1 -g1 -ffp-contract=off -Wno-psabi -pthread -Inative -Ifuzz -DPLAIT_REQUIRE_JPEGLIB -MMD
-ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
+ASAN := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 KERNELS := $(patsubst native/%.cpp,$(OUT)/%.o,$(filter-out native/bindings/%,$(wildcard native/*/*.cpp)))
 FUZZERS := $(basename $(notdir $(wildcard fuzz/*.cpp)))
 
@@ -23,8 +23,9 @@ $(OUT)/race-%: tests/native/%.cpp $(wildcard native/runtime/*.*)
 # Older sanitizer runtimes crash at start-up under the address randomisation of newer kernels.
 FIXED := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-sanitize: $(OUT)/test-kernels $(OUT)/test-pools $(OUT)/race-pools $(OUT)/test-program $(OUT)/race-program
+sanitize: $(OUT)/test-kernels $(OUT)/test-steps $(OUT)/test-pools $(OUT)/race-pools $(OUT)/test-program $(OUT)/race-program
 	$(FIXED) $(OUT)/test-kernels
+	$(FIXED) $(OUT)/test-steps
 	$(FIXED) $(OUT)/test-pools fork
 	$(FIXED) $(OUT)/race-pools
 	$(FIXED) $(OUT)/test-program

@@ -1,5 +1,6 @@
 """The keys and draws of docs/order.md, whose code is run as it is written there."""
 
+import functools
 import itertools
 import math
 import re
@@ -10,7 +11,9 @@ from typing import NamedTuple
 from plait import Dataset
 
 FORMULAS = {}
-for _block in re.findall(r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/order.md").read_text("utf-8"), re.S):
+for _block in re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/order.md").read_text("utf-8"), re.S
+):
     if _block.startswith(("def ", "from math")):
         exec(_block, FORMULAS)
 fold = FORMULAS["fold"]
@@ -44,9 +47,10 @@ class Draws(NamedTuple):
         return tuple(slice(start, start + side) for start, side in zip(starts, window, strict=True))
 
 
-def element_draws(operator, seed):
+def element_draws(operator, seed, *other_sources):
     """Those of each element in turn, for an operator that follows `from_sequence`."""
-    key = fold(fold(seed, fold(zlib.crc32(operator.encode()), zlib.crc32(b"from_sequence"))), 0)
+    salt = functools.reduce(fold, (zlib.crc32(name.encode()) for name in (operator, "from_sequence", *other_sources)))
+    key = fold(fold(seed, salt), 0)
     return (Draws(fold(key, position)) for position in itertools.count())
 
 

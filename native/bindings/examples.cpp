@@ -151,7 +151,7 @@ nb::dict parse_single(Parser& self, const nb::bytes& record) {
 nb::dict report_keys(const std::map<std::string, KeyStats>& keys) {
   nb::dict out;
   for (auto& [key, stats] : keys) {
-    auto range = [](Range found) { return found.least > found.most ? nb::make_tuple(0, 0) : nb::make_tuple(found.least, found.most); };
+    auto range = [](Bounds found) { return found.least > found.most ? nb::make_tuple(0, 0) : nb::make_tuple(found.least, found.most); };
     out[to_text(key)] = nb::make_tuple(stats.records, nb::make_tuple(stats.kinds[0], stats.kinds[1], stats.kinds[2], stats.kinds[3]),
                                        range(stats.lengths), range(stats.steps));
   }

@@ -9,11 +9,11 @@
 
 namespace plait {
 
-struct Range {
+struct Bounds {
   u64 least = UINT64_MAX, most = 0;
 
   void add(u64 value) { merge({value, value}); }
-  void merge(Range other) {
+  void merge(Bounds other) {
     least = other.least < least ? other.least : least;
     most = other.most > most ? other.most : most;
   }
@@ -22,8 +22,8 @@ struct Range {
 struct KeyStats {
   u64 records = 0;    // that have the key
   u64 kinds[4] = {};  // Features (for a list, steps) of each Kind
-  Range lengths;      // values in a Feature that has a kind
-  Range steps;        // lists only
+  Bounds lengths;      // values in a Feature that has a kind
+  Bounds steps;        // lists only
 };
 
 struct Survey {

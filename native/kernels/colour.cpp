@@ -95,7 +95,7 @@ void turn_bytes(const u8* from, u8* to, size_t pixels, int steps) {
         int low = level(255), falling = level(part), rising = level(255 - part);
         auto at = [&](int sixth) {
           sixth -= sixth >= 6 ? 6 : 0;
-          return sixth == 1 ? falling : sixth == 4 ? rising : (sixth == 2) | (sixth == 3) ? low : high;
+          return sixth == 1 ? falling : sixth == 4 ? rising : ((sixth == 2) | (sixth == 3)) ? low : high;
         };
         planes[0][i] = at(whole), planes[1][i] = at(whole + 4), planes[2][i] = at(whole + 2);
       }

@@ -106,7 +106,7 @@ class Spectrogram {
 #ifdef PLAIT_X86
     if (use_avx2() && count == kLanes) done = stand_frames_up(signal, hop, window, length_, to);
 #endif
-    std::fill(to + done, to + length_, Floats8{});
+    std::memset(to + done, 0, (length_ - done) * sizeof *to);
     for (size_t lane = 0; lane < count; lane++) {
       for (size_t i = done; i < length_; i++) to[i][lane] = signal[lane * hop + i] * window[i];
     }

@@ -2,8 +2,10 @@ import re
 
 import numpy as np
 import pytest
+from media_samples import encode, photo
 from support import stream, write_records
 
+import plait
 from plait import Dataset, TextLineDataset, TFRecordDataset
 from plait.io import FixedLenFeature
 
@@ -159,3 +161,27 @@ def test_a_label_names_the_lead_as_its_argument_does():
 def test_labels_use_the_names_of_arguments():
     pairs = Dataset.product(Dataset.range(2), Dataset.range(3), order="balanced").batch(2).distribute(2, 1)
     assert "distribute(num_replicas=2, rank=1)" in (text := str(pairs.explain())) and "product(order=balanced)" in text
+
+
+def test_it_names_the_stages_of_each_job_and_the_jpeg_decoder(tmp_path, jobs, monkeypatch):
+    (tmp_path / "a.jpg").write_bytes(encode(photo(9, 9), "JPEG"))
+    pictures = plait.FolderDataset(tmp_path, ["data"]).shuffle().decode({"data": plait.io.ImageFeature()})
+    crop = plait.image.RandomCrop(4)
+    for ds, wanted in [
+        (pictures.repeat(2).augment(crop).batch(2), ["FolderDataset → decode → augment → batch"]),
+        (pictures.map(lambda one: one).augment(crop).batch(2), ["FolderDataset → decode", "augment → batch"]),
+        (
+            Dataset.zip(pictures, pictures.augment(crop)).batch(1),
+            ["(FolderDataset → decode, FolderDataset → decode → augment) → batch"],
+        ),
+    ]:
+        assert re.findall(r"One native job: (.*)\.", ds.explain()) == wanted
+        jobs.clear()
+        list(ds)
+        assert {("decode_jpeg" in job.kernels, "augment_picture" in job.kernels) for job in jobs} == {
+            ("decode" in job, "augment" in job) for job in wanted
+        }
+    assert "One native job" not in plait.FolderDataset(tmp_path).batch(2).explain()
+    assert "JPEGs are decoded natively, by Pillow's libjpeg-turbo" in pictures.explain()
+    monkeypatch.setattr("plait._media.pictures.is_native", lambda: False)
+    assert "JPEGs are decoded by Pillow on Python's threads" in pictures.explain()

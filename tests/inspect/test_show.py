@@ -81,3 +81,29 @@ def test_errors(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(ImportError, match='"plot" extra'):
         plait.show(Dataset.range(1))
+
+
+@pytest.mark.parametrize(
+    ("form", "box"), [("xyxy", [4, 3, 8, 9]), ("xywh", [4, 3, 4, 6]), ("yxyx", [0.25, 0.25, 0.75, 0.5])]
+)
+def test_views_stand_side_by_side_with_their_boxes(form, box, tmp_path):
+    views = {"same": [], "flipped": [plait.image.RandomHorizontalFlip(1)]}
+    ds = Dataset.from_tensors({"image": IMAGES[0], "at": [box]}).augment(
+        boxes=plait.image.Boxes("at", form), views=views
+    )
+    left, right, same, flipped = plait.show(ds.batch(1), tmp_path / "a.png").axes
+    np.testing.assert_array_equal(right.images[0].get_array(), IMAGES[0, :, ::-1])
+    assert (
+        np.isclose(left.get_position().y0, right.get_position().y0) and left.get_position().x1 < right.get_position().x0
+    )
+    assert same.lines[0].get_xydata()[[0, 2]].tolist() == [[4, 3], [8, 9]]
+    assert flipped.lines[0].get_xydata()[[0, 2]].tolist() == [[8, 3], [12, 9]]
+
+
+def test_stems_are_lines_and_spectrograms_stand_upright(tmp_path):
+    stems = np.sin(np.arange(4000) / 9)[:, None] * np.ones((3, 1, 2), np.float32)
+    (axes,) = plait.show(Dataset.from_tensors(stems), tmp_path / "a.png").axes
+    assert len(axes.lines) == 6 and axes.lines[0].get_ydata().min() >= axes.lines[2].get_ydata().max()
+    mels = Dataset.from_tensors(stems[..., 0].T).augment(plait.audio.LogMel(8000, 200, 100, 20))
+    pixels = plait.show(mels, tmp_path / "a.png").axes[0].images[0].get_array()
+    assert pixels.shape == (60, 41, 3) and pixels[:20, 20].sum(1).argmax() > 15

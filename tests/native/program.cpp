@@ -1,4 +1,4 @@
-// The row program under contention, for the sanitizers: scratch, rows that only some steps have, and rows that wait.
+// The row program under contention, for the sanitizers: scratch, rows that only some steps have, and rows that wait or are tied.
 #include <algorithm>
 
 #include "harness.h"
@@ -55,10 +55,37 @@ static void run_program() {
   }
 }
 
+struct Adding : Kernel {
+  void run(Row& row) override { std::fill_n(reinterpret_cast<i64*>(row.make(kPair)), 2, first(row.in(0)) + 1000 * first(row.in(1))); }
+};
+
+// Of each three rows, the last two are tied, and each adds the other's number to its own.
+static void run_tied() {
+  std::vector<u8> ties(kRows);
+  std::vector<i64> rows(kRows), batch(2 * kRows), supplied(2 * kRows);
+  for (size_t row = 0; row < kRows; row++) ties[row] = row % 3 == 1, rows[row] = row % 3 ? i64(row - row / 3 - 1) : -1;
+  Numbering numbering;
+  Tied tied;
+  Adding adding;
+  Program program(kRows);
+  program.ties = ties.data();
+  u32 numbers = program.add(numbering, {}), others = program.add(tied, {numbers}, rows.data());
+  program.want(program.add(adding, {numbers, others}, rows.data()), kRows / 3 * 2, reinterpret_cast<u8*>(batch.data()), kPair);
+  program.pass()->run_to_end();
+  for (auto& [row, values] : program.parked) {
+    if (values[numbers].state != Value::Declined) continue;
+    supplied[2 * row] = i64(row);
+    static_cast<View&>(values[numbers]) = {{reinterpret_cast<u8*>(&supplied[2 * row]), 16}, kPair, true};
+    values[numbers].state = Value::Supplied;
+  }
+  program.pass()->run_to_end();
+  for (size_t row = 0; row < kRows; row++) REQUIRE(rows[row] < 0 || batch[2 * size_t(rows[row])] == i64(row + 1000 * (ties[row] ? row + 1 : row - 1)));
+}
+
 int main() {
   for (int threads : {1, 4}) {
     set_thread_count(threads);
-    for (int round = 0; round < 20; round++) run_program();
+    for (int round = 0; round < 20; round++) run_program(), run_tied();
   }
   std::puts("program: ok");
 }

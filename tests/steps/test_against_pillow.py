@@ -62,7 +62,9 @@ def test_center_crop(size):
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
-@pytest.mark.parametrize(("size", "padding"), [((40, 60), (1, 2, 3, 4)), ((60, 30), (5, 0, 5, 0)), ((200, 70), (0,) * 4)])
+@pytest.mark.parametrize(
+    ("size", "padding"), [((40, 60), (1, 2, 3, 4)), ((60, 30), (5, 0, 5, 0)), ((200, 70), (0,) * 4)]
+)
 def test_random_crop(mode, size, padding):
     left, top, right, bottom = padding
     lacks = max(size[0] - 47 - top - bottom, 0), max(size[1] - 66 - left - right, 0)
@@ -77,12 +79,16 @@ def test_random_crop(mode, size, padding):
 def test_random_resized_crop(picture, method):
     height, width = picture.shape[:2]
     for found, draws in with_draws(picture, image.RandomResizedCrop((24, 30), interpolation=method)):
-        sides = next((h, w) for h, w in draws.sides(height * width, (0.08, 1), (3 / 4, 4 / 3)) if h <= height and w <= width)
+        sides = next(
+            (h, w) for h, w in draws.sides(height * width, (0.08, 1), (3 / 4, 4 / 3)) if h <= height and w <= width
+        )
         wanted = pillow_resize(picture[draws.placed(picture.shape, sides)], (24, 30), METHODS[method])
         assert gap(found, wanted).max() <= 1
 
 
-@pytest.mark.parametrize(("step", "turn"), [(image.RandomHorizontalFlip, ImageOps.mirror), (image.RandomVerticalFlip, ImageOps.flip)])
+@pytest.mark.parametrize(
+    ("step", "turn"), [(image.RandomHorizontalFlip, ImageOps.mirror), (image.RandomVerticalFlip, ImageOps.flip)]
+)
 def test_flips(step, turn):
     for found, draws in with_draws(PHOTO, step(0.4)):
         assert np.array_equal(found, turn(Image.fromarray(PHOTO)) if draws.u(0) < 0.4 else PHOTO)
@@ -91,7 +97,11 @@ def test_flips(step, turn):
 def warped(picture, method, fill, centre, degrees=0, shift=(0, 0), scale=1, shear=(0, 0)):
     """Shears across and then down, turns clockwise, scales and shifts, as torchvision documents it."""
     (across, down), turn = np.tan(np.radians(shear)), np.radians(degrees)
-    linear = [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]] @ np.array([[1, 0], [-down, 1]]) @ [[1, -across], [0, 1]]
+    linear = (
+        [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
+        @ np.array([[1, 0], [-down, 1]])
+        @ [[1, -across], [0, 1]]
+    )
     back = np.linalg.inv(linear * scale)
     matrix = np.column_stack([back, centre - back @ np.add(centre, shift)]).ravel()
     colour = fill if picture.mode == "L" else (fill,) * 3
@@ -109,7 +119,12 @@ def test_random_affine(picture, method):
     height, width = picture.shape[:2]
     for found, draws in with_draws(picture, image.RandomAffine(40, (0.2, 0.1), (0.7, 1.5), (-9, 20, 0, 15), method, 9)):
         shift = [math.floor(draws.between(n, -most, most) + 0.5) for n, most in ((1, 0.2 * width), (2, 0.1 * height))]
-        drawn = draws.between(0, -40, 40), shift, draws.between(3, 0.7, 1.5), (draws.between(4, -9, 20), draws.between(5, 0, 15))
+        drawn = (
+            draws.between(0, -40, 40),
+            shift,
+            draws.between(3, 0.7, 1.5),
+            (draws.between(4, -9, 20), draws.between(5, 0, 15)),
+        )
         assert_warped_alike(found, warped(Image.fromarray(picture), method, 9, (width / 2, height / 2), *drawn), method)
 
 
@@ -148,7 +163,9 @@ def test_gaussian_blur(picture, size):
     """Pillow's own is an approximation by boxes, with no kernel size, so SciPy stands in."""
     for found, draws in with_draws(picture, image.GaussianBlur(size, (0.1, 4)), 4):
         radius = size[1] // 2, size[0] // 2
-        wanted = ndimage.gaussian_filter(picture * 1.0, draws.between(0, 0.1, 4), mode="mirror", radius=radius, axes=(0, 1))
+        wanted = ndimage.gaussian_filter(
+            picture * 1.0, draws.between(0, 0.1, 4), mode="mirror", radius=radius, axes=(0, 1)
+        )
         assert gap(found, wanted).max() <= 0.51
 
 
@@ -207,7 +224,9 @@ def test_rand_augment(picture, method, magnitude):
 @pictures
 def test_trivial_augment_wide(picture):
     for found, draws in with_draws(picture, image.TrivialAugmentWide(interpolation="bilinear"), 100):
-        wanted = operated(Image.fromarray(picture), draws, draws.below(2, 31) / 30, "bilinear", 0.99, (32, 32), 135, 0.99, 6)
+        wanted = operated(
+            Image.fromarray(picture), draws, draws.below(2, 31) / 30, "bilinear", 0.99, (32, 32), 135, 0.99, 6
+        )
         assert_operated_alike(found, *wanted, "bilinear")
 
 

@@ -104,7 +104,9 @@ def test_random_affine():
 
 
 def test_random_scale():
-    assert_uniform([len(one) / 2000 for one in results(np.zeros((2000, 1), np.uint8), image.RandomScale(0.5, 1.2))], 0.5, 1.2)
+    assert_uniform(
+        [len(one) / 2000 for one in results(np.zeros((2000, 1), np.uint8), image.RandomScale(0.5, 1.2))], 0.5, 1.2
+    )
 
 
 def test_color_jitter():

@@ -72,7 +72,9 @@ def test_under_any_geometry_a_mask_and_a_box_cover_their_object(seed):
         assert (wrong & ~is_edge(inside, reach))[reach:-reach, reach:-reach].sum() == 0
 
 
-@pytest.mark.parametrize("policy", [image.RandAugment(1, 25, mask_fill=IGNORED), image.TrivialAugmentWide(mask_fill=IGNORED)])
+@pytest.mark.parametrize(
+    "policy", [image.RandAugment(1, 25, mask_fill=IGNORED), image.TrivialAugmentWide(mask_fill=IGNORED)]
+)
 def test_policies_move_masks_and_boxes_and_never_recolour_them(policy):
     element = scene(random.Random(0))
     found = augmented(element, policy, count=200, masks="mask", boxes=Boxes("boxes", "xyxy", "ids"))
@@ -86,8 +88,14 @@ def test_policies_move_masks_and_boxes_and_never_recolour_them(policy):
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32, np.int64, np.float16, np.float32])
 def test_a_mask_keeps_its_dtype_and_its_classes(dtype):
     mask = (np.random.default_rng(0).integers(2, size=(30, 30, 1)) * 100).astype(dtype)
-    steps = image.RandomResizedCrop(50), image.RandomAffine(30, interpolation="bicubic", mask_fill=0), image.ColorJitter(0.5)
-    for found in augmented((np.zeros((30, 30, 3), np.uint8), mask), *steps, image.Normalize(0, 1, channels_first=True), masks=1):
+    steps = (
+        image.RandomResizedCrop(50),
+        image.RandomAffine(30, interpolation="bicubic", mask_fill=0),
+        image.ColorJitter(0.5),
+    )
+    for found in augmented(
+        (np.zeros((30, 30, 3), np.uint8), mask), *steps, image.Normalize(0, 1, channels_first=True), masks=1
+    ):
         assert (found[1].dtype, found[1].shape) == (dtype, (50, 50, 1))
         assert np.array_equal(np.unique(found[1]), np.unique(mask))
 
@@ -116,7 +124,11 @@ def cropped(boxes, form="xyxy", **fields):
 
 @pytest.mark.parametrize(
     ("form", "given", "wanted"),
-    [("xyxy", [2, 1, 9, 5], [0, 1, 4, 5]), ("xywh", [2, 1, 7, 4], [0, 1, 4, 4]), ("yxyx", [0.1, 0.1, 0.5, 0.45], [0.1, 0, 0.5, 0.4])],
+    [
+        ("xyxy", [2, 1, 9, 5], [0, 1, 4, 5]),
+        ("xywh", [2, 1, 7, 4], [0, 1, 4, 4]),
+        ("yxyx", [0.1, 0.1, 0.5, 0.45], [0.1, 0, 0.5, 0.4]),
+    ],
 )
 def test_each_format_is_clipped(form, given, wanted):
     assert np.allclose(next(iter(cropped([[given]], form)))["boxes"], [wanted])
@@ -127,7 +139,11 @@ def test_a_box_that_leaves_is_dropped_from_its_fields_and_all_batch_as_ragged():
     boxes = cropped([[gone, kept], [], [gone]], ids=[[1, 2], [], [3]], names=[["a", "b"], [], ["c"]])
     batch = next(iter(boxes.batch(3)))
     assert all(isinstance(batch[key], Ragged) for key in ("boxes", "ids", "names"))
-    assert plain([batch["boxes"], batch["ids"], batch["names"]]) == [[[[1, 0, 3, 5]], [], []], [[2], [], []], [["b"], [], []]]
+    assert plain([batch["boxes"], batch["ids"], batch["names"]]) == [
+        [[[1, 0, 3, 5]], [], []],
+        [[2], [], []],
+        [["b"], [], []],
+    ]
     assert next(iter(boxes.padded_batch(3)))["boxes"].shape == (3, 1, 4)
     assert [one["ids"] for one in values(boxes)] == [[2], [], []]
     assert boxes.element_spec["boxes"].shape == (None, 4)

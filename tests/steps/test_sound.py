@@ -19,7 +19,9 @@ SIGNAL = (tones(1, 16000) / 2**15 + np.random.default_rng(0).normal(0, 0.01, (16
 
 def by_librosa(samples, rate, n_fft, hop, mels, eps=1e-6, **options):
     options = {"pad_mode": "constant"} | options
-    return np.log(librosa.feature.melspectrogram(y=samples, sr=rate, n_fft=n_fft, hop_length=hop, n_mels=mels, **options) + eps)
+    return np.log(
+        librosa.feature.melspectrogram(y=samples, sr=rate, n_fft=n_fft, hop_length=hop, n_mels=mels, **options) + eps
+    )
 
 
 def log_mel(samples, *arguments, **options):
@@ -28,9 +30,14 @@ def log_mel(samples, *arguments, **options):
 
 @pytest.mark.parametrize("htk", [False, True])
 @pytest.mark.parametrize("norm", ["slaney", None])
-@pytest.mark.parametrize("sizes", [(400, 160, 64), (512, 128, 40), (1024, 333, 128), (441, 100, 30), (397, 500, 20), (2 * 131, 64, 9)])
+@pytest.mark.parametrize(
+    "sizes", [(400, 160, 64), (512, 128, 40), (1024, 333, 128), (441, 100, 30), (397, 500, 20), (2 * 131, 64, 9)]
+)
 def test_log_mel_agrees_with_librosa(sizes, htk, norm):
-    found, wanted = log_mel(SIGNAL[:, :1], 16000, *sizes, htk=htk, norm=norm), by_librosa(SIGNAL[:, 0], 16000, *sizes, htk=htk, norm=norm)
+    found, wanted = (
+        log_mel(SIGNAL[:, :1], 16000, *sizes, htk=htk, norm=norm),
+        by_librosa(SIGNAL[:, 0], 16000, *sizes, htk=htk, norm=norm),
+    )
     assert found.dtype == np.float32 and found.shape == wanted.shape and np.abs(found - wanted).max() < 2e-3
 
 
@@ -47,7 +54,13 @@ def test_log_mel_agrees_with_librosa(sizes, htk, norm):
     ids=str,
 )
 def test_its_options_are_librosas(options):
-    assert np.abs(log_mel(SIGNAL[:, 0], 16000, 512, 160, 20, **options) - by_librosa(SIGNAL[:, 0], 16000, 512, 160, 20, **options)).max() < 2e-3
+    assert (
+        np.abs(
+            log_mel(SIGNAL[:, 0], 16000, 512, 160, 20, **options)
+            - by_librosa(SIGNAL[:, 0], 16000, 512, 160, 20, **options)
+        ).max()
+        < 2e-3
+    )
 
 
 def test_channels_and_stems_are_leading_axes():
@@ -72,7 +85,10 @@ def test_very_short_sounds(length, mode):
     short = SIGNAL[:length, :1]
     assert log_mel(short, 16000, 400, 160, 8, pad_mode=mode).shape == (8, 1)
     assert log_mel(short, 16000, 400, 160, 8, center=False).shape == (8, 0)
-    assert augmented(short, audio.RandomGain(0, 0), audio.RandomExcerpt(7))[0].tolist() == np.pad(short, ((0, 7 - length), (0, 0))).tolist()
+    assert (
+        augmented(short, audio.RandomGain(0, 0), audio.RandomExcerpt(7))[0].tolist()
+        == np.pad(short, ((0, 7 - length), (0, 0))).tolist()
+    )
 
 
 def test_stems_share_an_excerpt_and_a_gain():
@@ -101,7 +117,10 @@ def written(samples, rate, kind="WAV", subtype=None, **options):
 
 LONG = tones(6, 16000, 3)
 FILES = {
-    **{kind: lambda kind=kind: written(LONG, 16000, "WAV", kind) for kind in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")},
+    **{
+        kind: lambda kind=kind: written(LONG, 16000, "WAV", kind)
+        for kind in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")
+    },
     "big-endian": lambda: written(LONG, 16000, "WAV", "PCM_24", endian="BIG"),
     "extensible": lambda: written(LONG, 16000, "WAVEX"),
     "flac": lambda: written(LONG, 16000, "FLAC"),
@@ -112,7 +131,9 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("feature", [AudioFeature(), AudioFeature(mono=True), AudioFeature(sample_rate=11025, mono=True)], ids=repr)
+@pytest.mark.parametrize(
+    "feature", [AudioFeature(), AudioFeature(mono=True), AudioFeature(sample_rate=11025, mono=True)], ids=repr
+)
 def test_an_excerpt_of_a_file_is_that_of_the_whole_sound(name, feature, tmp_path):
     (tmp_path / "a.wav").write_bytes(data := FILES[name]())
     whole = audio.load(data, **feature._asdict())[0]
@@ -161,7 +182,9 @@ def test_streams_are_chosen_or_stacked():
     excerpt = next(iter(stacked.augment(audio.RandomExcerpt(20000), seed=0)))
     start = int(np.flatnonzero((stems[0] == excerpt[0, 0]).all(1))[0])
     assert np.array_equal(excerpt, stems[:, start : start + 20000])
-    assert tuple(AudioFeature()) == (None, False) and AudioFeature(stream=1)._replace(mono=True) == AudioFeature(mono=True, stream=1)
+    assert tuple(AudioFeature()) == (None, False) and AudioFeature(stream=1)._replace(mono=True) == AudioFeature(
+        mono=True, stream=1
+    )
 
 
 @pytest.mark.parametrize("kind", ["WAV", "FLAC"])

@@ -10,8 +10,9 @@ from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.faults import of_whole_dataset
+from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
-from plait._core.traits import Order, Values, Work
+from plait._core.traits import Fusion, Order, Values, Work
 
 
 class Source(Node):
@@ -46,6 +47,10 @@ class Reindex(Unary):
     """A stage that only chooses positions."""
 
     work, values, order, replay = Work.PLANS, Values.SOME, Order.POSITIONS, ""
+
+    @lazy
+    def fusion(self) -> Fusion:
+        return Fusion.PASSES if self.indexed else Fusion.NONE
 
     def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
         return with_input(self, cut(self.input))

@@ -21,7 +21,7 @@ from plait._core.stage import stage
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
 from plait._core.system.weak_list import WeakList
-from plait._core.traits import Epoch, Lineage, Order, Pacing, Values, Work
+from plait._core.traits import Epoch, Fusion, Lineage, Order, Pacing, Values, Work
 
 Epochs = NDArray[np.uint64]
 
@@ -55,6 +55,7 @@ class Node:
     values = Values.UNKNOWN
     order = Order.VALUES
     epochs = Epoch.OWN
+    fusion = Fusion.NONE
     # On a stream: what it does again to resume, or nothing if its cursor saves its place.
     replay = "runs again from the start of its epoch"
     # What `explain` adds on how it resumes.
@@ -149,7 +150,10 @@ class Node:
     def lineage(self) -> Lineage:
         before = [node.lineage for node in self.inputs]
         if self.values is Values.UNKNOWN:
-            before = [Lineage(one.channels_first, former_rates=one.sample_rates | one.former_rates) for one in before]
+            before = [
+                one._replace(sample_rates=frozenset(), former_rates=one.sample_rates | one.former_rates)
+                for one in before
+            ]
         return Lineage(*(own.union(*others) for own, *others in zip(self._own_lineage(), *before, strict=True)))
 
     def _own_lineage(self) -> Lineage:
@@ -231,6 +235,10 @@ class Node:
     def writes_to(self) -> str | None:
         """The folder that it locks while it is being read."""
         return None
+
+    def notes(self) -> Sequence[str]:
+        """What `explain` adds on how it runs."""
+        return ()
 
     def advice(self, root: Node, account: Any) -> str | None:
         """What to try first if a profile finds it the slowest stage."""

@@ -79,8 +79,8 @@ class TensorSpec:
     def _key(self) -> tuple[Any, ...]:
         return self.shape, dtype_name(self.dtype), 0
 
-    def _reshaped(self, shape: Shape | None) -> Self:
-        return type(self)(shape, self.dtype)
+    def _like(self, shape: Shape | None, dtype: Any) -> Self:
+        return type(self)(shape, dtype)
 
     def __repr__(self) -> str:
         return f"TensorSpec(shape={self.shape}, dtype={dtype_name(self.dtype)})"
@@ -100,16 +100,16 @@ class RaggedSpec(TensorSpec):
     def _key(self) -> tuple[Any, ...]:
         return self.shape, dtype_name(self.dtype), self.ragged_rank
 
-    def _reshaped(self, shape: Shape | None) -> Self:
-        return type(self)(shape, self.dtype, self.ragged_rank)
+    def _like(self, shape: Shape | None, dtype: Any) -> Self:
+        return type(self)(shape, dtype, self.ragged_rank)
 
     def __repr__(self) -> str:
         return f"RaggedSpec(shape={self.shape}, dtype={dtype_name(self.dtype)})"
 
 
-def reshaped(spec: TensorSpec, shape: Shape | None) -> TensorSpec:
-    """A spec of the same kind and dtype."""
-    return spec._reshaped(shape)
+def reshaped(spec: TensorSpec, shape: Shape | None, dtype: Any = None) -> TensorSpec:
+    """A spec of the same kind, and unless another is given of the same dtype."""
+    return spec._like(shape, spec.dtype if dtype is None else dtype)
 
 
 def as_signature(signature: Any) -> Any:

@@ -52,6 +52,15 @@ class Epoch(enum.Enum):
     STORED = enum.auto()  # as FIXED, and it keeps the elements, so that the input is not read again
 
 
+class Fusion(enum.Enum):
+    """Its part in a row program. The chunks decide that; this is what `explain` says of it."""
+
+    NONE = enum.auto()  # it has its inputs' work finished first
+    STARTS = enum.auto()  # as NONE, and it gives work that later stages can join
+    PASSES = enum.auto()  # it leaves its inputs' work for later stages to join
+    JOINS = enum.auto()  # it adds its own to that
+
+
 class Pacing(NamedTuple):
     """What the stages of a pipeline ask of the size of a read."""
 
@@ -67,3 +76,6 @@ class Lineage(NamedTuple):
     channels_first: frozenset[Any] = frozenset()  # the last three axes of each picture that has been given that layout
     sample_rates: frozenset[int | None] = frozenset()  # at which sounds were decoded; None stands for each one's own
     former_rates: frozenset[int | None] = frozenset()  # the same, if a user's function may have resampled them since
+    mels: frozenset[int] = frozenset()  # how many each spectrogram has
+    boxes: frozenset[tuple[Any, str]] = frozenset()  # the last key and the format of each leaf of them
+    views: frozenset[tuple[str, ...]] = frozenset()  # the names of each set of them

@@ -22,7 +22,7 @@ from plait._core.node import Epochs, Node, Run
 from plait._core.specs import TensorSpec
 from plait._core.structure import Layout, as_keys
 from plait._core.system.progress import progress
-from plait._core.traits import Work
+from plait._core.traits import Fusion, Work
 from plait._storage.listing import Directory, open_directory
 from plait._storage.named_files import file_column, versions_of
 from plait._storage.urls import is_url, shown
@@ -61,6 +61,7 @@ class Listing(NamedTuple):
 
 class FolderFiles(Source):
     name, shown = "FolderDataset", "title"
+    fusion = Fusion.STARTS
 
     root: str
     options: Mapping[str, Any] | None = dataclasses.field(compare=False)

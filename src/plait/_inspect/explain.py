@@ -12,7 +12,7 @@ from plait._core.errors import clip, printable
 from plait._core.faults import suppress
 from plait._core.node import INFINITE, UNKNOWN, Node
 from plait._core.specs import RaggedSpec, dtype_name
-from plait._core.traits import Epoch, Work
+from plait._core.traits import Epoch, Fusion, Values, Work
 from plait._inspect.stages import Row, key_text, label, rows, table
 
 _HEADINGS = ("stage", "length", "code", "access", "resume", "element")
@@ -37,6 +37,8 @@ def text(node: Node) -> str:
     stages = rows(node)
     problems = _work_out(node)
     notes = [f"Element: {_spec(node, 2000)}"] * (_spec(node, 2000) != _spec(node, 60))
+    notes += [f"One native job: {job}." for job in _jobs(node)]
+    notes += dict.fromkeys(note for row in stages for note in row.node.notes())
     return "\n".join([table([_HEADINGS, *_cells(stages, 60)], right=[1]), "", *notes, _resume_note(stages), *problems])
 
 
@@ -78,6 +80,25 @@ def _inputs_first(root: Node) -> list[Node]:
         else:
             order[stack.pop()] = None
     return list(order)
+
+
+def _jobs(root: Node) -> list[str]:
+    """The stages of each row program that does more than read and batch."""
+    unfinished: dict[Node, list[str]] = {}
+    jobs, working = list[str](), set[str]()
+    for node in _inputs_first(root):
+        before = list(dict.fromkeys(job for part in node.inputs for job in unfinished[part]))
+        if node.fusion is Fusion.JOINS:
+            joined = f"({', '.join(before)})" if len(before) > 1 else "".join(before)
+            job = f"{clip(joined, 400)} → {node.name}" if before else node.name
+            if node.values is not Values.ALL or working.intersection(before):
+                working.add(job)
+            before = [job]
+        elif node.fusion is not Fusion.PASSES:
+            jobs += before
+            before = [node.name] * (node.fusion is Fusion.STARTS)
+        unfinished[node] = before
+    return [job for job in dict.fromkeys([*jobs, *unfinished[root]]) if job in working and "→" in job]
 
 
 def _work_out(root: Node) -> list[str]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]
 
 MOST_FRAMES = 9
+_MOST_TRACKS = 8
 _MASK_NAME = re.compile(r"mask|seg(?!ments?_?ids?)|annotation", re.IGNORECASE)
 # From dark blue through red to pale yellow, brighter all the way.
 _HEAT = np.array([(8, 6, 30), (70, 20, 110), (160, 45, 115), (235, 100, 70), (252, 185, 90), (252, 250, 200)])
@@ -35,10 +36,18 @@ class Picture(NamedTuple):
     kind: Literal["image", "mask", "heat map", "clip"]
     pixels: Pixels
     classes: Pixels | None = None
+    boxes: Any = ()  # each as left, top, right and bottom, in pixels
 
 
 def names_mask(name: str) -> bool:
     return _MASK_NAME.search(name) is not None
+
+
+def box_corners(boxes: NDArray[Any], form: str | None, picture: Picture) -> NDArray[Any]:
+    """As `Picture` has them. With no format, they are taken as TFDS's if all are at most 1, and else as corners."""
+    if form == "yxyx" or (form is None and boxes.max(initial=0) <= 1):
+        return np.asarray(boxes[:, [1, 0, 3, 2]] * np.tile(picture.pixels.shape[1::-1], 2))
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]) if form == "xywh" else boxes
 
 
 def as_signal(array: NDArray[Any]) -> NDArray[Any] | None:
@@ -52,6 +61,25 @@ def as_signal(array: NDArray[Any]) -> NDArray[Any] | None:
     if array.shape[1] == 1 or (array.shape[1] == 2 and len(array) >= 256):
         return np.abs(array) if array.dtype.kind == "c" else array
     return None
+
+
+def as_tracks(array: NDArray[Any]) -> NDArray[Any] | None:
+    """The array as tracks × samples × channels, if it is a few long signals, such as stems."""
+    array = np.squeeze(array)
+    if array.dtype.kind != "f" or array.ndim not in (2, 3) or max(array.shape) < 1024:
+        return None
+    if array.ndim == 2:
+        array = (array if array.shape[0] < array.shape[1] else array.T)[..., None]
+    elif array.shape[1] < array.shape[2]:
+        array = array.swapaxes(1, 2)
+    return array if len(array) <= _MOST_TRACKS and array.shape[2] <= 2 else None
+
+
+def as_spectrogram(array: NDArray[Any]) -> Picture:
+    """For (..., mels, frames): low sounds at the bottom, and each channel under the one before."""
+    pixels = _heat(array[..., ::-1, :].reshape(-1, array.shape[-1]))
+    pixels[array.shape[-2] :: array.shape[-2]] = 255
+    return Picture("heat map", pixels)
 
 
 def as_picture(array: NDArray[Any], name: str = "") -> Picture | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 import textwrap
 import warnings
@@ -17,8 +18,10 @@ from plait._core.node import Node, head
 from plait._core.ragged import Ragged, flat_values
 from plait._core.specs import dtype_name, spec_of_leaf
 from plait._core.system.extras import require
+from plait._core.traits import Lineage
+from plait._inspect import pictures
 from plait._inspect.content import content_of, preview
-from plait._inspect.pictures import MOST_FRAMES, Picture, as_picture, as_signal, envelope, names_mask, overlaid
+from plait._inspect.pictures import MOST_FRAMES, Picture, envelope, names_mask
 from plait._inspect.stages import key_text, node_in
 from plait._storage.atomic import AtomicFile
 from plait._storage.paths import as_path
@@ -28,8 +31,15 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS = 6
 _MOST_LEAVES = 32
+_MOST_BOXES = 100
+_BOX_NAME = re.compile(r"box(es)?$", re.IGNORECASE)
 # In inches.
 _CELL, _GAP, _LABEL, _TOP = 1.7, 0.12, 2.1, 0.32
+
+
+class _Boxes(NamedTuple):
+    values: Any
+    form: str | None
 
 
 class _Strip(NamedTuple):
@@ -37,24 +47,28 @@ class _Strip(NamedTuple):
 
     path: structure.Path
     form: str
-    cells: list[Any]  # each a `Picture`, samples × channels, or text
+    cells: list[Any]  # each a `Picture`, tracks × samples × channels, `_Boxes` or text; or a tuple of those for views
 
     @property
     def height(self) -> float:
         heights = [0.26]
-        for cell in self.cells:
+        for cell in (part for whole in self.cells for part in _parts(whole)):
             if isinstance(cell, Picture):
                 heights.append(_CELL * min(max(cell.pixels.shape[0] / cell.pixels.shape[1], 0.5), 1.2))
             else:
-                heights.append(0.14 * (cell.count("\n") + 1) if isinstance(cell, str) else 0.85)
+                heights.append(0.14 * (cell.count("\n") + 1) if isinstance(cell, str) else 0.55 + 0.3 * len(cell))
         return max(heights)
+
+
+def _parts(cell: Any) -> tuple[Any, ...]:
+    return cell if type(cell) is tuple else (cell,)
 
 
 def show(ds: Dataset[Any], path: str | os.PathLike[str] | None = None) -> Any:
     """Draws the start of epoch 0, with a column for each example and a row for each leaf. No epoch count moves.
 
-    Images, masks (over their image), spectrograms, clips and signals are told apart by shape, dtype and name. It
-    needs Matplotlib.
+    Images, masks and boxes (over their image), spectrograms, clips, signals and stems are told apart by shape, dtype
+    and name. Views stand side by side. It needs Matplotlib.
 
     Args:
         path: A file to save the figure in, such as ``"batch.png"``. Without one, it is shown in a window or a
@@ -70,18 +84,19 @@ def show(ds: Dataset[Any], path: str | os.PathLike[str] | None = None) -> Any:
     node, target = node_in(ds, "show"), None if path is None else as_path(path)
     figures = require("matplotlib.figure", "plait.show", "matplotlib", "plot")
     leaves = _examples(node)
-    strips = _with_overlays([_strip(*leaf) for leaf in leaves[:_MOST_LEAVES]])
+    strips = _with_overlays([_strip(*leaf, node.lineage) for leaf in leaves[:_MOST_LEAVES]])
+    strips, left_out = _side_by_side(strips, node.lineage), len(leaves) - len(strips)
     with warnings.catch_warnings():
         # The data's text may be in any script.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if target is not None:
-            figure = _draw(figures.Figure(), strips, len(leaves) - len(strips))
+            figure = _draw(figures.Figure(), strips, left_out)
             with AtomicFile(target) as saved:
                 figure.savefig(saved.file, format=os.path.splitext(target)[1][1:].lower() or "png", dpi=110)
             return figure
         from matplotlib import pyplot
 
-        figure = _draw(pyplot.figure(), strips, len(leaves) - len(strips))
+        figure = _draw(pyplot.figure(), strips, left_out)
         # A notebook shows the figure that is returned, and would show it twice if pyplot still held it.
         if "ipykernel" not in sys.modules and figure.canvas.required_interactive_framework:
             pyplot.show()
@@ -107,7 +122,7 @@ def _examples(node: Node) -> list[tuple[structure.Path, list[Any]]]:
     return [(path, values) for path, values in found.items() if values]
 
 
-def _strip(path: structure.Path, values: list[Any]) -> _Strip:
+def _strip(path: structure.Path, values: list[Any], lineage: Lineage) -> _Strip:
     first, name = values[0], "/".join(map(key_text, path))
     if isinstance(first, np.ndarray | np.number | np.bool_):
         shapes = {np.shape(value) for value in values}
@@ -115,9 +130,16 @@ def _strip(path: structure.Path, values: list[Any]) -> _Strip:
         form = dtype_name(spec_of_leaf(first).dtype) + f"[{', '.join(axes)}]" * bool(axes)
     else:
         form = content_of(first).kind if isinstance(first, bytes) else ""
+    forms = [form for key, form in lineage.boxes if path[-1:] == (key,)]
+    if (forms or _BOX_NAME.search(name)) and all(map(_holds_boxes, values)):
+        return _Strip(path, form, [_Boxes(value, forms[0] if forms else None) for value in values])
     # Lists of one leaf are all written or all drawn, whatever each one's length.
     short = all(np.size(value) <= 8 for value in values if isinstance(value, np.ndarray))
-    return _Strip(path, form, [_cell(value, name, short) for value in values])
+    return _Strip(path, form, [_cell(value, name, short, lineage) for value in values])
+
+
+def _holds_boxes(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[1:] == (4,) and value.dtype.kind in "iuf"
 
 
 def _decoded(value: Any, name: str) -> Any:
@@ -138,12 +160,20 @@ def _decoded(value: Any, name: str) -> Any:
     return value
 
 
-def _cell(value: Any, name: str, short: bool) -> Any:
+def _cell(value: Any, name: str, short: bool, lineage: Lineage) -> Any:
     value = _decoded(value.to_dense(b"" if _holds_objects(value) else 0) if isinstance(value, Ragged) else value, name)
     if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biufc" and not (short and value.size <= 8):
-        signal = as_signal(value)
-        if (drawn := as_picture(value, name) if signal is None else signal) is not None:
-            return drawn
+        if value.dtype.kind == "f" and value.ndim > 1 and value.shape[-2] in lineage.mels:
+            return pictures.as_spectrogram(value)
+        if (signal := pictures.as_signal(value)) is not None:
+            return signal[None]
+        for drawn in (pictures.as_tracks(value), pictures.as_picture(value, name)):
+            if drawn is not None:
+                return drawn
+    return _written(value)
+
+
+def _written(value: Any) -> str:
     return "\n".join(textwrap.wrap(preview(value, 72), 26, max_lines=3, placeholder="…"))
 
 
@@ -152,24 +182,49 @@ def _holds_objects(rows: Ragged) -> bool:
 
 
 def _with_overlays(strips: list[_Strip]) -> list[_Strip]:
-    """Lays each mask over the image of its size that is in the same dict or tuple."""
+    """Lays each mask over the image of its size that is in the same dict or tuple, and boxes over the nearest image."""
+
+    def images(beside: structure.Path, column: int) -> list[Picture]:
+        cells = (other.cells[column] for other in strips if other.path[:-1] == beside and column < len(other.cells))
+        return [cell for cell in cells if isinstance(cell, Picture) and cell.kind == "image"]
 
     def cell(strip: _Strip, column: int) -> Any:
-        mask = strip.cells[column]
-        if not isinstance(mask, Picture) or mask.classes is None:
-            return mask
-        for other in strips:
-            image = other.cells[column] if other.path[:-1] == strip.path[:-1] and column < len(other.cells) else None
-            if isinstance(image, Picture) and image.kind == "image" and image.pixels.shape == mask.pixels.shape:
-                return mask._replace(pixels=overlaid(image.pixels, mask.classes))
-        return mask
+        own = strip.cells[column]
+        if isinstance(own, _Boxes):
+            for image in images(strip.path[:-1], column) or images(strip.path[:-2], column):
+                return image._replace(boxes=pictures.box_corners(own.values, own.form, image))
+            return _written(own.values)
+        for image in images(strip.path[:-1], column) if isinstance(own, Picture) and own.classes is not None else ():
+            if image.pixels.shape == own.pixels.shape:
+                return own._replace(pixels=pictures.overlaid(image.pixels, own.classes))
+        return own
 
     return [strip._replace(cells=[cell(strip, at) for at in range(len(strip.cells))]) for strip in strips]
 
 
+def _side_by_side(strips: list[_Strip], lineage: Lineage) -> list[_Strip]:
+    """Joins the strips that are views of one leaf."""
+    groups: dict[structure.Path, list[_Strip]] = {}
+    views = {name: " | ".join(names) for names in lineage.views for name in names}
+    for strip in strips:
+        groups.setdefault(tuple(views.get(key, key) for key in strip.path), []).append(strip)
+    return [
+        _Strip(
+            path,
+            "\n".join(dict.fromkeys(one.form for one in group)),
+            [*zip(*(one.cells for one in group), strict=False)],
+        )
+        if len(group) > 1
+        else group[0]
+        for path, group in groups.items()
+    ]
+
+
 def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
-    columns = max(len(strip.cells) for strip in strips)
-    width = _LABEL + columns * (_CELL + _GAP)
+    across = max(len(_parts(strip.cells[0])) for strip in strips)
+    columns = min(max(len(strip.cells) for strip in strips), max(_MOST_COLUMNS // across, 2))
+    column_width = across * (_CELL + _GAP) + 2 * _GAP * (across > 1)
+    width = _LABEL + columns * column_width
     height = _TOP + sum(strip.height + _GAP for strip in strips) + 0.3 * bool(left_out)
     figure.set_size_inches(width, height)
 
@@ -177,9 +232,9 @@ def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
         # Without these settings, dollar signs in the data would be read as TeX.
         figure.text(x / width, 1 - y / height, words, parse_math=False, usetex=False, **{"va": "center", **style})
 
-    lefts = [_LABEL + column * (_CELL + _GAP) for column in range(columns)]
+    lefts = [_LABEL + column * column_width for column in range(columns)]
     for column, left in enumerate(lefts):
-        write(left + _CELL / 2, _TOP / 2, str(column), ha="center", size=8, color="0.45")
+        write(left + (across * (_CELL + _GAP) - _GAP) / 2, _TOP / 2, str(column), ha="center", size=8, color="0.45")
     top = _TOP
     for strip in strips:
         middle = top + strip.height / 2
@@ -188,7 +243,10 @@ def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
         name = name if len(name) <= 27 else "…" + name[-26:]
         write(_LABEL - 0.15, middle + 0.02, name, ha="right", va="bottom", size=8, weight="bold")
         write(_LABEL - 0.15, middle + 0.04, strip.form, ha="right", va="top", size=7, color="0.45")
-        for left, cell in zip(lefts, strip.cells, strict=False):
+        placed = zip(lefts, map(_parts, strip.cells), strict=False)
+        for left, cell in (
+            (left + at * (_CELL + _GAP), part) for left, parts in placed for at, part in enumerate(parts)
+        ):
             if isinstance(cell, str):
                 write(left + _CELL / 2, middle, cell, ha="center", size=7.5)
                 continue
@@ -196,9 +254,7 @@ def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
                 (left / width, 1 - (top + strip.height) / height, _CELL / width, strip.height / height)
             )
             if isinstance(cell, Picture):
-                heat = cell.kind == "heat map"
-                axes.imshow(cell.pixels, aspect="auto" if heat else "equal")
-                axes.set_axis_off()
+                _paint(axes, cell)
             else:
                 _plot(axes, cell)
         top += strip.height + _GAP
@@ -207,15 +263,30 @@ def _draw(figure: Any, strips: list[_Strip], left_out: int) -> Any:
     return figure
 
 
-def _plot(axes: Any, signal: Any) -> None:
-    for channel in signal.T:
-        steps = len(channel) <= 128
-        axes.plot(
-            *envelope(channel, 400), linewidth=0.9 if steps else 0.5, drawstyle="steps-mid" if steps else "default"
-        )
+def _paint(axes: Any, picture: Picture) -> None:
+    height, width, _ = picture.pixels.shape
+    axes.imshow(picture.pixels, aspect="auto" if picture.kind == "heat map" else "equal", extent=(0, width, height, 0))
+    axes.set_axis_off()
+    axes.autoscale(False)
+    for number, (left, top, right, bottom) in enumerate(picture.boxes[:_MOST_BOXES]):
+        colour = pictures.PALETTE[1 + number] / 255
+        axes.plot([left, right, right, left, left], [top, top, bottom, bottom, top], color=colour, linewidth=1.3)
+
+
+def _plot(axes: Any, tracks: Any) -> None:
+    """Each track under the one before, all to one scale."""
+    finite = tracks[np.isfinite(tracks)]
+    spacing = float(finite.max()) - float(finite.min()) or 1 if finite.size and len(tracks) > 1 else 0
+    for number, track in enumerate(tracks):
+        axes.set_prop_cycle(None)
+        for channel in track.T:
+            places, values = envelope(channel, 400)
+            style = {"linewidth": 0.9, "drawstyle": "steps-mid"} if len(channel) <= 128 else {"linewidth": 0.5}
+            axes.plot(places, values - number * spacing, **style)
     axes.set(xticks=[], yticks=[], facecolor="0.96")
-    axes.margins(x=0.02, y=0.25)
+    axes.margins(x=0.02, y=0.25 / len(tracks) ** 0.5)
     axes.spines[:].set_visible(False)
-    finite = signal[np.isfinite(signal)]
     extent = f", {float(finite.min()):.5g} to {float(finite.max()):.5g}" if finite.size else ""
-    axes.text(0.02, 0.97, f"{len(signal):,} values{extent}", transform=axes.transAxes, size=6, color="0.35", va="top")
+    axes.text(
+        0.02, 0.97, f"{tracks.shape[1]:,} values{extent}", transform=axes.transAxes, size=6, color="0.35", va="top"
+    )

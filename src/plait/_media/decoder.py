@@ -46,6 +46,7 @@ class Decoder:
         exact: As for a `Column`.
         takes_part: The function may also be given a `Choice`, and then return a `Part`.
         sample_rates: As in `Lineage`.
+        note: Says, for `explain`, what does the decoding.
 
     Attributes:
         light: As `Chunk.light`, going by the last rows that it met. It may choose a thread, but never a result.
@@ -60,9 +61,10 @@ class Decoder:
         exact: bool = True,
         takes_part: bool = False,
         sample_rates: frozenset[int | None] = frozenset(),
+        note: Callable[[], str] | None = None,
     ) -> None:
         self.identity, self.spec, self._function, self._kernel, self._exact = identity, spec, function, kernel, exact
-        self._takes_part, self.sample_rates = takes_part, sample_rates
+        self._takes_part, self.sample_rates, self.note = takes_part, sample_rates, note
         self.light = kernel() is not None
 
     def apply(self, encoded: Slot, blame: Blame) -> Slot:

@@ -17,6 +17,8 @@ from plait._media.source import MAX_PIXELS, Broken, Excerpt
 _FORMATS = "aac,aiff,asf,au,avi,caf,flac,flv,gif,ircam,ivf,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,voc,w64,wav,wv"
 # The file comes through Python, so FFmpeg needs no protocol: "none" is not the name of one.
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+# In WAV and its kin, FFmpeg would spend tens of milliseconds on whether 16-bit samples are really some other codec.
+_NO_PROBING = {"max_probe_packets": "1"}
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
 # FFmpeg looks at these codecs' checksums only when asked. MP3 is left out, since some encoders write its wrongly.
 _CHECKSUMMED = {"ac3", "eac3", "flac", "png", "tta", "wavpack"}
@@ -80,8 +82,10 @@ def container_of(file: BinaryIO, kind: str, excerpt: Excerpt | None = None) -> I
     if excerpt is None:
         check_whole(file)
     nameless, container = _Nameless(file, excerpt or Excerpt(b"", 0, file.seek(0, os.SEEK_END))), None
+    head, _ = nameless.read(12), nameless.seek(0)
+    options = _CONFINED | (_NO_PROBING if head[8:] == b"WAVE" or head.startswith(b"riff") else {})
     try:
-        container = av.open(nameless, "r", options=_LIMITS, container_options=_CONFINED, metadata_errors="ignore")
+        container = av.open(nameless, "r", options=_LIMITS, container_options=options, metadata_errors="ignore")
         with container:
             yield container
             if format_of(container) == "ogg":

@@ -59,7 +59,15 @@ def image_decoder(size: Size | None, channels: int, native: bool | None = None, 
 
     pillow.load_pillow()
     spec = TensorSpec((*(size or (None, None)), channels), np.uint8)
-    return Decoder(("image", size, channels, upright), spec, with_pillow, kernel)
+    return Decoder(("image", size, channels, upright), spec, with_pillow, kernel, note=_jpeg_note)
+
+
+def _jpeg_note() -> str:
+    if not is_native():
+        return "JPEGs are decoded by Pillow on Python's threads, and whole, since its libjpeg-turbo cannot be reached."
+    from PIL import features
+
+    return f"JPEGs are decoded natively, by Pillow's libjpeg-turbo {features.version('libjpeg_turbo')}."
 
 
 def decode_one(data: bytes, decoder: Decoder) -> Any:

@@ -8,7 +8,7 @@ from plait._core.arguments import tunable
 from plait._core.bases import PassThrough
 from plait._core.cursor import Cursor, Mark
 from plait._core.node import Node, Run
-from plait._core.traits import Work
+from plait._core.traits import Fusion, Work
 from plait._runtime.prefetch import PrefetchCursor
 
 
@@ -17,6 +17,7 @@ class Prefetch(PassThrough):
 
     name, shown = "prefetch", "depth"
     work, sequential = Work.AHEAD, True
+    fusion = Fusion.NONE
 
     depth: int | None
 

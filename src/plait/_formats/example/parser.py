@@ -11,7 +11,6 @@ import numpy as np
 from plait import _native
 from plait._core.chunk import Chunk, Struct
 from plait._core.structure import Layout
-from plait._core.traits import Lineage
 from plait._formats.example.compile import compile_feature
 from plait._formats.example.fields import Column, Field
 
@@ -58,10 +57,6 @@ class Parser:
     @property
     def light(self) -> bool:
         return not self.heavy and all(decoder.light for decoder in self.decoders)
-
-    @property
-    def lineage(self) -> Lineage:
-        return Lineage(sample_rates=frozenset(rate for decoder in self.decoders for rate in decoder.sample_rates))
 
     @property
     def spec(self) -> Any:

@@ -22,7 +22,7 @@ from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, requ
 from plait._core.padding import Padding
 from plait._core.ragged import runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
-from plait._core.traits import Order, Pacing, Values, Work
+from plait._core.traits import Fusion, Order, Pacing, Values, Work
 from plait._ops.ranks.share import Share, cut_rows
 
 
@@ -32,6 +32,7 @@ class Batch(Unary):
     name, shown = "batch", "size drop_remainder="
     work, values, order, replay = Work.PLANS, Values.ALL, Order.FORWARD, ""
     batched = True
+    fusion = Fusion.JOINS
 
     size: int
     drop_remainder: bool

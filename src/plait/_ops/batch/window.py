@@ -66,7 +66,7 @@ class DatasetSpec(TensorSpec):
     def _key(self) -> tuple[Any, ...]:
         return (self.element_spec,)
 
-    def _reshaped(self, shape: Any) -> DatasetSpec:
+    def _like(self, shape: Any, dtype: Any) -> DatasetSpec:
         return self
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed, stages
 from plait._core.seeds import Cell
-from plait._core.traits import Order, Values, Work
+from plait._core.traits import Fusion, Order, Values, Work
 from plait._ops.combine.blend import DRAWS, Blended, Partners, blended_leaves, blended_spec, partners_for
 from plait._ops.combine.cutmix import CutMix
 from plait._ops.combine.twins import are_twins, warn_of_same_draws
@@ -35,6 +35,7 @@ _gathers = itertools.count()
 class Mixup(Node):
     name, shown = "mixup", "alpha="
     work, values, order, replay, sequential = Work.PLANS, Values.COMPUTED, Order.SAME, "", False
+    fusion = Fusion.JOINS
 
     first: Node
     other: Node | None

@@ -12,7 +12,7 @@ from plait._core.cursor import Feed, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import merge_specs
-from plait._core.traits import Values, Work
+from plait._core.traits import Fusion, Values, Work
 
 
 def by_owner(owners: Positions) -> Iterator[tuple[int, Positions]]:
@@ -44,6 +44,7 @@ class Routing(Node):
     """A stage whose positions say which input each element is from."""
 
     work, values, replay = Work.PLANS, Values.SOME, ""
+    fusion = Fusion.PASSES
 
     sources: tuple[Node, ...]
 

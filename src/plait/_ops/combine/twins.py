@@ -43,8 +43,9 @@ def warn_of_same_draws(node: Node) -> None:
                 other_index, other = first.setdefault((cell.seed, stage.salt), (index, stage))
                 if other_index != index and other is not stage:
                     return warn(
-                        f"Two inputs of {node.name} have a {stage.name} with seed={cell.seed} after the same "
-                        "operators, so both draw the same numbers. Give each a seed of its own. If they must match, "
+                        f"Two inputs of {node.name} have {'an' if stage.name[0] in 'aeiou' else 'a'} {stage.name} with "
+                        f"seed={cell.seed} after the same operators, "
+                        "so both draw the same numbers. Give each a seed of its own. If they must match, "
                         f"zip first and apply one {stage.name} to both."
                     )
 

@@ -13,7 +13,7 @@ from plait._core.errors import warn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
-from plait._core.traits import Order, Values, Work
+from plait._core.traits import Fusion, Order, Values, Work
 from plait._ops.combine.twins import warn_of_parted_pairs, warn_of_same_draws
 from plait._ops.order.repeat import check_follower, follow
 
@@ -54,6 +54,7 @@ class Combining(Node):
 
 class Zip(Combining):
     name, order = "zip", Order.SAME
+    fusion = Fusion.PASSES
 
     @property
     def parts(self) -> Sequence[Node]:

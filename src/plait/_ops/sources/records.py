@@ -20,7 +20,7 @@ from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run,
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
 from plait._core.system import locks
-from plait._core.traits import Order, Values, Work
+from plait._core.traits import Fusion, Order, Values, Work
 from plait._core.values import object_array
 from plait._formats.tfrecord.indexing import Table, open_table
 from plait._formats.tfrecord.reading import streams
@@ -37,6 +37,7 @@ from plait._storage.remote import as_options
 class RecordFiles(Node):
     name, shown = "TFRecordDataset", "files"
     values, order, endless = Values.COMPUTED, Order.SAME, False
+    fusion = Fusion.STARTS
     alone = True
 
     files: tuple[DataFile, ...]

@@ -23,7 +23,7 @@ from plait._core.node import Epochs, Node, Run, checked
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec, VarLenSpec
 from plait._core.structure import Layout, Path
-from plait._core.traits import Lineage, Values, Work
+from plait._core.traits import Fusion, Lineage, Values, Work
 from plait._ops.transform.augment_leaves import Chosen, Naming, box_paths, choose, warnings_for
 from plait._steps import boxes as moving
 from plait._steps.base import Form, Medium, Misfit, Step, as_steps, result_of
@@ -166,6 +166,7 @@ def _column(at: int, moved: Any) -> Any:
 class Augment(Elementwise):
     name, shown = "augment", "step_names"
     work, values = Work.DECODES, Values.COMPUTED
+    fusion = Fusion.JOINS
 
     steps: tuple[Step, ...] = dataclasses.field(compare=False)
     views: dict[str, tuple[Step, ...]] | None = dataclasses.field(compare=False)
@@ -213,7 +214,7 @@ class Augment(Elementwise):
         """A sound that is decoded in the same job brings its rate to the kernel. This is for the others."""
         if not self._rates or vars(self).get("_doubted"):
             return
-        _, rates, former = self.input.lineage
+        rates, former = self.input.lineage.sample_rates, self.input.lineage.former_rates
         wanted = " and ".join(map(str, sorted(self._rates)))
         found = " or ".join(f"at {rate} Hz" if rate else "at each file's own rate" for rate in rates or former)
         if rates and not former and None not in rates and not rates & self._rates:
@@ -229,12 +230,17 @@ class Augment(Elementwise):
             )
 
     def _own_lineage(self) -> Lineage:
-        made = []
-        for chain in self._chains:
+        forms = []
+        for chain in filter(None, self._chains):
             with suppress(Misfit):
-                form = result_of(chain, Form(Medium.PICTURE))
-                made += [(*form.channels, *form.sides)] * form.planar
-        return Lineage(frozenset(made))
+                forms.append(result_of(chain, Form(chain[0]._traits.takes)))
+        boxes = [(box.key[-1] if type(box.key) is tuple else box.key, box.format) for box in [self.naming.boxes] if box]
+        return Lineage(
+            frozenset((*form.channels, *form.sides) for form in forms if form.planar),
+            mels=frozenset(mels for form in forms if form.medium is Medium.SPECTROGRAM and (mels := form.sides[0])),
+            boxes=frozenset(boxes),
+            views=frozenset([tuple(self.views)] if self.views else []),
+        )
 
     def _spec(self) -> Any:
         plan = self.plan(self.input.spec)
@@ -249,7 +255,14 @@ class Augment(Elementwise):
 
     @property
     def step_names(self) -> str:
-        return ", ".join([*(type(step).__name__ for step in self.steps), *(f"view {v!r}" for v in self.views or ())])
+        names = [type(step).__name__ for step in self.steps]
+        return ", ".join(
+            [
+                *names[:1],
+                *[f"{len(names) - 1} more"] * (len(names) > 1),
+                *[f"{len(self.views or ())} views"] * bool(self.views),
+            ]
+        )
 
     def advice(self, root: Node, account: Any) -> str:
         return "Crop or resize first, so that the later steps have less to do, and give it more cores."

@@ -10,7 +10,6 @@ import numpy as np
 
 from plait import _native
 from plait._core import structure
-from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, tree_of
 from plait._core.collate import Batched, Style
 from plait._core.errors import ParseError, place_name
@@ -23,11 +22,12 @@ from plait._core.ownership import copy_element
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.system.locks import new_lock
-from plait._core.traits import Lineage, Values, Work
+from plait._core.traits import Values, Work
 from plait._formats.example.bare import bare_parser
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, snapshot
-from plait._ops.transform.parse import DECODING_ADVICE
+from plait._media.decoder import Decoder
+from plait._ops.transform.parse import DECODING_ADVICE, Decoding
 from plait._ops.transform.result_spec import result_spec
 from plait._ops.transform.strings import Unlisted, convert_strings, find_leaves, listed_spec
 
@@ -133,7 +133,7 @@ def _needs_bytes(path: Path, found: Any, kind: Any) -> str:
     return f"decode needs {structure.path_name(path)} to be bytes, but it is {found}.{advice}"
 
 
-class Decode(Elementwise):
+class Decode(Decoding):
     name = "decode"
 
     features: Any  # a dict of decoders, or one
@@ -156,9 +156,9 @@ class Decode(Elementwise):
     def values(self) -> Values:
         return Values.UNKNOWN if self._plan.lock else Values.COMPUTED
 
-    def _own_lineage(self) -> Lineage:
-        parsers = [entry.parser for entry in self._plan.entries if entry.parser]
-        return Lineage(sample_rates=frozenset(rate for parser in parsers for rate in parser.lineage.sample_rates))
+    @lazy
+    def decoders(self) -> list[Decoder]:
+        return [decoder for entry in self._plan.entries if entry.parser for decoder in entry.parser.decoders]
 
     def check(self) -> dict[Path, _Entry]:
         """Each leaf's entry. Raises if the input's spec does not fit the keys."""

@@ -11,18 +11,23 @@ from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer, real
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Items, Positions
 from plait._core.collate import Batched, Style
 from plait._core.errors import ParseError, place_name
 from plait._core.fused.columns import Applied, Column, Later, Slot, as_declared, describe, leaves, load
 from plait._core.fused.program import Program, Shared
 from plait._core.node import Epochs, Node, Run, checked
-from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
+from plait._core.ragged import Ragged, flat_values, unchecked
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, reshaped
 from plait._core.structure import Path
-from plait._core.traits import Values, Work
+from plait._core.traits import Fusion, Values, Work
 from plait._ops.transform.strings import find_leaves
 
 _MOST_AXES = 3
+
+
+def _with_values(like: Any, values: Any) -> Any:
+    return unchecked(_with_values(like.values, values), like.row_splits.copy()) if isinstance(like, Ragged) else values
 
 
 class Encoded(Applied):
@@ -36,16 +41,20 @@ class Encoded(Applied):
         labels = dict(structure.leaves(tree))[wanted]
         if (apart := self.row_by_row(labels)) is not None:
             return apart
-        if isinstance(labels, Column) and (slot := labels.slot(program)) is None:
-            # Waiting for them in the job would hold back all of its rows.
-            spec = self.settings.result(wanted, labels.spec)
-            encoded: Chunk = Later(program, functools.partial(self._encode_now, wanted), [labels], spec)
+        spec = describe(labels)[0]
+        plain = array_dtype(spec.dtype).isnative and not isinstance(spec, RaggedSpec)
+        if plain and (at_hand := labels.slot(program) if isinstance(labels, Column) else labels) is not None:
+            encoded = self._encode(program, wanted, at_hand)
         else:
-            encoded = self._encode(program, wanted, slot if isinstance(labels, Column) else labels)
+            # Waiting for them in the job would hold back all of its rows.
+            encode = functools.partial(self._encode_now if plain else self._encode_values, wanted)
+            encoded = Later(program, encode, [labels], self.settings.result(wanted, spec))
         return structure.map_paths(lambda path, leaf: encoded if path == wanted else leaf, tree)
 
-    def _encode(self, program: Program, path: Path, labels: Any) -> Column:
+    def _encode(self, program: Program, path: Path, labels: Chunk) -> Column:
         (spec, exact), node, trace = describe(labels), self.settings, labels.trace() or self.trace()
+        if len(spec.shape or ()) > _MOST_AXES:
+            raise ValueError(f"one_hot takes at most {_MOST_AXES} axes, but {structure.path_name(path)} is {spec}.")
         spec, blame = node.result(path, spec), functools.partial(self._blame, path, trace)
         kernel, inputs = _native.one_hot(node.depth, node.smoothing), [load(program, labels)]
         return as_declared(Slot(program, kernel, inputs, spec, exact, blame=blame, source=trace))
@@ -53,6 +62,12 @@ class Encoded(Applied):
     def _encode_now(self, path: Path, labels: Chunk) -> Chunk:
         program = Shared().program(len(labels))
         return program.shared.submit(self._encode(program, path, labels).request(program))()
+
+    def _encode_values(self, path: Path, labels: Chunk) -> Chunk:
+        """For labels that are `Ragged`, or in the other byte order."""
+        rows = labels.values if isinstance(labels, Items) else labels.rows()
+        flat = Items([values.astype(values.dtype.newbyteorder("=")) for values in map(flat_values, rows)])
+        return Items(list(map(_with_values, rows, self._encode_now(path, flat).rows())), owned=True)
 
     def _blame(self, path: Path, trace: Chunk | None, error: ParseError) -> ValueError:
         row, depth = error.record or 0, self.settings.depth
@@ -66,6 +81,7 @@ class Encoded(Applied):
 class OneHot(Elementwise):
     name, shown = "one_hot", "depth"
     work, values = Work.PLANS, Values.COMPUTED
+    fusion = Fusion.JOINS
 
     key: Any
     depth: int
@@ -77,12 +93,9 @@ class OneHot(Elementwise):
     def result(self, path: Path, spec: TensorSpec) -> TensorSpec:
         shape = spec.shape
         # An empty list has no dtype of its own.
-        whole = array_dtype(spec.dtype).kind in "iub" or 0 in (shape or ())
-        if not whole or isinstance(spec, RaggedSpec) or len(shape or ()) > _MOST_AXES:
-            raise ValueError(
-                f"one_hot takes integers with at most {_MOST_AXES} axes, but {structure.path_name(path)} is {spec}."
-            )
-        return type(spec)(None if shape is None else (*shape, self.depth), np.float32)
+        if array_dtype(spec.dtype).kind not in "iub" and 0 not in (shape or ()):
+            raise ValueError(f"one_hot takes integers, but {structure.path_name(path)} is {spec}.")
+        return reshaped(spec, None if shape is None else (*shape, self.depth), np.float32)
 
     def _spec(self) -> Any:
         wanted = self.path_in(self.input.spec)

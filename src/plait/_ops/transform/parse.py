@@ -14,10 +14,11 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
-from plait._core.traits import Lineage, Values, Work
+from plait._core.traits import Fusion, Lineage, Values, Work
 from plait._formats.example.functions import as_record
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec
+from plait._media.decoder import Decoder
 from plait._ops.batch.batch import batch_spec
 from plait._ops.transform.calls import annotate
 from plait._ops.transform.infer_spec import infer_parser
@@ -28,7 +29,23 @@ DECODING_ADVICE = (
 )
 
 
-class Parse(Elementwise):
+class Decoding(Elementwise):
+    """A stage that may decode media."""
+
+    fusion = Fusion.JOINS
+
+    @lazy
+    def decoders(self) -> list[Decoder]:
+        raise NotImplementedError
+
+    def _own_lineage(self) -> Lineage:
+        return Lineage(sample_rates=frozenset(rate for decoder in self.decoders for rate in decoder.sample_rates))
+
+    def notes(self) -> list[str]:
+        return [decoder.note() for decoder in self.decoders if decoder.note]
+
+
+class Parse(Decoding):
     name = "parse"
     values = Values.COMPUTED
 
@@ -45,14 +62,15 @@ class Parse(Elementwise):
 
     @lazy
     def work(self) -> Work:
-        return Work.DECODES if not self.inferred and self.parser.decoders else Work.PLANS
+        return Work.DECODES if self.decoders else Work.PLANS
 
     @lazy
     def free_spec(self) -> bool:
         return not self.inferred and (not self.batched or self.input.free_spec)
 
-    def _own_lineage(self) -> Lineage:
-        return Lineage() if self.inferred else self.parser.lineage
+    @lazy
+    def decoders(self) -> list[Decoder]:
+        return [] if self.inferred else self.parser.decoders
 
     def _spec(self) -> Any:
         if not self.batched:

@@ -21,7 +21,7 @@ from plait._core.node import Epochs, Node, Run, checked
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec, number_rank
 from plait._core.structure import Path
-from plait._core.traits import Values, Work
+from plait._core.traits import Fusion, Values, Work
 from plait._media import pictures
 from plait._media.source import Size, as_size
 from plait._ops.transform.picture_traps import doubts, places_left
@@ -131,6 +131,7 @@ class Cropped(Applied):
 class RandomCrop(Elementwise):
     name = "random_crop"
     work, values = Work.DECODES, Values.COMPUTED
+    fusion = Fusion.JOINS
 
     recipe: Recipe
     cell: Cell

@@ -17,7 +17,7 @@ from plait._core.fused.columns import BYTES
 from plait._core.node import Epochs, Node, Run, checked, walk
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
-from plait._core.traits import Values, Work
+from plait._core.traits import Fusion, Values, Work
 from plait._ops.transform.calls import annotate
 from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, strings_in
 from plait._storage.named_files import file_column, versions_of
@@ -40,6 +40,7 @@ class ReadFiles(Elementwise):
     """It makes its input, since it needs the names, but reads no file."""
 
     name, work, values = "read_files", Work.WAITS, Values.COMPUTED
+    fusion = Fusion.STARTS
 
     keys: tuple[Any, ...] | None
     root: str
