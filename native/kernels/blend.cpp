@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/copy.h"
 #include "runtime/vectors.h"
 
 namespace plait {
@@ -37,13 +38,19 @@ void Blend::run(Row& row) {
   auto kernel = type == Type::F32 ? blend<float> : type == Type::F64 ? blend<double> : blend<u8>;
   u8* to = row.make(format);
   row.out.sample_rate = a.sample_rate;
-  Window window = cuts.windows ? cuts.windows[row.number] : Window{};
-  if (!window.height || !window.width) return kernel(a.bytes.data, b->bytes.data, weights[row.number], to, format.items());
-  size_t done = 0, length = cuts.width * cuts.channels;
-  auto take_until = [&](const Value& from, size_t end) {
-    kernel(from.bytes.data + done * a.format.item_bytes, nullptr, 1, to + done * format.item_bytes, end - done);
+  std::optional<FarWriter> far;
+  if (row.out.lasting && format.bytes() >= FarWriter::kLeastRow) far.emplace(to);
+  size_t done = 0, length = cuts.width * cuts.channels, in = a.format.item_bytes, out = format.item_bytes;
+  auto take_until = [&](const Value& from, size_t end, double weight = 1) {
+    auto make = [&](size_t skipped, u8* place, size_t size) {
+      size_t at = (done + skipped / out) * in;
+      kernel(from.bytes.data + at, b->bytes.data + at, weight, place, size / out);
+    };
+    far ? far->write((end - done) * out, make) : make(0, to + done * out, (end - done) * out);
     done = end;
   };
+  Window window = cuts.windows ? cuts.windows[row.number] : Window{};
+  if (!window.height || !window.width) return take_until(a, format.items(), weights[row.number]);
   if (format.items() % (cuts.height * length)) throw std::invalid_argument("the leaf does not have the windows' size");
   for (size_t plane = 0; plane < format.items(); plane += cuts.height * length) {
     for (size_t y = size_t(window.top); y < size_t(window.top + window.height); y++) {

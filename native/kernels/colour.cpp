@@ -129,45 +129,63 @@ PLAIT_INLINE u8 level_of(T value) {
   else return value > 0 ? u8(std::min<T>(value, 1) * T(255.999)) : 0;
 }
 
-// Maps each channel through the table that `make` gives for its histogram.
-template <class T, class Make>
-void by_histograms(const T* from, T* to, size_t pixels, size_t channels, Make make) {
-  as_pixel_size(channels, [&](auto count) {
-    Histogram histograms[3] = {};
-    Table tables[3];
-    for (size_t i = 0; i < pixels * count; i += count) {
-      for (size_t channel = 0; channel < count && channel < 3; channel++) histograms[channel][level_of(from[i + channel])]++;
-    }
-    std::transform(histograms, histograms + std::min<size_t>(channels, 3), tables, make);
-    for (size_t i = 0; i < pixels * count; i += count) {
-      for (size_t channel = 0; channel < count && channel < 3; channel++) {
-        u8 level = tables[channel][level_of(from[i + channel])];
-        to[i + channel] = kBytes<T> ? T(level) : T(Real<T>(level) / 255);
-      }
-    }
-  });
-}
-
-std::pair<int, int> extent_of(const Histogram& counts) {
-  int low = 0, high = 255;
-  while (low < 255 && !counts[size_t(low)]) low++;
-  while (high && !counts[size_t(high)]) high--;
-  return {low, high};
-}
-
-Table stretching(const Histogram& counts) {
-  auto [low, high] = extent_of(counts);
-  double scale = high > low ? 255.0 / (high - low) : 1, offset = high > low ? -low * scale : 0;
-  Table table;
-  for (int level = 0; level < 256; level++) table[size_t(level)] = u8(std::clamp(int(level * scale + offset), 0, 255));
-  return table;
-}
-
 Table equalizing(const Histogram& counts, size_t pixels) {
-  size_t step = (pixels - counts[size_t(extent_of(counts).second)]) / 255, below = step / 2;
+  size_t highest = 255;
+  while (highest && !counts[highest]) highest--;
+  size_t step = (pixels - counts[highest]) / 255, below = step / 2;
   Table table;
   for (size_t level = 0; level < 256; below += counts[level++]) table[level] = u8(step ? std::min<size_t>(below / step, 255) : level);
   return table;
+}
+
+template <size_t Channels, class T>
+void equalize_channels(const T* __restrict from, T* __restrict to, size_t pixels) {
+  // Neighbours are often alike, and would wait for each other at one counter.
+  Histogram counts[2 * Channels] = {};
+  size_t count = pixels * Channels, at = 0;
+  for (; at + 2 * Channels <= count; at += 2 * Channels) {
+    for (size_t i = 0; i < 2 * Channels; i++) counts[i][level_of(from[at + i])]++;
+  }
+  for (size_t i = 0; at + i < count; i++) counts[i][level_of(from[at + i])]++;
+  Table tables[Channels];
+  for (size_t i = 0; i < Channels; i++) {
+    for (size_t level = 0; level < 256; level++) counts[i][level] += counts[Channels + i][level];
+    tables[i] = equalizing(counts[i], pixels);
+  }
+  for (at = 0; at < count; at += Channels) {
+    for (size_t i = 0; i < Channels; i++) {
+      u8 level = tables[i][level_of(from[at + i])];
+      to[at + i] = kBytes<T> ? T(level) : T(Real<T>(level) / 255);
+    }
+  }
+}
+
+// So many values are whole vectors and whole pixels, so each place in a run has one channel.
+constexpr size_t kRun = 96;
+
+template <class T>
+PLAIT_INLINE void stretch_channels(const T* __restrict from, T* __restrict to, size_t count, size_t channels) {
+  T lows[kRun], highs[kRun];
+  for (size_t i = 0; i < kRun; i++) lows[i] = highs[i] = from[i % channels];
+  for (size_t first = 0; first < count; first += kRun) {
+    for (size_t i = 0, run = std::min(kRun, count - first); i < run; i++) {
+      T value = from[first + i], low = lows[i], high = highs[i];
+      lows[i] = value < low ? value : low, highs[i] = value > high ? value : high;
+    }
+  }
+  for (size_t i = kRun; i-- > channels;) lows[i - channels] = std::min(lows[i - channels], lows[i]), highs[i - channels] = std::max(highs[i - channels], highs[i]);
+  Real<T> starts[kRun], scales[kRun];
+  for (size_t i = 0; i < kRun; i++) {
+    Real<T> low = lows[i % channels], spread = highs[i % channels] - low;
+    starts[i] = spread > 0 ? low : 0, scales[i] = spread > 0 ? Real<T>(kBytes<T> ? 255 : 1) / spread : 1;
+  }
+  for (size_t first = 0; first < count; first += kRun) {
+    for (size_t i = 0, run = std::min(kRun, count - first); i < run; i++) {
+      Real<T> value = (Real<T>(from[first + i]) - starts[i]) * scales[i];
+      // Bytes round down, but not for the product's own rounding.
+      to[first + i] = kBytes<T> ? T(int(value + Real<T>(0.001))) : T(value);
+    }
+  }
 }
 
 }  // namespace
@@ -261,20 +279,13 @@ void posterize(const Frame& frame, int bits) {
 }
 
 void autocontrast(const Frame& frame) {
-  typed(frame, [=](auto from, auto to) {
-    using T = Item<decltype(to)>;
-    if constexpr (kBytes<T>) return by_histograms(from, to, frame.pixels(), frame.channels, stretching);
-    for (size_t channel = 0, count = frame.values(); channel < frame.channels; channel++) {
-      T low = from[channel], high = low;
-      for (size_t i = channel; i < count; i += frame.channels) low = std::min(low, from[i]), high = std::max(high, from[i]);
-      for (size_t i = channel; i < count; i += frame.channels) to[i] = high > low ? T((from[i] - low) / (high - low)) : from[i];
-    }
-  });
+  typed(frame, [=](auto from, auto to) { stretch_channels(from, to, frame.values(), frame.channels); });
 }
 
 void equalize(const Frame& frame) {
-  typed(frame, [=](auto from, auto to) {
-    by_histograms(from, to, frame.pixels(), frame.channels, [&](const Histogram& counts) { return equalizing(counts, frame.pixels()); });
+  as_arithmetic(frame.type, [&](auto zero) {
+    using T = decltype(zero);
+    (frame.channels == 3 ? equalize_channels<3, T> : equalize_channels<1, T>)(reinterpret_cast<const T*>(frame.from), reinterpret_cast<T*>(frame.to), frame.pixels());
   });
 }
 

@@ -20,7 +20,27 @@ PLAIT_AVX2 static size_t copy_lines(u8* to, const u8* from, size_t size) {
   }
   return at;
 }
+
+PLAIT_AVX2 static void stream_lines(u8* to, const u8* from, size_t size) {
+  for (size_t at = 0; at < size; at += 32) _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at), _mm256_load_si256(reinterpret_cast<const __m256i*>(from + at)));
+}
 #endif
+
+void FarWriter::flush() {
+  bool streamed = false;
+#ifdef PLAIT_X86
+  if ((streamed = use_avx2() && end_ - start_ == kBlock)) stream_lines(to_, block_, kBlock);
+#endif
+  if (!streamed) std::memcpy(to_, block_ + start_, end_ - start_);
+  to_ += end_ - start_, start_ = end_ = 0;
+}
+
+FarWriter::~FarWriter() {
+  flush();
+#ifdef PLAIT_X86
+  _mm_sfence();
+#endif
+}
 
 void copy_long(u8* to, const u8* from, size_t size) {
   size_t done = 0;

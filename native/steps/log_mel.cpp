@@ -8,6 +8,8 @@ namespace plait::augment {
 namespace {
 
 constexpr size_t kLanes = 8;
+// So many filters are applied side by side, and so many frames have their logarithms taken together.
+constexpr size_t kGroup = 4, kStretch = 32 * kLanes;
 
 // The natural logarithm to within a unit or two of the last place, in a form that is vectorised. `value` is not negative.
 PLAIT_INLINE float logarithm(float value) {
@@ -39,14 +41,20 @@ PLAIT_AVX2 size_t stand_frames_up(const float* signal, size_t hop, const float* 
 
 class Spectrogram {
  public:
-  explicit Spectrogram(MelSettings given) : settings_(std::move(given)), length_(settings_.window.size()), spectrum_(length_) {
-    for (std::vector<float>& filter : settings_.filters) {
-      auto counts = [](float weight) { return weight != 0; };
-      filter.erase(std::find_if(filter.rbegin(), filter.rend(), counts).base(), filter.end());
-      auto first = std::find_if(filter.begin(), filter.end(), counts);
-      first_bins_.push_back(size_t(first - filter.begin()));
-      filter.erase(filter.begin(), first);
+  explicit Spectrogram(MelSettings given) : settings_(std::move(given)), length_(settings_.window.size()), mels_(settings_.filters.size()), spectrum_(length_) {
+    auto counts = [](float weight) { return weight != 0; };
+    size_t bins = length_ / 2 + 1;
+    for (size_t first = 0; first < mels_; first += kGroup) {
+      Group& group = groups_.emplace_back();
+      auto filter = [&](size_t i) -> std::vector<float>& { return settings_.filters[std::min(first + i, mels_ - 1)]; };
+      for (size_t i = 0; i < kGroup; i++) {
+        auto end = std::find_if(filter(i).rbegin(), filter(i).rend(), counts).base(), begin = std::find_if(filter(i).begin(), end, counts);
+        group.firsts[i] = size_t(begin - filter(i).begin()), group.bins = std::max(group.bins, size_t(end - begin));
+      }
+      for (size_t& start : group.firsts) start = std::min(start, bins - group.bins);
+      for (size_t at = 0; at < group.bins * kGroup; at++) weights_.push_back(filter(at % kGroup).at(group.firsts[at % kGroup] + at / kGroup));
     }
+    settings_.filters = {};
   }
 
   void apply(Sound& sound) const {
@@ -60,32 +68,44 @@ class Spectrogram {
     Format format = space.now.format, result{Type::F32, 4};
     if (format.type != Type::F32 && format.type != Type::F64) throw misfit("must be float32 or float64 for LogMel.");
     size_t axis = sound.time_axis(), stems = axis ? size_t(format.shape[0]) : 1, samples = size_t(format.shape[axis]), channels = size_t(format.shape[axis + 1]);
-    size_t margin = settings_.centred ? length_ / 2 : 0, padded = samples + 2 * margin, mels = first_bins_.size();
+    size_t margin = settings_.centred ? length_ / 2 : 0, padded = samples + 2 * margin, mels = mels_;
     size_t frames = padded < length_ ? 0 : 1 + (padded - length_) / settings_.hop;
     if (axis) result.shape[result.rank++] = i64(stems);
     if (channels != 1) result.shape[result.rank++] = i64(channels);
     result.shape[result.rank++] = i64(mels), result.shape[result.rank++] = i64(frames);
     float* to = reinterpret_cast<float*>(space.next(result));
     space.now.sample_rate = 0;
-    Buffer scratch(2 * spectrum_.room() * sizeof(Complex8) + padded * sizeof(float));
+    // An odd number of vectors to a row keeps the rows out of each other's cache sets.
+    size_t pitch = kStretch + kLanes, table = groups_.size() * kGroup * pitch;
+    Buffer scratch(2 * spectrum_.room() * sizeof(Complex8) + (table + padded) * sizeof(float));
     Complex8* buffers = reinterpret_cast<Complex8*>(scratch.data());
-    float* signal = reinterpret_cast<float*>(buffers + 2 * spectrum_.room());
+    float *powers = reinterpret_cast<float*>(buffers + 2 * spectrum_.room()), *signal = powers + table;
     for (size_t track = 0; frames && track < stems * channels; track++, to += mels * frames) {
       size_t first = track / channels * samples * channels + track % channels;
       if (format.type == Type::F32) lay_out(reinterpret_cast<const float*>(from) + first, samples, channels, margin, signal);
       else lay_out(reinterpret_cast<const double*>(from) + first, samples, channels, margin, signal);
-      for (size_t frame = 0; frame < frames; frame += kLanes) {
-        size_t count = std::min(kLanes, frames - frame);
-        cut_frames(signal + frame * settings_.hop, count, reinterpret_cast<Floats8*>(buffers));
-        filter(spectrum_.run(buffers, buffers + spectrum_.room()), count, frames, to + frame);
+      for (size_t start = 0; start < frames; start += kStretch) {
+        size_t count = std::min(kStretch, frames - start);
+        for (size_t frame = 0; frame < count; frame += kLanes) {
+          cut_frames(signal + (start + frame) * settings_.hop, std::min(kLanes, count - frame), reinterpret_cast<Floats8*>(buffers));
+          filter(spectrum_.run(buffers, buffers + spectrum_.room()), pitch, powers + frame);
+        }
+        vectorised([=, epsilon = settings_.epsilon] {
+          for (size_t mel = 0; mel < mels; mel++) {
+            float* __restrict out = to + mel * frames + start;
+            for (size_t i = 0; i < count; i++) out[i] = logarithm(powers[mel * pitch + i] + epsilon);
+          }
+        });
       }
-      vectorised([=, count = mels * frames, epsilon = settings_.epsilon] {
-        for (size_t i = 0; i < count; i++) to[i] = logarithm(to[i] + epsilon);
-      });
     }
   }
 
  private:
+  // Neighbouring filters, made equally wide with zeros.
+  struct Group {
+    size_t firsts[kGroup] = {}, bins = 0;
+  };
+
   // One channel, with its margins.
   template <class T>
   void lay_out(const T* from, size_t samples, size_t channels, size_t margin, float* to) const {
@@ -112,22 +132,25 @@ class Spectrogram {
     }
   }
 
-  void filter(const Floats8* powers, size_t count, size_t frames, float* to) const {
-    vectorised([=, mels = first_bins_.size(), firsts = first_bins_.data(), filters = settings_.filters.data()] {
-      for (size_t mel = 0; mel < mels; mel++) {
-        Floats8 sum = {};
-        const Floats8* power = powers + firsts[mel];
-        for (float weight : filters[mel]) sum = sum + *power++ * weight;
-        if (count == kLanes) *reinterpret_cast<Floats8*>(to + mel * frames) = sum;
-        else std::memcpy(to + mel * frames, &sum, count * sizeof(float));
+  void filter(const Floats8* powers, size_t pitch, float* to) const {
+    vectorised([=, &groups = groups_, weights = weights_.data()] {
+      const float* weight = weights;
+      float* out = to;
+      for (const Group& group : groups) {
+        Floats8 sums[kGroup] = {};
+        for (size_t bin = 0; bin < group.bins; bin++) {
+          for (size_t i = 0; i < kGroup; i++) sums[i] = sums[i] + powers[group.firsts[i] + bin] * *weight++;
+        }
+        for (size_t i = 0; i < kGroup; i++, out += pitch) *reinterpret_cast<Floats8*>(out) = sums[i];
       }
     });
   }
 
   MelSettings settings_;
-  size_t length_;
+  size_t length_, mels_;
   PowerSpectrum spectrum_;
-  std::vector<size_t> first_bins_;
+  std::vector<Group> groups_;
+  std::vector<float> weights_;  // by group, bin and filter
 };
 
 }  // namespace

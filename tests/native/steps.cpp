@@ -45,7 +45,7 @@ static augment::Step picture_step(Dice& dice) {
 static augment::Step mel_step(Dice& dice) {
   size_t length = size_t(dice.side() * dice.side());
   std::vector<float> filter(length / 2 + 1, 0.5f);
-  return log_mel({8000, size_t(dice.side()), dice.below(2) != 0, Padding(dice.below(4)), 0, std::vector<float>(length, 1), {filter, {}, filter}});
+  return log_mel({8000, size_t(dice.side()), dice.below(2) != 0, Padding(dice.below(4)), 0, std::vector<float>(length, 1), {filter, std::vector<float>(filter.size()), filter}});
 }
 
 // The result's bytes, with every NaN alike, or the error's text.

@@ -195,3 +195,13 @@ def test_warnings(element, options, message):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         list(Dataset.from_tensors(level(0)).shuffle().repeat(2).mixup(**options))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_large_rows_are_blended_and_cut_as_small_ones_are(dtype):
+    pictures = np.random.default_rng(0).integers(0, 256, (12, 151, 149, 3)).astype(dtype)
+    native, by_numpy = (
+        Dataset.from_tensor_slices({"x": pictures.astype(kind)}).mixup(keys="x", cutmix=1.0, partner="adjacent", seed=0)
+        for kind in (dtype, np.int16)
+    )
+    assert np.allclose(next(iter(native.batch(12)))["x"], next(iter(by_numpy.batch(12)))["x"], atol=1e-3)
