@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
+YARDSTICK_DATA ?= $(HOME)/.cache/plait-yardstick
+TURBOJPEG := $(YARDSTICK_DATA)/turbojpeg
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS ?= -max_total_time=$(FUZZ_SECONDS)
 
@@ -30,10 +32,14 @@ docs: .venv/.plait .venv/.docs
 	$(BIN)/mkdocs build --strict --quiet
 
 # Runs every benchmark even if compare.py reports a missed target, and then fails.
-bench: .venv/.plait .venv/.bench
+bench: .venv/.plait .venv/.bench $(TURBOJPEG)
 	$(BIN)/python benchmarks/compare.py; missed=$$?; \
 	for script in footprint cold concurrency positions folders own_sources remote; do $(BIN)/python benchmarks/$$script.py || missed=1; done; \
 	exit $$missed
+
+# The fastest peers for pictures call libjpeg-turbo 3 themselves.
+$(TURBOJPEG):
+	micromamba create -q -y -p $@ -c conda-forge "libjpeg-turbo>=3"
 
 sanitize:
 	$(MAKE) -s -f fuzz/native.mk sanitize

@@ -23,13 +23,17 @@ CASES = {
     "gzip": (1, ["tf-tuned"]),
     "single": (1.5, ["tf-tuned"]),
     "crop": (1, ["grain-2", "tf-tuned"]),
+    "folder": (1.2, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
+    "recipe": (1.3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
+    "sound": (3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
 }
 
 
 def every_peer(workload):
-    if workload in ("ragged", "interleave", "gzip", "single"):
+    if workload in ("ragged", "interleave", "gzip", "single", "folder", "recipe", "sound"):
         return CASES[workload][1]
-    return [name for name in LOADERS if name != "plait" and not (workload == "generator" and name.startswith("grain"))]
+    peers = [name for name, (module, *_) in LOADERS.items() if module in ("with_tf", "with_elements")]
+    return [name for name in peers if not (workload == "generator" and name.startswith("grain"))]
 
 
 def main():

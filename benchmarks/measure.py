@@ -21,6 +21,9 @@ LOADERS = {
     "grain-2": ("with_elements", "grain_pipeline", 2),
     "torch-0": ("with_elements", "torch_pipeline", 0),
     "torch-2": ("with_elements", "torch_pipeline", 2),
+    "spdl-by-hand": ("by_hand", "spdl_pipeline"),
+    "grain-by-hand": ("by_hand", "grain_pipeline"),
+    "torch-usual": ("by_hand", "usual_pipeline"),
 }
 # glibc gives large blocks back to the system, so each batch of a peer's would be page-faulted in anew. Making it keep
 # them speeds tf.data up threefold on padded batches. plait runs without this.
@@ -30,6 +33,8 @@ PEER_SETTINGS = {
     "MALLOC_TOP_PAD_": "268435456",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+# These loaders fill the cores themselves, and are slowed if the libraries under them try to.
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 def build(loader, workload):
@@ -82,6 +87,7 @@ class Loader:
 
     def __init__(self, name, *flags, **environment):
         environment = {**os.environ, **({} if name == "plait" else PEER_SETTINGS), **environment}
+        environment |= ONE_THREAD if LOADERS[name][0] == "by_hand" else {}
         self.name, pipe = name, subprocess.PIPE
         self.process = subprocess.Popen(
             [sys.executable, *flags, __file__, name], stdin=pipe, stdout=pipe, text=True, env=environment

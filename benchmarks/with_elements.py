@@ -13,18 +13,6 @@ def in_memory(which):
     return [bytes(r) for f in files(which) for r in tfrecord.reader.tfrecord_iterator(f)]
 
 
-def window(image):
-    """A random part with 8% to 100% of the area and a ratio from 3/4 to 4/3."""
-    rows, columns = image.shape[:2]
-    for _ in range(10):
-        area, ratio = rows * columns * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        height, width = round((area / ratio) ** 0.5), round((area * ratio) ** 0.5)
-        if height <= rows and width <= columns:
-            top, left = random.randint(0, rows - height), random.randint(0, columns - width)
-            return image[top : top + height, left : left + width]
-    return image
-
-
 def element_source(name):
     """The length and the item function. Raw records are held in memory, and no checksum is checked."""
     from tfrecord import example_pb2
@@ -69,14 +57,17 @@ def element_source(name):
     if name in ("photos", "crop"):
         import cv2
         import simplejpeg
+        from by_hand import window
 
-        cv2.setNumThreads(1)
         rows = in_memory("photos")
 
         def item(k):
             e = parse(rows[k])
             image = simplejpeg.decode_jpeg(e["image"].bytes_list.value[0], fastdct=True, fastupsample=True)
-            image = cv2.resize(window(image) if name == "crop" else image, (224, 224))
+            if name == "crop":
+                top, left, height, width = window(*image.shape[:2])
+                image = image[top : top + height, left : left + width]
+            image = cv2.resize(image, (224, 224))
             return cv2.flip(image, 1) if name == "crop" and random.random() < 0.5 else image, e[
                 "label"
             ].int64_list.value[0]

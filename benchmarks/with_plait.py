@@ -1,16 +1,35 @@
 """Each workload in plait, as a user would first write it, with no tuning."""
 
 import numpy as np
+import workloads
 from workloads import BATCH, CLASSES, LIST_KEYS, SCALAR_KEYS, clips, files, stems
 
 import plait
-from plait import Dataset
+from plait import Dataset, audio, image
 from plait.io import FixedLenFeature, ImageFeature, LabelsFeature, RaggedFeature, RawFeature
 
 SESSION = {
     **dict.fromkeys(LIST_KEYS, RaggedFeature(np.int64)),
     **dict.fromkeys(SCALAR_KEYS, FixedLenFeature((), np.int64)),
 }
+
+
+def recipe(name):
+    if name == "sound":
+        sounds = plait.FolderDataset(workloads.DATA / "sounds").shuffle().repeat()
+        mel = audio.LogMel(workloads.RATE, *workloads.MEL, htk=True, norm=None)
+        steps = audio.RandomExcerpt(workloads.EXCERPT), mel, audio.SpecAugment(27, 40)
+        return sounds.decode({"data": plait.io.AudioFeature(mono=True)}).augment(*steps)
+    pictures = plait.FolderDataset(workloads.DATA / "pictures").shuffle().repeat().decode({"data": ImageFeature()})
+    crop = image.RandomResizedCrop(workloads.SIDE), image.RandomHorizontalFlip()
+    normalize = image.Normalize(workloads.MEAN, workloads.STD, channels_first=True)
+    if name == "folder":
+        return pictures.augment(*crop, normalize)
+    return (
+        pictures.augment(*crop, image.RandAugment(), normalize, image.RandomErasing(0.25))
+        .one_hot("label", workloads.FOLDER_CLASSES)
+        .mixup(alpha=0.8, cutmix=1.0, partner="adjacent")
+    )
 
 
 def pipeline(name):
@@ -45,6 +64,8 @@ def pipeline(name):
             .repeat()
             .random_crop((224, 224), keys="image", scale=(0.08, 1), flip=True)
         )
+    elif name in ("folder", "recipe", "sound"):
+        ds = recipe(name)
     elif name == "ragged":
         ds = read("sessions", **SESSION).shuffle().repeat()
     elif name == "interleave":

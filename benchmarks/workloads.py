@@ -1,4 +1,4 @@
-"""The measured workloads and their data, which is written once, with TensorFlow's own writer."""
+"""The measured workloads and their data, which is written once. TensorFlow writes the record files."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,13 @@ BATCH = {
     "gzip": 512,
     "single": 1024,
     "crop": 64,
+    "folder": 64,
+    "recipe": 64,
+    "sound": 32,
 }
+SIDE, MEAN, STD, FOLDER_CLASSES = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 100
+# MEL is the length of the transform, the hop and the number of mels.
+RATE, EXCERPT, MEL = 16_000, 32_000, (400, 160, 80)
 LIST_KEYS = [
     f"session/history/recent_{thing}/hashed_ids"
     for thing in ("queries", "clicks", "views", "carts", "orders", "brands", "sellers", "categories")
@@ -123,8 +129,34 @@ def write_sessions():
                 packed.write(record)
 
 
+def write_folders():
+    """2,000 JPEGs of 500 × 375, and 320 WAV files of ten seconds, in a folder for each class."""
+    import wave
+
+    import skimage.data
+    from PIL import Image
+
+    rng, seconds = np.random.default_rng(0), np.arange(10 * RATE) / RATE
+    originals = [getattr(skimage.data, name)() for name in ("astronaut", "coffee", "chelsea", "rocket")]
+    # Mirrored edges fill the corners that a turn leaves, which would otherwise be black and quick to decode.
+    padded = [
+        Image.fromarray(np.pad(Image.fromarray(one).resize((500, 375)), ((60, 60), (60, 60), (0, 0)), "reflect"))
+        for one in originals
+    ]
+    for number in range(2000):
+        (folder := DATA / f"pictures/{number % FOLDER_CLASSES:02}").mkdir(parents=True, exist_ok=True)
+        turned = padded[rng.integers(4)].rotate(rng.uniform(-8, 8), Image.Resampling.BICUBIC)
+        turned.crop((60, 60, 560, 435)).save(folder / f"{number:04}.jpg", quality=90)
+    for number in range(320):
+        (folder := DATA / f"sounds/{number % 10}").mkdir(parents=True, exist_ok=True)
+        samples = 9000 * np.sin(rng.uniform(500, 2000) * seconds**1.2) + rng.normal(0, 300, len(seconds))
+        with wave.open(str(folder / f"{number:03}.wav"), "wb") as file:
+            file.setparams((1, 2, RATE, 0, "NONE", ""))
+            file.writeframes(samples.astype("<i2").tobytes())
+
+
 def make():
-    for marker, write in (("done", write_main), ("sessions.done", write_sessions)):
+    for marker, write in (("done", write_main), ("sessions.done", write_sessions), ("folders.done", write_folders)):
         if not (DATA / marker).exists():
             print(f"Writing benchmark data to {DATA}", flush=True)
             write()
