@@ -50,6 +50,7 @@ nav:
       - folders.md
       - parsing.md
       - media.md
+      - augment.md
       - stored-formats.md
       - cli.md
   - Speed and scale:

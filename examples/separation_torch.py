@@ -1,7 +1,7 @@
 """Source separation in PyTorch from a stems file: padded dict batches of a mixture's magnitudes and its four sources'.
 
-It trains on the start of the song and is scored on the rest. Needs torch, plait's "audio" extra, and either a
-.stem.mp4 file or the stempeg package, which ships six seconds of one.
+It trains on excerpts from the start of the song and is scored on the rest. Needs torch, plait's "audio" extra, and
+either a .stem.mp4 file or the stempeg package, which ships six seconds of one.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import plait
+from plait import audio
 
 SOURCES = ("drums", "bass", "other", "vocals")
 RATE, WINDOW, HOP = 16000, 512, 128
@@ -26,18 +27,22 @@ def shipped_song():
     return next(Path(package.origin).parent.glob("data/*.stem.mp4"))
 
 
-def magnitudes(stems):
-    """From (5, samples), the mixture first, to a dict of (frames, bins) arrays and the number of frames."""
-    spectra = [np.abs(plait.audio.stft(stem, WINDOW, HOP)) for stem in stems]
-    return {**dict(zip(("mixture", *SOURCES), spectra, strict=True)), "frames": len(spectra[0])}
+def excerpts(stems, length, seed):
+    """Each source has its own start and gain, which makes many songs of one."""
+    steps = audio.RandomExcerpt(length), audio.RandomGain(-4, 3)
+    sources = {
+        name: plait.Dataset.from_tensors(stem).repeat().augment(*steps, seed=seed + number)
+        for number, (name, stem) in enumerate(zip(SOURCES, stems, strict=True))
+    }
+    return plait.Dataset.zip({**sources, "samples": plait.Dataset.from_tensors(length).repeat()})
 
 
-def remix(stems, rng):
-    """An excerpt of random length. Each source has its own start and gain, which makes many songs of one."""
-    length = rng.integers(RATE // 8, RATE // 2)
-    starts = rng.integers(stems.shape[1] - length, size=len(SOURCES))
-    sources = [rng.uniform(0.6, 1.4) * stem[at : at + length] for stem, at in zip(stems[1:], starts, strict=True)]
-    return magnitudes([sum(sources), *sources])
+def magnitudes(batch):
+    """From a padded batch of the sources' samples to (frames, bins) for each and for their sum."""
+    signals = {name: batch[name][..., 0] for name in SOURCES}
+    signals["mixture"] = sum(signals.values())
+    spectra = {name: np.abs(audio.stft(signal, WINDOW, HOP, pad_end=True)) for name, signal in signals.items()}
+    return {**spectra, "frames": -(-batch["samples"] // HOP)}
 
 
 def loss_of(masks, batch):
@@ -61,11 +66,14 @@ class Separator(torch.nn.Sequential):
 
 def main(quick=False, stems=None, device="cpu"):
     torch.manual_seed(0)
-    song = plait.audio.load(stems or shipped_song(), stream="all", sample_rate=RATE, mono=True)[0][..., 0]
-    cut = song.shape[1] * 3 // 4
-    excerpts = plait.Dataset.from_tensors(song[:, :cut]).repeat(400).random_map(remix, seed=0)
-    train = plait.to_torch(excerpts.padded_batch(8).prefetch(), device)
-    test = plait.Dataset.from_sequence(np.array_split(song[:, cut:], 3, 1)).map(magnitudes).padded_batch(3)
+    # The first stream is the mixture, and the others are its sources.
+    song = audio.load(stems or shipped_song(), stream="all", sample_rate=RATE, mono=True)[0][1:]
+    start, rest = np.split(song, [song.shape[1] * 3 // 4], axis=1)
+    lengths = RATE // 8, RATE // 4, RATE // 2
+    remixes = plait.Dataset.mix([excerpts(start, length, seed=length) for length in lengths]).take(400)
+    train = plait.to_torch(remixes.padded_batch(8).map(magnitudes).prefetch(), device)
+    parts = [{**dict(zip(SOURCES, part, strict=True)), "samples": part.shape[1]} for part in np.array_split(rest, 3, 1)]
+    test = plait.Dataset.from_sequence(parts).padded_batch(3).map(magnitudes)
 
     model = Separator().to(device)
     optimizer = torch.optim.Adam(model.parameters(), 2e-3)

@@ -1,44 +1,48 @@
-"""Multi-label sound tagging in Keras, with mixup of two sets of TFRecords.
+"""Multi-label sound tagging in Keras, from WAV files to log-mel spectrograms, with mixup of two sets.
 
-The file makes its data: noisy spectrograms in which each of 20 classes is a harmonic tone of its own pitch and rhythm.
+The file makes its data: noisy sounds in which each of 20 classes is a harmonic tone of its own pitch and rhythm.
 It runs on any Keras 3 back end. Needs keras and scikit-learn.
 """
 
 import argparse
 import tempfile
+import wave
 
 import keras
 import numpy as np
 from sklearn.metrics import average_precision_score
 
 import plait
-from plait.io import FixedLenFeature, LabelsFeature, TFRecordWriter, serialize_example
+from plait import audio
+from plait.io import AudioFeature, LabelsFeature
 
-CLASSES, BANDS, FRAMES = 20, 32, 24
-
-
-def write(path, count, noise, rng):
-    bands, frames = np.arange(BANDS)[:, None], np.arange(FRAMES)
-    with TFRecordWriter(path) as writer:
-        for n in range(count):
-            labels = np.sort(rng.choice(CLASSES, rng.integers(1, 4), replace=False))
-            data = rng.normal(0, noise, (1, BANDS, FRAMES))
-            for label in labels:
-                pitch = 3 + label // 2 * 1.3 + rng.normal(0, 0.15)
-                tone = np.exp(-((bands - pitch) ** 2)) + 0.6 * np.exp(-((bands - 2 * pitch) ** 2))
-                data += tone * (1 + np.sin(frames * (0.4, 1.8)[label % 2] + rng.uniform(0, 7)))
-            record = {"filename": f"{n // 4}.wav", "times": [n % 4, n % 4 + 1.0], "data": data.astype(np.float32)}
-            writer.write(serialize_example({**record, "labels": "#".join(map(str, labels))}))
+CLASSES, RATE, BANDS, FRAMES, HOP = 20, 8000, 32, 24, 128
+EXCERPT = audio.RandomExcerpt((FRAMES - 1) * HOP)
+MEL = audio.LogMel(RATE, 256, HOP, BANDS, norm=None, eps=1)
 
 
-def read(path):
-    return plait.TFRecordDataset(path).parse(
-        {
-            "filename": FixedLenFeature((), bytes),
-            "times": FixedLenFeature((2,), np.float32),
-            "data": FixedLenFeature((1, BANDS, FRAMES), np.float32),
-            "labels": LabelsFeature(range(CLASSES), sep="#"),
-        }
+def write(folder, name, count, noise, rng):
+    """Writes the sounds, and returns the table of their file names and labels."""
+    seconds, table = np.arange(RATE // 2) / RATE, {"filename": [], "labels": []}
+    for number in range(count):
+        labels = np.sort(rng.choice(CLASSES, rng.integers(1, 4), replace=False))
+        samples = rng.normal(0, noise, len(seconds))
+        for label in labels:
+            phase = 2 * np.pi * 250 * 1.23 ** (label // 2 + rng.normal(0, 0.1)) * seconds
+            rhythm = 1 + np.sin((25, 80)[label % 2] * seconds + rng.uniform(0, 7))
+            samples += 0.06 * (np.sin(phase) + 0.6 * np.sin(2 * phase)) * rhythm
+        table["filename"].append(f"{name}-{number}.wav")
+        table["labels"].append("#".join(map(str, labels)).encode())
+        with wave.open(f"{folder}/{table['filename'][-1]}", "wb") as file:
+            file.setparams((1, 2, RATE, 0, "NONE", ""))
+            file.writeframes((samples.clip(-1, 1) * 32767).astype("<i2").tobytes())
+    return table
+
+
+def read(folder, table):
+    sounds = plait.Dataset.from_tensor_slices({**table, "data": table["filename"]}).read_files("data", root=folder)
+    return sounds.decode(
+        {"data": AudioFeature(sample_rate=RATE, mono=True), "labels": LabelsFeature(range(CLASSES), sep="#")}
     )
 
 
@@ -63,31 +67,29 @@ def main(quick=False, channels_first=False):
     rng = np.random.default_rng(0)
 
     def to_pair(batch):
-        return batch["data"] if channels_first else batch["data"].transpose(0, 2, 3, 1), batch["labels"]
+        return np.expand_dims(batch["data"], 1 if channels_first else 3), batch["labels"]
 
     with tempfile.TemporaryDirectory() as folder:
-        for name, count, noise in (("train", 1000, 0.7), ("extra", 2500, 1.0), ("test", 400, 0.7)):
-            write(f"{folder}/{name}.tfrecord", count, noise, rng)
-        train, extra = (
-            read(f"{folder}/train.tfrecord").shuffle(seed=0),
-            read(f"{folder}/extra.tfrecord").shuffle(seed=1),
-        )
-        mixed = train.mixup(extra, alpha=0.4, keys=["data", "labels"], seed=2).batch(50).map(to_pair).prefetch()
+        sets = ("train", 1000, 0.1), ("extra", 2500, 0.15), ("test", 400, 0.1)
+        train, extra, test = (read(folder, write(folder, *settings, rng)) for settings in sets)
+        steps = EXCERPT, audio.RandomGain(-3, 3), MEL, audio.SpecAugment(2, 3)
+        train, extra = train.shuffle(seed=0).augment(*steps, seed=1), extra.shuffle(seed=2).augment(*steps, seed=3)
+        mixed = train.mixup(extra, alpha=0.4, seed=4).batch(50).map(to_pair).prefetch()
 
         model = tagger(channels_first)
         model.compile(keras.optimizers.Adam(5e-3), keras.losses.BinaryCrossentropy(from_logits=True))
         model.fit(plait.to_keras(mixed), epochs=8 if quick else 100, verbose=2)
 
-        # Evaluation keeps each excerpt's file name and times beside its scores.
-        test = read(f"{folder}/test.tfrecord")
+        # Evaluation keeps each sound's file name beside its scores.
+        test = test.augment(EXCERPT, MEL, seed=5).at_epoch(0)
         scores = model.predict(plait.to_keras(test.batch(100).map(to_pair)), verbose=0)
         whole = test.batch(len(test))[0]
 
-    for name, (start, end), row in zip(whole["filename"][:3], whole["times"], scores, strict=False):
-        print(f"{name.decode()} {start:.0f} to {end:.0f} s: tags {np.flatnonzero(row > 0).tolist()}")
+    for name, row in zip(whole["filename"][:3], scores, strict=False):
+        print(f"{name}: tags {np.flatnonzero(row > 0).tolist()}")
     score = average_precision_score(whole["labels"], scores)
     baseline = average_precision_score(whole["labels"], np.zeros_like(scores))
-    print(f"Held-out mean average precision: {score:.3f} (the same score for every excerpt: {baseline:.3f})")
+    print(f"Held-out mean average precision: {score:.3f} (the same score for every sound: {baseline:.3f})")
     return score, baseline
 
 

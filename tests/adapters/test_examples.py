@@ -1,7 +1,9 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from media_samples import encode_video
 
 pytestmark = pytest.mark.heavy
 
@@ -38,4 +40,13 @@ def test_the_verifier_learns():
 
 def test_the_autoencoder_learns():
     error, mean_clip = run("clips_autoencoder", "torch")
+    assert error < 0.5 * mean_clip
+
+
+def test_the_autoencoder_learns_from_mp4_files(tmp_path):
+    y, x, _ = np.ogrid[:32, :32, :1]
+    for number, (left, top, *colour) in enumerate(np.random.default_rng(0).uniform(8, 24, (20, 5))):
+        frames = [np.uint8(np.exp(-((x - left - t / 2) ** 2 + (y - top) ** 2) / 50) * colour * 10) for t in range(12)]
+        (tmp_path / f"{number}.mp4").write_bytes(encode_video("mp4", "h264", frames))
+    error, mean_clip = run("clips_autoencoder", "torch", "av", videos=tmp_path)
     assert error < 0.5 * mean_clip
