@@ -37,7 +37,6 @@ class Boxes:
     ([[1.0, 2.0, 4.0, 8.0]], [7])
     """
 
-    __module__ = "plait.image"
     key: Any
     format: str
     fields: Any = ()
@@ -45,6 +44,10 @@ class Boxes:
     def __post_init__(self) -> None:
         choice("format", self.format, "xyxy", "xywh", "yxyx")
         object.__setattr__(self, "fields", structure.as_keys(self.fields))
+
+
+# Not in the class, where `dataclass` would look for a module that may not have been imported.
+Boxes.__module__ = "plait.image"
 
 
 def moved_spec(spec: TensorSpec, of_boxes: bool) -> TensorSpec:
