@@ -88,5 +88,6 @@ def test_importing_loads_no_framework_or_extra(module):
     [("4, 4", "image.Resize(2)"), ("9", "audio.RandomExcerpt(2)"), ("4, 1, 1, 1", "video.RandomClip(2)")],
 )
 def test_each_module_of_steps_works_without_the_others(shape, step):
-    code = f"import numpy, plait; print(len(next(iter(plait.Dataset.from_tensors(numpy.ones([{shape}])).augment(plait.{step})))))"
+    dataset = f"plait.Dataset.from_tensors(numpy.ones([{shape}])).augment(plait.{step})"
+    code = f"import numpy, plait; print(len(next(iter({dataset}))))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "2"
