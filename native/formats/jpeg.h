@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/resize.h"
+#include "pixels/resize.h"
 #include "kernels/window.h"
 #include "runtime/buffer.h"
 

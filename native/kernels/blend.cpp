@@ -37,7 +37,7 @@ void Blend::run(Row& row) {
   if (type == Type::U8) format.type = Type::F32, format.item_bytes = 4, format.dtype = nullptr;
   auto kernel = type == Type::F32 ? blend<float> : type == Type::F64 ? blend<double> : blend<u8>;
   u8* to = row.make(format);
-  row.out.sample_rate = a.sample_rate;
+  row.out.sample_rate = a.sample_rate && b->sample_rate && a.sample_rate != b->sample_rate ? kMixedRates : std::max(a.sample_rate, b->sample_rate);
   std::optional<FarWriter> far;
   if (row.out.lasting && format.bytes() >= FarWriter::kLeastRow) far.emplace(to);
   size_t done = 0, length = cuts.width * cuts.channels, in = a.format.item_bytes, out = format.item_bytes;

@@ -46,12 +46,14 @@ struct Deferred {
   size_t length = 0;
 };
 
+constexpr u32 kMixedRates = UINT32_MAX;
+
 // An array, or with no type and no axes a string of bytes.
 struct View {
   Bytes bytes;
   Format format = {};
   bool lasting = false;  // the memory outlives the program
-  u32 sample_rate = 0;   // of a sound that has been decoded
+  u32 sample_rate = 0;   // of a sound that has been decoded; kMixedRates if it is a blend of several
   // Set on a picture that is still encoded, because only a part of it is wanted.
   Region (*decode_part)(const View&, const Window&, Buffer& pixels) = nullptr;
   // If it is set, the format is that of the whole, and the bytes are at most the start of a string.

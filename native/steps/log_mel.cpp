@@ -61,7 +61,7 @@ class Spectrogram {
     Workspace& space = sound.space;
     if (u32 rate = space.now.sample_rate; rate && rate != settings_.sample_rate) {
       std::string wanted = std::to_string(settings_.sample_rate);
-      throw misfit("was decoded at " + std::to_string(rate) + " Hz, but LogMel is for " + wanted + " Hz. Decode it with AudioFeature(sample_rate=" + wanted + ").");
+      throw misfit("was decoded at " + (rate == kMixedRates ? "two rates and blended" : std::to_string(rate) + " Hz") + ", but LogMel is for " + wanted + " Hz. Decode it with AudioFeature(sample_rate=" + wanted + ").");
     }
     sound.settle();
     const u8* from = space.values();

@@ -4,7 +4,7 @@
 // one pass, from as little of the source as that takes, and a source that is still encoded is decoded only there.
 #pragma once
 
-#include "kernels/colour.h"
+#include "pixels/colour.h"
 #include "steps/scene.h"
 
 namespace plait::augment {

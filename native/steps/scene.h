@@ -1,7 +1,7 @@
 // What the steps for pictures work on. Geometry moves pictures, masks and boxes alike, and colours are a picture's alone.
 #pragma once
 
-#include "kernels/warp.h"
+#include "pixels/warp.h"
 #include "kernels/window.h"
 #include "steps/step.h"
 

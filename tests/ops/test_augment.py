@@ -278,6 +278,8 @@ def test_odd_pictures_get_a_result_or_a_clear_error(step):
         (PICTURE, [image.Normalize(0, 1, channels_first=True), FLIP], {}, "Only RandomErasing"),
         (PICTURE, [image.Normalize(0, 1), image.ColorJitter(0.1)], {}, "Put Normalize after"),
         (PICTURE, [image.Normalize(120, 60)], {}, "Divide its mean and std by 255"),
+        (PICTURE, [image.Normalize([104, 117, 124], 1)], {}, "Divide its mean and std by 255"),
+        ({"x": np.ones(16000), "y": np.ones((50, 10))}, [audio.RandomGain(1, 2)], {}, "will not guess which"),
         (PICTURE * 1.0, [image.ColorJitter(0.1)], {}, "far outside 0 to 1"),
         (PICTURE, [FLIP, audio.RandomGain(0, 1)], {}, "is a picture when it reaches RandomGain"),
         (PICTURE, [video.RandomClip(2)], {}, "finds nothing for RandomClip"),
@@ -348,3 +350,14 @@ def test_damage_that_only_the_crop_finds_names_its_file(crop, tmp_path):
     ):
         with pytest.raises(ParseError, match=r"b.jpg: 'data' "):
             list(crop(source).batch(3))
+
+
+def test_a_recipe_that_draws_nothing_does_not_depend_on_the_epoch():
+    steps = image.Resize(9), image.CenterCrop(8), image.Normalize(0, 1, dtype="bfloat16")
+    with warnings.catch_warnings(action="error"):
+        assert Dataset.from_tensors(PICTURE).augment(*steps).cache()[0].dtype.name == "bfloat16"
+
+
+def test_a_still_mask_may_stand_beside_a_clip():
+    found = first({"clip": np.stack([PICTURE] * 6), "mask": PICTURE[..., :1]}, image.RandomCrop(8), masks="mask")
+    assert np.array_equal(found["clip"][3, ..., :1], found["mask"])

@@ -205,3 +205,19 @@ def test_large_rows_are_blended_and_cut_as_small_ones_are(dtype):
         for kind in (dtype, np.int16)
     )
     assert np.allclose(next(iter(native.batch(12)))["x"], next(iter(by_numpy.batch(12)))["x"], atol=1e-3)
+
+
+@pytest.mark.parametrize(("side", "depth"), [(32, 21), (16, 16), (16, 21)])
+@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
+def test_a_one_hot_mask_is_not_taken_for_a_channels_first_picture(side, depth, source):
+    masks = np.arange(2).reshape(2, 1, 1) * np.ones((side, side), int)
+    scenes = source(Dataset.from_tensor_slices({"x": np.uint8(masks[..., None].repeat(3, 3) * 255), "mask": masks}))
+    planar = scenes.repeat(4).augment(image.Normalize(0, 1, channels_first=True), masks="mask").one_hot("mask", depth)
+    for found in planar.mixup(cutmix=1.0, switch=1, partner="adjacent", seed=0):
+        assert np.allclose(found["x"][0], found["mask"][..., 1])
+
+
+def test_boxes_are_not_averaged_without_a_word():
+    scenes = Dataset.from_tensors({"x": np.ones((8, 8, 3)), "at": [[0, 0, 4, 4]]})
+    with pytest.warns(UserWarning, match="would average the boxes in 'at'"):
+        scenes.augment(image.CenterCrop(8), boxes=image.Boxes("at", "xyxy")).mixup()

@@ -9,7 +9,7 @@ from plait.io import FixedLenFeature, VarLenFeature
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.int32, np.uint64, np.int64, ">i4"])
-@pytest.mark.parametrize("shape", [(), (3,), (2, 3, 4)])
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3, 4), (2, 1, 3, 1, 2)])
 def test_it_agrees_with_numpy(dtype, shape):
     labels = np.random.default_rng(0).integers(5, size=(6, *shape)).astype(dtype)
     wanted = np.eye(5)[labels.astype(int)] * 0.8 + 0.04

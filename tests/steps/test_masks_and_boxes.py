@@ -166,3 +166,10 @@ def test_bad_boxes_fail_their_own_element(boxes, form, ids, message):
         list(dataset)
     with pytest.warns(UserWarning):
         assert len(list(dataset.ignore_errors(log_warning=True))) == 2
+
+
+def test_a_picture_with_no_boxes_has_no_labels_to_encode():
+    assert [one["ids"] for one in values(cropped([[[6, 0, 8, 5]], []], ids=[[1], []]).one_hot("ids", 2))] == [
+        [[0, 1]],
+        [],
+    ]

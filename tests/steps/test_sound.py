@@ -206,3 +206,13 @@ def test_a_cut_wav_file_is_an_error_even_if_the_excerpt_is_there(tmp_path):
     (tmp_path / "cut.wav").write_bytes(FILES["PCM_16"]()[:-1000])
     with pytest.raises(ParseError, match=r"cut.wav: 'data' is cut short"):
         list(FolderDataset(tmp_path).decode({"data": AudioFeature()}).augment(audio.RandomExcerpt(9)))
+
+
+@pytest.mark.parametrize("wanted", [8000, 16000])
+def test_log_mel_refuses_a_blend_of_two_rates(wanted):
+    first, second = (
+        Dataset.from_tensors(written(LONG, rate)).decode(AudioFeature(mono=True)).augment(audio.RandomExcerpt(900))
+        for rate in (16000, 8000)
+    )
+    with pytest.raises(ValueError, match="two rates and blended"):
+        list(first.mixup(second, alpha=9).augment(audio.LogMel(wanted, 400, 160, 8)))

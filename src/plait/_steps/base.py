@@ -71,6 +71,7 @@ class Traits(NamedTuple):
     moves: bool = False  # it moves pixels, so that masks and boxes must move too
     planar: bool = False  # it can follow ``channels_first``
     clips_only: bool = False
+    draws: bool = True
     sample_rate: int | None = None  # that its sound must have
 
 

@@ -19,6 +19,7 @@ from plait._core.values import as_array, common_arrays
 
 # From a row, the number of a leaf (the boxes, then their fields) and a reason with no subject, to the user's error.
 Complain = Callable[[int, int, str], Exception]
+_FROM_RECORDS = " From an Example, read them with FixedLenSequenceFeature((4,), np.float32, allow_missing=True)."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,9 @@ def move(
             raise complain(int(owners[box]), 0, f"has the box {given[box].tolist()}, {reason}")
 
     if len(given) and (isinstance(given, Ragged) or given.shape[1:] != (4,) or given.dtype.kind not in "iuf"):
-        raise complain(int(owners[0]), 0, "must be numbers of shape (boxes, 4).")
+        raise complain(
+            int(owners[0]), 0, f"must be numbers of shape (boxes, 4).{_FROM_RECORDS * (np.ndim(given) == 1)}"
+        )
     for at, (_, own) in enumerate(fields, 1):
         for row in np.flatnonzero(np.diff(own) != counts)[:1]:
             raise complain(int(row), at, f"has {own[row + 1] - own[row]} rows, but there are {counts[row]} boxes.")

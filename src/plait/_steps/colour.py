@@ -12,6 +12,7 @@ import numpy as np
 from plait import _native
 from plait._core.arguments import choice
 from plait._core.specs import as_dtype
+from plait._core.system.extras import require
 from plait._media.source import Size
 from plait._steps.base import ARITHMETIC, Form, Misfit, Step, Traits, as_numbers, as_range, finite, positive_range
 from plait._steps.geometry import Values, as_fill, as_sides, listed
@@ -190,13 +191,22 @@ class RandomErasing(Step):
         return form
 
 
+def _as_float(dtype: Any) -> Any:
+    if (name := str(dtype).removeprefix("torch.")) == "bfloat16":
+        return np.dtype(require("ml_dtypes", "bfloat16", "ml_dtypes").bfloat16)
+    found = as_dtype(name if name != str(dtype) else dtype)
+    if str(found) not in ("float32", "float16", "bfloat16", "float64"):
+        raise TypeError(f"dtype must be float32, float16, bfloat16 or float64, not {found}.")
+    return found
+
+
 class Normalize(Step):
     """Gives ``(value - mean) / std`` as floats, after scaling uint8 to 0 to 1.
 
     Args:
         mean: One number, or one for each channel; so is `std`.
         channels_first: Give (channels, height, width), or for a clip (frames, channels, height, width).
-        dtype: float32, float16, bfloat16 or float64.
+        dtype: float32, float16, float64 or "bfloat16", which needs the package ml_dtypes.
 
     >>> pictures = Dataset.from_tensors(np.uint8([[[0, 255, 255]]]))
     >>> next(iter(pictures.augment(Normalize(0.5, 0.5, channels_first=True)))).round(5).tolist()
@@ -204,19 +214,18 @@ class Normalize(Step):
     """
 
     __module__ = "plait.image"
+    _traits = Traits(draws=False)
     mean: tuple[float, ...]
     std: tuple[float, ...]
     channels_first: bool
     dtype: np.dtype[Any]
 
     def __init__(self, mean: Values, std: Values, *, channels_first: bool = False, dtype: Any = np.float32) -> None:
-        mean, std, dtype = as_numbers("mean", mean), as_numbers("std", std), as_dtype(dtype)
+        mean, std, dtype = as_numbers("mean", mean), as_numbers("std", std), _as_float(dtype)
         if min(std) <= 0:
             raise ValueError(f"std must be above 0, not {std}.")
         if 1 < len(mean) != len(std) > 1:
             raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}.")
-        if str(dtype) not in ("float32", "float16", "bfloat16", "float64"):
-            raise TypeError(f"dtype must be float32, float16, bfloat16 or float64, not {dtype}.")
         self._keep(mean=mean, std=std, channels_first=bool(channels_first), dtype=dtype)
 
     def _build(self) -> _native.Step:
@@ -226,7 +235,7 @@ class Normalize(Step):
     def _result(self, form: Form) -> Form:
         form.require_dtype(ARITHMETIC, self)
         form.require_channels(count := max(len(self.mean), len(self.std)), "Normalize")
-        if form.dtype == np.uint8 and max(self.mean) > 1 < min(self.std):
+        if form.dtype == np.uint8 and max(self.mean) > 1:
             raise Misfit("is uint8, which Normalize first scales to 0 to 1. Divide its mean and std by 255.")
         channels = (count,) if count > 1 else form.channels or (1,) * self.channels_first
         return form._replace(dtype=self.dtype, channels=channels, planar=self.channels_first, normalized=True)

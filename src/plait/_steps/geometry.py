@@ -92,6 +92,7 @@ class Resize(Geometric):
     """
 
     __module__ = "plait.image"
+    _traits = Traits(moves=True, draws=False)
     size: int | Size | None
     max_size: int | None
 
@@ -160,6 +161,7 @@ class CenterCrop(Geometric):
     """
 
     __module__ = "plait.image"
+    _traits = Traits(moves=True, draws=False)
     size: Size
 
     def __init__(self, size: Sides, *, mask_fill: float | None = None) -> None:

@@ -106,7 +106,9 @@ class RandomApply(Step):
     @property
     def _traits(self) -> Traits:  # type: ignore[override]
         each = [step._traits for step in self.transforms]
-        return each[0]._replace(moves=any(one.moves for one in each), planar=all(one.planar for one in each))
+        return each[0]._replace(
+            draws=True, moves=any(one.moves for one in each), planar=all(one.planar for one in each)
+        )
 
     def _build(self) -> _native.Step:
         return _native.Step.random_apply([step._build() for step in self.transforms], self.p)

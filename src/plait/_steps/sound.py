@@ -134,7 +134,7 @@ class LogMel(Step):
 
     @property
     def _traits(self) -> Traits:  # type: ignore[override]
-        return Traits(Medium.SOUND, sample_rate=self.sample_rate)
+        return Traits(Medium.SOUND, draws=False, sample_rate=self.sample_rate)
 
     @property
     def _highest(self) -> float:

@@ -76,7 +76,8 @@ class CutMix:
                 if looks_channels_first(spec.shape) and not planar:
                     doubts.append(
                         f"CutMix cuts {path_name(path)} as (height, width, channels), but its shape, {spec.shape}, "
-                        "looks channels-first. Transpose it afterwards, or with Normalize(channels_first=True)."
+                        "looks channels-first. Transpose it after mixup, or by Normalize(channels_first=True) in "
+                        "the same pipeline, with no save between them."
                     )
         if not found and all(spec.shape is not None for spec in specs.values()):
             raise ValueError(

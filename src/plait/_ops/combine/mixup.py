@@ -190,6 +190,11 @@ def mixup(
     mixed = Mixup(node, other, alpha, keys, probability, Cell(seed), cutmix=_as_cutmix(*cutting), adjacent=adjacent)
     if mixed.batched:
         raise ValueError("mixup draws one weight for each element, so it comes before batch: ds.mixup(other).batch(n).")
+    if keys is None and (boxes := mixed.lineage.boxes):
+        warn(
+            f"mixup blends all floats, and so would average the boxes in {next(iter(boxes))[0]!r}, which then fit no "
+            "object. Name what to blend in keys=[...]."
+        )
     if adjacent:
         if other is not None:
             raise ValueError('partner="adjacent" pairs neighbours within one dataset, so it takes no other.')

@@ -16,7 +16,7 @@ from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Positions, Struct
 from plait._core.errors import ParseError, place_name, warn
 from plait._core.faults import suppress
-from plait._core.fused.columns import Applied, Column, Later, Slot, as_declared, copy_of, describe, leaves, load
+from plait._core.fused.columns import Applied, Later, Slot, as_declared, copy_of, describe, leaves, load
 from plait._core.fused.program import Blame, Program
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, checked
@@ -25,6 +25,7 @@ from plait._core.specs import TensorSpec, VarLenSpec
 from plait._core.structure import Layout, Path
 from plait._core.traits import Fusion, Lineage, Values, Work
 from plait._ops.transform.augment_leaves import Chosen, Naming, box_paths, choose, warnings_for
+from plait._ops.transform.sample_rates import RateCheck
 from plait._steps import boxes as moving
 from plait._steps.base import Form, Medium, Misfit, Step, as_steps, result_of
 
@@ -91,7 +92,7 @@ class Augmented(Applied):
             # Only the values can tell what their axes are.
             return Augmented(node, self.draws, self.sources[0].force()).leaves(program)
         found = dict(structure.leaves(tree))
-        node.check_rates([found[path] for path in plan.chosen.forms])
+        node.rates.check([found[path] for path in plan.chosen.forms])
         worked = {path for outcome in (plan.shared, *plan.views.values()) for path in outcome.specs}
         found |= {path: load(program, found[path]) for path in plan.chosen.forms if path in worked}
         found |= self._apply(program, node.recipes[None], found, plan.chosen.forms, plan.shared, boxes)
@@ -207,31 +208,16 @@ class Augment(Elementwise):
         return plan
 
     @lazy
-    def _rates(self) -> set[int]:
-        return {rate for chain in self._chains for step in chain if (rate := step._traits.sample_rate)}
-
-    def check_rates(self, sounds: Sequence[Chunk] = ()) -> None:
-        """A sound that is decoded in the same job brings its rate to the kernel. This is for the others."""
-        if not self._rates or vars(self).get("_doubted"):
-            return
-        rates, former = self.input.lineage.sample_rates, self.input.lineage.former_rates
-        wanted = " and ".join(map(str, sorted(self._rates)))
-        found = " or ".join(f"at {rate} Hz" if rate else "at each file's own rate" for rate in rates or former)
-        if rates and not former and None not in rates and not rates & self._rates:
-            raise ValueError(
-                f"LogMel is for {wanted} Hz, but the sound is decoded {found}. Pass AudioFeature(sample_rate={wanted})."
-            )
-        apart = any(not isinstance(sound, Column) or sound.standalone for sound in sounds)
-        if (apart and rates - self._rates) or (former and None not in former and not (former | rates) & self._rates):
-            vars(self)["_doubted"] = True
-            warn(
-                f"LogMel is for {wanted} Hz, but the sound is decoded {found}, and after the stages between them plait "
-                f"cannot check its rate. Pass AudioFeature(sample_rate={wanted})."
-            )
+    def rates(self) -> RateCheck:
+        wanted = {rate for chain in self._chains for step in chain if (rate := step._traits.sample_rate)}
+        return RateCheck(wanted, self.input.lineage if wanted else Lineage())
 
     def _own_lineage(self) -> Lineage:
-        forms = []
-        for chain in filter(None, self._chains):
+        forms: list[Form] = []
+        if self.free_spec:
+            plan = self.plan(self.input.spec)
+            forms += [form for outcome in (plan.shared, *plan.views.values()) for form in outcome.forms.values()]
+        for chain in () if forms else filter(None, self._chains):
             with suppress(Misfit):
                 forms.append(result_of(chain, Form(chain[0]._traits.takes)))
         boxes = [(box.key[-1] if type(box.key) is tuple else box.key, box.format) for box in [self.naming.boxes] if box]
@@ -305,8 +291,9 @@ def augment(node: Node, steps: Any, keys: Any, masks: Any, boxes: Any, views: An
     for step in every if boxes else ():
         step._check_boxes()
     naming = Naming(keys, masks, boxes)
-    augmented = Augment(node, steps, views, naming, repr((steps, views, *naming)), Cell(seed))
+    cell = Cell(seed) if any(step._traits.draws for step in every) else Cell(counts=False)
+    augmented = Augment(node, steps, views, naming, repr((steps, views, *naming)), cell)
     if augmented.batched:
         raise ValueError("augment draws for each element apart, so it comes before batch: ds.augment(...).batch(n).")
-    augmented.check_rates()
+    augmented.rates.check()
     return checked(augmented, "spec")

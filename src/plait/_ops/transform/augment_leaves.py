@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from plait._steps.boxes import Boxes
 
 # A last axis of up to so many holds boxes, points or channels, and is not a picture's width or a sound's length.
 _FEW = 8
+_LONG = 1000  # samples
 
 
 class Naming(NamedTuple):
@@ -49,12 +51,20 @@ def _ranks(first: Step) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return ((2, 3), (1, 2, 3)) if first._traits.takes is Medium.SOUND else ((2, 3, 4), (2, 3, 4))
 
 
+def _is_flat(spec: TensorSpec) -> bool:
+    return number_rank(spec) == 1 and "float" in dtype_name(spec.dtype)
+
+
 def _only_fit(specs: dict[Path, TensorSpec], first: Step) -> Path:
     (usual, taken), medium = _ranks(first), first._traits.takes
     possible = [path for path, spec in specs.items() if number_rank(spec) in (*taken, None)]
     likely = [path for path in possible if number_rank(specs[path]) in (*usual, None)]
     likely = [path for path in likely if medium is Medium.PICTURE or "float" in dtype_name(specs[path].dtype)]
     fitting, name = likely or possible, type(first).__name__
+    if medium is Medium.SOUND and len(likely) == 1 and (shape := specs[likely[0]].shape):
+        # Floats with one axis are a label beside a longer sound, and the sound beside a shorter table of labels.
+        flat = {path: specs[path].shape[0] for path in possible if _is_flat(specs[path])}  # type: ignore[index]
+        fitting += [path for path, length in flat.items() if shape[-2] and (length or math.inf) > max(shape[-2], _LONG)]
     if len(fitting) > 1:
         raise ValueError(
             f"augment will not guess which of {', '.join(map(path_name, fitting[:4]))} to give {name}. Name them in "
@@ -85,10 +95,12 @@ def _named(specs: dict[Path, TensorSpec], parts: list[Path], ranks: tuple[int, .
     return found
 
 
-def _picture_form(spec: TensorSpec, mask: bool, in_clip: bool, planar: bool) -> Form:
+def _picture_form(spec: TensorSpec, mask: bool, clip: Form | None, planar: bool) -> Form:
     if (shape := spec.shape) is None:
         return Form(Medium.PICTURE, spec.dtype, mask=mask)
-    frames = int(len(shape) == 4 or (mask and in_clip and len(shape) == 3))
+    # Beside a clip, three axes are frames and sides, unless only the first two can be the sides.
+    framed = clip and len(shape) == 3 and (could_agree(shape[1:], clip.sides) or not could_agree(shape[:2], clip.sides))
+    frames = int(len(shape) == 4 or bool(framed))
     inner = shape[frames:]
     sides, channels = (inner[1:], inner[:1]) if planar else (inner[:2], inner[2:])
     return Form(Medium.PICTURE, spec.dtype, shape[:frames], sides, channels, mask, planar, planar)
@@ -121,7 +133,7 @@ def choose(tree: Any, naming: Naming, first: Step, moves: bool, lineage: Lineage
     paths = [_only_fit(others, first)] if naming.keys is None else _named(others, keys, _ranks(first)[1], first)
     if medium is not Medium.PICTURE:
         return Chosen({path: _sound_form(path, specs[path], medium) for path in paths}, [])
-    forms = {path: _picture_form(specs[path], False, False, is_channels_first(specs[path], lineage)) for path in paths}
+    forms = {path: _picture_form(specs[path], False, None, is_channels_first(specs[path], lineage)) for path in paths}
     if naming.keys is None and moves:
         for path, spec in others.items():
             plane: Any = number_rank(spec) == 2 and path not in forms and spec.shape
@@ -130,8 +142,8 @@ def choose(tree: Any, naming: Naming, first: Step, moves: bool, lineage: Lineage
                     f"augment will not guess whether {path_name(path)}, of shape {plane}, is a picture, a mask or "
                     "neither. Name the pictures in keys=[...] and the masks in masks=[...]."
                 )
-    in_clip = first._traits.clips_only or any(form.lead for form in forms.values())
-    return Chosen(forms | {path: _picture_form(specs[path], True, in_clip, False) for path in masked}, boxes)
+    clip = next((form for form in forms.values() if form.lead), Form(medium) if first._traits.clips_only else None)
+    return Chosen(forms | {path: _picture_form(specs[path], True, clip, False) for path in masked}, boxes)
 
 
 def warnings_for(tree: Any, chosen: Chosen, naming: Naming, moves: bool) -> Iterator[str]:

@@ -18,7 +18,7 @@ from plait._core.fused.columns import Applied, Column, Later, Slot, as_declared,
 from plait._core.fused.program import Program, Shared
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.ragged import Ragged, flat_values, unchecked
-from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, reshaped
+from plait._core.specs import RaggedSpec, TensorSpec, array_dtype, number_rank, reshaped
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Values, Work
 from plait._ops.transform.strings import find_leaves
@@ -27,7 +27,9 @@ _MOST_AXES = 3
 
 
 def _with_values(like: Any, values: Any) -> Any:
-    return unchecked(_with_values(like.values, values), like.row_splits.copy()) if isinstance(like, Ragged) else values
+    if isinstance(like, Ragged):
+        return unchecked(_with_values(like.values, values), like.row_splits.copy())
+    return values.reshape(*np.shape(like), values.shape[-1])
 
 
 class Encoded(Applied):
@@ -42,20 +44,21 @@ class Encoded(Applied):
         if (apart := self.row_by_row(labels)) is not None:
             return apart
         spec = describe(labels)[0]
-        plain = array_dtype(spec.dtype).isnative and not isinstance(spec, RaggedSpec)
+        numbers, rank = array_dtype(spec.dtype), number_rank(spec)
+        if numbers.hasobject:
+            raise self.settings.refusal(wanted, spec)
+        plain = numbers.isnative and not isinstance(spec, RaggedSpec) and rank is not None and rank <= _MOST_AXES
         if plain and (at_hand := labels.slot(program) if isinstance(labels, Column) else labels) is not None:
             encoded = self._encode(program, wanted, at_hand)
         else:
             # Waiting for them in the job would hold back all of its rows.
             encode = functools.partial(self._encode_now if plain else self._encode_values, wanted)
-            encoded = Later(program, encode, [labels], self.settings.result(wanted, spec))
+            encoded = Later(program, encode, [labels], self.settings.result(spec))
         return structure.map_paths(lambda path, leaf: encoded if path == wanted else leaf, tree)
 
     def _encode(self, program: Program, path: Path, labels: Chunk) -> Column:
         (spec, exact), node, trace = describe(labels), self.settings, labels.trace() or self.trace()
-        if len(spec.shape or ()) > _MOST_AXES:
-            raise ValueError(f"one_hot takes at most {_MOST_AXES} axes, but {structure.path_name(path)} is {spec}.")
-        spec, blame = node.result(path, spec), functools.partial(self._blame, path, trace)
+        spec, blame = node.result(spec), functools.partial(self._blame, path, trace)
         kernel, inputs = _native.one_hot(node.depth, node.smoothing), [load(program, labels)]
         return as_declared(Slot(program, kernel, inputs, spec, exact, blame=blame, source=trace))
 
@@ -64,9 +67,9 @@ class Encoded(Applied):
         return program.shared.submit(self._encode(program, path, labels).request(program))()
 
     def _encode_values(self, path: Path, labels: Chunk) -> Chunk:
-        """For labels that are `Ragged`, or in the other byte order."""
+        """For labels that are `Ragged`, have more axes than a kernel takes, or are in the other byte order."""
         rows = labels.values if isinstance(labels, Items) else labels.rows()
-        flat = Items([values.astype(values.dtype.newbyteorder("=")) for values in map(flat_values, rows)])
+        flat = Items([values.astype(values.dtype.newbyteorder("=")).ravel() for values in map(flat_values, rows)])
         return Items(list(map(_with_values, rows, self._encode_now(path, flat).rows())), owned=True)
 
     def _blame(self, path: Path, trace: Chunk | None, error: ParseError) -> ValueError:
@@ -74,7 +77,7 @@ class Encoded(Applied):
         origin = trace and trace.origin(row)
         return ValueError(
             f"{place_name(*origin) if origin else f'Element {self.draws[row]}'}: one_hot has depth {depth}, and so "
-            f"takes labels from 0 to {depth - 1}, but {structure.path_name(path)} holds {error.reason}."
+            f"takes integers from 0 to {depth - 1}, but {structure.path_name(path)} holds {error.reason}."
         )
 
 
@@ -90,16 +93,19 @@ class OneHot(Elementwise):
     def path_in(self, tree: Any) -> Path:
         return find_leaves(tree, None if self.key is None else [self.key], self.name)[0]
 
-    def result(self, path: Path, spec: TensorSpec) -> TensorSpec:
-        shape = spec.shape
-        # An empty list has no dtype of its own.
-        if array_dtype(spec.dtype).kind not in "iub" and 0 not in (shape or ()):
-            raise ValueError(f"one_hot takes integers, but {structure.path_name(path)} is {spec}.")
-        return reshaped(spec, None if shape is None else (*shape, self.depth), np.float32)
+    def refusal(self, path: Path, spec: TensorSpec) -> ValueError:
+        return ValueError(f"one_hot takes integers, but {structure.path_name(path)} is {spec}.")
+
+    def result(self, spec: TensorSpec) -> TensorSpec:
+        return reshaped(spec, None if spec.shape is None else (*spec.shape, self.depth), np.float32)
 
     def _spec(self) -> Any:
         wanted = self.path_in(self.input.spec)
-        return structure.map_paths(lambda at, spec: self.result(at, spec) if at == wanted else spec, self.input.spec)
+        labels = dict(structure.leaves(self.input.spec))[wanted]
+        # An empty list has no dtype of its own.
+        if array_dtype(labels.dtype).kind not in "iub" and 0 not in (labels.shape or ()):
+            raise self.refusal(wanted, labels)
+        return structure.map_paths(lambda at, spec: self.result(spec) if at == wanted else spec, self.input.spec)
 
     def parameters(self) -> dict[str, Any]:
         return {"depth": self.depth, "smoothing": self.smoothing}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Any
@@ -32,8 +33,10 @@ def is_channels_first(spec: TensorSpec, lineage: Lineage) -> bool:
     shape: Any = spec.shape or ()
     if len(shape) < 3 or "float" not in dtype_name(spec.dtype):
         return False
-    other_way = looks_channels_first(shape[:-4:-1])
-    return any(could_agree(shape[-3:], made) and not (other_way and None in made) for made in lineage.channels_first)
+    channels, *sides = (axis or math.inf for axis in shape[-3:])
+    fitting = [made for made in lineage.channels_first if could_agree(shape[-3:], made)]
+    # Where the axes that it was given are not all known, the channels must be the shortest.
+    return any(None not in made or channels < min(sides) for made in fitting)
 
 
 def looks_like_mask(path: Path, spec: TensorSpec) -> bool:

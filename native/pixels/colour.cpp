@@ -1,10 +1,10 @@
-#include "kernels/colour.h"
+#include "pixels/colour.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "kernels/pick.h"
+#include "pixels/pick.h"
 #include "runtime/vectors.h"
 
 namespace plait {

@@ -1,4 +1,4 @@
-#include "kernels/pick.h"
+#include "pixels/pick.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Affine transforms of a picture, with the results of Pillow's.
 #pragma once
 
-#include "kernels/pick.h"
+#include "pixels/pick.h"
 #include "runtime/numbers.h"
 
 namespace plait {

@@ -1,4 +1,4 @@
-#include "kernels/filter.h"
+#include "pixels/filter.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "kernels/warp.h"
+#include "pixels/warp.h"
 
 #include <algorithm>
 

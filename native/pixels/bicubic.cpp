@@ -2,7 +2,7 @@
 // that of Pillow 13. Earlier versions always start along the rows.
 #include <algorithm>
 
-#include "kernels/resize.h"
+#include "pixels/resize.h"
 #include "runtime/buffer.h"
 #include "runtime/vectors.h"
 

@@ -1,10 +1,10 @@
-#include "kernels/resize.h"
+#include "pixels/resize.h"
 
 #include <algorithm>
 #include <type_traits>
 #include <vector>
 
-#include "kernels/pick.h"
+#include "pixels/pick.h"
 #include "runtime/buffer.h"
 
 #ifdef PLAIT_X86

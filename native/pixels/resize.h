@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "kernels/filter.h"
+#include "pixels/filter.h"
 
 namespace plait {
 

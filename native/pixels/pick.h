@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/resize.h"
+#include "pixels/resize.h"
 
 namespace plait {
 
