@@ -77,6 +77,7 @@ def test_importing_loads_no_framework_or_extra(module):
         "fsspec",
         "PIL",
         "av",
+        "pyarrow",
         "matplotlib",
         "rich",
         "click",

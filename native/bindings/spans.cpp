@@ -155,6 +155,10 @@ void bind_spans(nb::module_& m) {
         check_positions(rows.ints(), rows.size(), self.size());
         return self.take(rows.ints(), rows.size());
       }, "rows"_a)
+      .def("within", [](const Spans& self, const Array& starts, const Array& ends, const Array& numbers) {
+        if (starts.size() != self.size() || ends.size() != self.size() || numbers.size() != self.size()) throw nb::value_error("the arrays differ in length");
+        return self.within(starts.words(), ends.words(), numbers.ints());
+      }, "starts"_a, "ends"_a, "numbers"_a)
       .def_static("join", &Spans::join, "parts"_a)
       .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
       .def_static("of_bytes", of_bytes, "values"_a)

@@ -69,6 +69,20 @@ Spans Spans::take(const i64* rows, size_t count) const {
   return taken;
 }
 
+Spans Spans::within(const u64* starts, const u64* ends, const i64* numbers) const {
+  Spans parts;
+  parts.places_.reserve(size());
+  for (size_t row = 0; row < size(); row++) {
+    const SegmentPtr& owner = segment(row);
+    // A few segments are each kept once, however the rows go between them.
+    auto begin = parts.segments_.end() - std::min<std::ptrdiff_t>(std::ptrdiff_t(parts.segments_.size()), 16);
+    size_t number = size_t(std::find(begin, parts.segments_.end(), owner) - parts.segments_.begin());
+    if (number == parts.segments_.size()) parts.segments_.push_back(owner);
+    parts.places_.push_back({{owner.get(), nullptr, starts[row], ends[row], numbers[row]}, u32(number)});
+  }
+  return parts;
+}
+
 Spans Spans::join(const std::vector<const Spans*>& parts) {
   Spans joined;
   if (parts.empty()) return joined;

@@ -14,7 +14,7 @@ class SpanTable {
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
-  SegmentPtr segment(u64 position) const { return files_[file_of(position)].segment; }
+  const SegmentPtr& segment(u64 position) const { return files_[file_of(position)].segment; }
 
  private:
   struct File {
@@ -40,6 +40,8 @@ class Spans {
   // The span must be of the segment.
   void add(const SegmentPtr& segment, const Span& span);
   Spans take(const i64* rows, size_t count) const;
+  // For each row, other bytes of its segment, with no framing and with another number.
+  Spans within(const u64* starts, const u64* ends, const i64* numbers) const;
   static Spans join(const std::vector<const Spans*>& parts);
 
   size_t size() const { return positions_.size() + places_.size(); }
@@ -52,7 +54,7 @@ class Spans {
   bool same_as(const Spans& other) const;
 
  private:
-  SegmentPtr segment(size_t row) const { return table_ ? table_->segment(u64(positions_[row])) : segments_[places_[row].owner]; }
+  const SegmentPtr& segment(size_t row) const { return table_ ? table_->segment(u64(positions_[row])) : segments_[places_[row].owner]; }
 
   struct Owned {
     Span place;

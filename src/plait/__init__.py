@@ -12,7 +12,18 @@ from plait._core.ragged import Ragged
 from plait._core.specs import TensorSpec
 from plait._dataset import Dataset
 from plait._iterator import Iterator
-from plait._readers import FixedLengthRecordDataset, FolderDataset, TextLineDataset, TFRecordDataset
+from plait._readers import (
+    ArrayRecordDataset,
+    CSVDataset,
+    FixedLengthRecordDataset,
+    FolderDataset,
+    JSONLinesDataset,
+    ParquetDataset,
+    TarDataset,
+    TextLineDataset,
+    TFRecordDataset,
+    TokenDataset,
+)
 
 if _typing.TYPE_CHECKING:
     from plait import audio as audio
@@ -56,17 +67,23 @@ __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
+    "ArrayRecordDataset",
+    "CSVDataset",
     "DataLossError",
     "Dataset",
     "FixedLengthRecordDataset",
     "FolderDataset",
     "Iterator",
+    "JSONLinesDataset",
+    "ParquetDataset",
     "ParseError",
     "Ragged",
     "StateError",
     "TFRecordDataset",
+    "TarDataset",
     "TensorSpec",
     "TextLineDataset",
+    "TokenDataset",
     "on_ray",
     "profile",
     "show",

@@ -100,6 +100,22 @@ class Dataset(Generic[T_co]):
         return Dataset(_ops.sources.sequence.from_sequence(rows, num_parallel_calls, processes))
 
     @staticmethod
+    def from_arrow(
+        table: Any, columns: Any = None, *, fill: Mapping[Any, Any] | None = None
+    ) -> Dataset[dict[str, Any]]:
+        """The rows of a table of PyArrow, Polars or pandas, or of a Hugging Face dataset, as dicts.
+
+        Numbers with no nulls, text and bytes are not copied. `columns` and `fill` are as for `ParquetDataset`.
+
+        >>> import pyarrow
+        >>> Dataset.from_arrow(pyarrow.table({"n": [1, None]}), fill={"n": -1}).batch(2)[0]
+        {'n': array([ 1, -1])}
+        """
+        from plait._formats.table.memory import from_arrow
+
+        return Dataset(from_arrow(table, columns, fill))
+
+    @staticmethod
     def from_generator(
         generator: Callable[..., Iterable[Any]],
         output_types: Any = None,
@@ -340,18 +356,25 @@ class Dataset(Generic[T_co]):
     # Order
 
     def shuffle(
-        self, buffer_size: int | None = None, seed: int | None = None, reshuffle_each_iteration: bool | None = True
+        self,
+        buffer_size: int | None = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        *,
+        blocks: bool = False,
     ) -> Dataset[T_co]:
         """A random order, new each epoch. With no `buffer_size`, a permutation of everything, in constant memory.
 
         Args:
             buffer_size: If less than the length, reads stay local, for disks and object stores. A stream needs
                 one, and is shuffled through a buffer of that size as in tf.data.
+            blocks: For Parquet and ArrayRecord, permute the files' own blocks and then the elements within windows
+                of `buffer_size`, so that no decoded copy is needed.
 
         >>> sorted(next(iter(Dataset.range(5).shuffle().batch(5))).tolist())
         [0, 1, 2, 3, 4]
         """
-        return Dataset(_ops.order.shuffle.shuffle(self._node, buffer_size, seed, reshuffle_each_iteration))
+        return Dataset(_ops.order.shuffle.shuffle(self._node, buffer_size, seed, reshuffle_each_iteration, blocks))
 
     def repeat(self, count: int | None = None) -> Dataset[T_co]:
         """`count` epochs of this dataset as one, or with None or -1 no end of them.

@@ -266,6 +266,8 @@ class Spans:
 
     def take(self, rows: numpy.typing.NDArray[Any]) -> Spans: ...
 
+    def within(self, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> Spans: ...
+
     @staticmethod
     def join(parts: Sequence[Spans]) -> Spans: ...
 
@@ -433,6 +435,27 @@ def augment_picture(recipe: Recipe, keys: numpy.typing.NDArray[Any], axes: Axes,
 def augment_sound(recipe: Recipe, keys: numpy.typing.NDArray[Any], spectrogram: bool) -> Kernel: ...
 
 def measure(axes: Axes) -> Kernel: ...
+
+class Pieces:
+    def __init__(self, arrays: tuple[Any, ...], pairs: bool) -> None: ...
+
+    def gather(self, places: numpy.typing.NDArray[Any]) -> Pending: ...
+
+    def runs(self, places: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any]) -> Pending: ...
+
+    def strings(self, places: numpy.typing.NDArray[Any], bounds: numpy.typing.NDArray[Any], text: bool) -> numpy.typing.NDArray[Any]: ...
+
+    def spans(self, places: numpy.typing.NDArray[Any], bounds: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> Spans: ...
+
+def find_parts(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
+    """
+    For each position below the last split, the number of the last that is not above it.
+    """
+
+def map_file(descriptor: int, size: int) -> numpy.typing.NDArray[Any] | None:
+    """A whole file as bytes, if it can be mapped."""
+
+def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any], out: numpy.typing.NDArray[Any]) -> Kernel: ...
 
 def read_tensors(messages: Any, number: int, dtype: Any, shape: Sequence[int] | None, stack: bool) -> Any:
     """

@@ -1,4 +1,7 @@
-"""The datasets that read files. They keep tf.data's class-like names, and each only builds a `Dataset`."""
+"""The datasets that read files. They keep tf.data's class-like names, and each only builds a `Dataset`.
+
+A format is imported when it is first used, since some need extras.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,12 @@ from plait._formats.folder import folder_files
 
 def _names(filenames: Any) -> Any:
     return node_of(filenames, "filenames") if isinstance(filenames, Dataset) else filenames
+
+
+def _listed(filenames: Any) -> Any:
+    if isinstance(filenames, Dataset):
+        raise TypeError("This source is indexed, so it takes a pattern or a list of names, and not a dataset of them.")
+    return filenames
 
 
 def TFRecordDataset(
@@ -113,3 +122,151 @@ def FolderDataset(
     {'data': b'P5 1 1 255 a', 'label': np.int64(0), 'path': 'cat/1.pgm'}
     """
     return Dataset(folder_files(root, columns, classes, extensions, storage_options))
+
+
+def TarDataset(
+    filenames: Any, columns: Any = None, *, on_error: str = "raise", storage_options: Mapping[str, Any] | None = None
+) -> Dataset[dict[str, Any]]:
+    """The samples of WebDataset shards, as ``{"__key__": str, "jpg": bytes, ...}``.
+
+    A sample is a run of members whose names agree up to the first dot of their last part. The rest of a name is its
+    field. A member is read only when something uses its bytes, and nothing is extracted.
+
+    Args:
+        filenames: As for `TFRecordDataset`, but not a dataset.
+        columns: The fields to give. A sample that lacks one is a `ParseError`.
+        on_error: ``"skip"`` leaves out damaged samples, with a warning, in place of raising `DataLossError`.
+        storage_options: For URLs, the settings of their fsspec file system.
+
+    >>> import tarfile
+    >>> _ = (folder / "7.cls").write_text("3")
+    >>> with tarfile.open(folder / "0.tar", "w") as shard:
+    ...     shard.add(folder / "7.cls", "7.cls")
+    >>> TarDataset(folder / "0.tar").decode({"cls": int})[0]
+    {'__key__': '7', 'cls': np.int64(3)}
+    """
+    from plait._formats.tar.source import tar_files
+
+    return Dataset(tar_files(_listed(filenames), columns, on_error, storage_options))
+
+
+def ParquetDataset(
+    filenames: Any,
+    columns: Any = None,
+    *,
+    fill: Mapping[Any, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    """The rows of Parquet files, as dicts. It needs the ``arrow`` extra.
+
+    Args:
+        filenames: As for `TFRecordDataset`, but not a dataset. Folders are searched at any depth, and those named
+            ``key=value`` give columns.
+        columns: The names of the columns to read, or a dict from those to dtypes. A tuple is a path into a struct.
+        fill: By column, the value of a null. Without one, a null is NaN among floats, None among text and bytes, an
+            empty list among lists, and a `ParseError` among integers and booleans.
+        storage_options: For URLs, the settings of their fsspec file system.
+
+    >>> import pyarrow.parquet
+    >>> pyarrow.parquet.write_table(pyarrow.table({"n": [1, None], "s": ["a", "b"]}), folder / "0.parquet")
+    >>> ParquetDataset(folder / "0.parquet", ["n"], fill={"n": -1}).batch(2)[0]
+    {'n': array([ 1, -1])}
+    """
+    from plait._formats.table.parquet import parquet_files
+
+    return Dataset(parquet_files(_listed(filenames), columns, fill, storage_options))
+
+
+def JSONLinesDataset(
+    filenames: Any,
+    columns: Any = None,
+    *,
+    fill: Mapping[Any, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    r"""The objects of JSON Lines files, as dicts typed from all the lines. The arguments are as for `ParquetDataset`.
+
+    >>> _ = (folder / "0.jsonl").write_text('{"n": 1}\n{"n": 2.5}\n')
+    >>> JSONLinesDataset(folder / "0.jsonl").batch(2)[0]
+    {'n': array([1. , 2.5])}
+    """
+    from plait._formats.table.json_lines import json_lines_files
+
+    return Dataset(json_lines_files(_listed(filenames), columns, fill, storage_options))
+
+
+def CSVDataset(
+    filenames: Any,
+    columns: Any = None,
+    *,
+    fill: Mapping[Any, Any] | None = None,
+    delimiter: str | None = None,
+    header: bool = True,
+    skip_rows: int = 0,
+    decimal: str = ".",
+    encoding: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    r"""The rows of CSV files, as dicts typed from all the rows. Other arguments are as for `ParquetDataset`.
+
+    Args:
+        delimiter: By default a comma, tab, semicolon or bar is detected.
+        header: If False the columns are numbered from 0, unless `columns` names them all in order.
+        skip_rows: The number of lines above the header.
+        decimal: The decimal mark, ``"."`` or ``","``.
+        encoding: By default UTF-8, or what the file's byte-order mark says.
+
+    >>> _ = (folder / "0.csv").write_text("code;n\n007;1\n")
+    >>> CSVDataset(folder / "0.csv")[0]
+    {'code': '007', 'n': np.int64(1)}
+    """
+    from plait._formats.table.csv import csv_files
+
+    dialect = delimiter, header, skip_rows, decimal, encoding
+    return Dataset(csv_files(_listed(filenames), columns, fill, *dialect, storage_options))
+
+
+def TokenDataset(
+    filenames: Any,
+    length: int | None = None,
+    *,
+    dtype: Any = None,
+    overlap: int = 0,
+    eos: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[Any]:
+    """Windows or documents of token ids, as int32, or as int64 if they are stored so.
+
+    Args:
+        filenames: ``.npy`` files, Megatron's ``.bin`` and ``.idx`` by either name or their prefix, or raw files.
+        length: That of a window. A file's tail that is too short for one is left out. With None, the elements are
+            documents, as the ``.idx`` or `eos` parts them.
+        dtype: That of the ids in raw files. It is never guessed.
+        overlap: How many ids neighbouring windows share.
+        eos: The id that ends a document.
+        storage_options: For URLs, the settings of their fsspec file system.
+
+    >>> np.arange(6, dtype=np.uint16).tofile(folder / "0.bin")
+    >>> TokenDataset(folder / "0.bin", 3, dtype=np.uint16, overlap=1).batch(2)[0].tolist()
+    [[0, 1, 2], [2, 3, 4]]
+    """
+    from plait._formats.tokens.source import token_files
+
+    return Dataset(token_files(_listed(filenames), length, dtype, overlap, eos, storage_options))
+
+
+def ArrayRecordDataset(filenames: Any, *, storage_options: Mapping[str, Any] | None = None) -> Dataset[bytes]:
+    """The records of ArrayRecord files. It needs the ``array-record`` extra.
+
+    The arguments are as for `TFRecordDataset`, but `filenames` cannot be a dataset.
+
+    >>> from array_record.python.array_record_module import ArrayRecordWriter
+    >>> writer = ArrayRecordWriter(str(folder / "0.array_record"), "group_size:1")
+    >>> writer.write(b"one")
+    >>> writer.close()
+    >>> ArrayRecordDataset(folder / "0.array_record")[0]
+    b'one'
+    """
+    from plait._formats.table.array_record import array_record_files
+
+    return Dataset(array_record_files(_listed(filenames), storage_options))

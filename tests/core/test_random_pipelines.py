@@ -11,6 +11,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow
 import pytest
 from support import plain, stream, write_records
 
@@ -186,6 +187,7 @@ SOURCES = {
     "from_tensor_slices": lambda b: Dataset.from_tensor_slices([3, 1, 4, 1, 5, 9, 2, 6]),
     "from_tensors": lambda b: Dataset.from_tensors(7),
     "from_sequence": lambda b: Dataset.from_sequence(list(np.arange(20, 29)), **b.calls),
+    "from_arrow": lambda b: Dataset.from_arrow(pyarrow.table({"n": np.arange(30, 39)})).map(lambda row: row["n"]),
     "from_generator": lambda b: stream(list(np.arange(b.pick(0, 4, 11)))),
     "counter": lambda b: Dataset.counter(5),
     "random": lambda b: Dataset.random(b.seed(), b.pick(False, True)).map(total),

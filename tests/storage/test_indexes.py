@@ -15,7 +15,7 @@ from framing import flipped, framed, until_loss
 
 from plait import TFRecordDataset, _native
 from plait._formats.tfrecord import indexing
-from plait._storage import cache_folder, index_file
+from plait._storage import cache_folder, index_file, opening
 
 RECORDS = [b"one", b"", b"three"]
 GOLDEN = bytes.fromhex(
@@ -147,7 +147,7 @@ def test_indexing_needs_little_more_memory_than_the_index(path, on_error, monkey
 def test_progress_counts_each_byte_once(path, monkeypatch, pack):
     amounts, totals = [], []
     monkeypatch.setattr(
-        indexing, "progress", lambda _, total: totals.append(total) or contextlib.nullcontext(amounts.append)
+        opening, "progress", lambda _, total: totals.append(total) or contextlib.nullcontext(amounts.append)
     )
     path.write_bytes(pack(joined(large())))
     for _ in range(2):

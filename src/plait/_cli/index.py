@@ -27,5 +27,5 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
     os.makedirs(folder, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"The cache folder {folder} cannot be written. Set PLAIT_CACHE_DIR to another.")
-    records = counted(len(open_table(sources, skip_damage)), "record")
+    records = counted(len(open_table(sources, skip_damage)[0]), "record")
     click.echo(f"Indexed {records} of {counted(len(sources), 'file')} in {printable(folder)}.")

@@ -71,6 +71,9 @@ class PassThrough(Reindex):
 
     values, order, recorded = Values.SAME, Order.SAME, False
 
+    def block_source(self) -> Node | None:
+        return self.input.block_source()
+
     def whole_batches(self) -> tuple[int, Node] | None:
         return self.input.whole_batches()
 
@@ -95,6 +98,9 @@ class Elementwise(Unary):
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.input.expect(run, epochs, positions, share)
+
+    def block_source(self) -> Node | None:
+        return self.input.block_source()
 
     def seek(self, position: int) -> Any:
         return Mark(0, position)

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
+from plait._core.errors import ParseError
 from plait._core.faults import not_the_end, pass_on_interrupt
 from plait._core.fused.program import Program, Shared
 from plait._core.ownership import attributes, compact, copy_element, copy_objects
@@ -301,6 +302,26 @@ class Struct(Chunk):
         return traces[0] if len(traces) == 1 else None
 
 
+class Lacking(Struct):
+    """Dicts from a file that lack some of their dataset's keys. `source` is their `trace`."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, whole: Struct, source: Chunk) -> None:
+        super().__init__(whole.layout, whole.columns, whole.count)
+        self.source = source
+
+    def take(self, rows: Positions) -> Chunk:
+        return Lacking(cast(Struct, super().take(rows)), self.source.take(rows))
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return self.take(np.arange(start, stop))
+
+    def merge(self, others: Sequence[Any]) -> Chunk | None:
+        whole = super().merge(others)
+        return whole and Lacking(cast(Struct, whole), concat([part.source for part in (self, *others)]))
+
+
 class Failure(Lazy):
     """Elements that could not be made."""
 
@@ -406,6 +427,17 @@ def _concat_ready(chunks: Sequence[Chunk]) -> Chunk:
         return Struct(first.layout, [_concat_ready(parts) for parts in columns], sum(map(len, chunks)))
     whole = concat(chunks)
     return whole if whole.ready else Items([row for chunk in chunks for row in chunk.rows()], owned=True)
+
+
+def require_keys(chunk: Chunk, keys: Iterable[Any] | None = None) -> None:
+    """Raises ParseError if `Lacking` samples lack one of these keys, by default those of any of their neighbours."""
+    parts = [part for part in (chunk.parts if isinstance(chunk, Joined) else [chunk]) if isinstance(part, Struct)]
+    for part in parts:
+        if isinstance(part, Lacking):
+            for key in [key for other in parts for key in other.layout.keys] if keys is None else keys:
+                if key not in part.layout.keys:
+                    path, record = part.source.origin(0) or (None, None)
+                    raise ParseError("is missing.", path, record, str(key))
 
 
 def started(chunk: Chunk) -> Finish:

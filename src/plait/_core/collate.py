@@ -11,7 +11,20 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Array, Chunk, Finish, Items, Lazy, Origin, Positions, Struct, VarLen, concat
+from plait._core.chunk import (
+    Array,
+    Chunk,
+    Finish,
+    Items,
+    Joined,
+    Lazy,
+    Origin,
+    Positions,
+    Struct,
+    VarLen,
+    concat,
+    require_keys,
+)
 from plait._core.fused.program import Program
 from plait._core.ownership import copy_objects
 from plait._core.padding import Padding
@@ -110,6 +123,8 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, progra
         ]
         return lambda: Struct(layout, [finish() for finish in finishes], count)
     if not chunk.ready:
+        if isinstance(chunk, Joined):
+            require_keys(chunk)
         finish = chunk.request(program)
         return lambda: _start(finish(), bounds, style, path, program)()
     if isinstance(chunk, Array) and (

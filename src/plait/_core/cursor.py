@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import reprlib
 from collections import deque
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from plait._core.chunk import Chunk, concat
 from plait._core.errors import StateError
-from plait._core.faults import pass_on_interrupt
+from plait._core.faults import of_whole_dataset, pass_on_interrupt
 
 
 class Mark(NamedTuple):
@@ -123,6 +124,27 @@ class Buffered(Cursor):
 
     def mark(self) -> Mark:
         return super().mark() if self._lot is None else self._before.advance(self._served)
+
+
+class InOrder(Buffered):
+    """Reads an indexed source by lots. `lots` gives those from a position on, and is called again after an error."""
+
+    def __init__(self, lots: Callable[[int], Generator[Chunk, None, None]]) -> None:
+        self._start = lots
+        self._lots: Generator[Chunk, None, None] | None = None
+
+    def _make(self, count: int) -> Chunk | None:
+        lots, self._lots = self._lots or self._start(self.position), None
+        try:
+            lot = next(lots, None)
+        except Exception as error:
+            of_whole_dataset(error)
+            raise
+        self._lots = lots
+        return lot
+
+    def close(self) -> None:
+        self._lots = self._lot = None
 
 
 class Stride:

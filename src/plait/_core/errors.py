@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from types import FrameType
+from typing import Self
 
 from plait import _native
 
@@ -21,10 +22,24 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+class Named(int):
+    """A record's number, with what its format calls it, such as ``row 3`` or ``member 7.jpg``."""
+
+    name: str
+
+    def __new__(cls, number: int, name: str) -> Self:
+        named = super().__new__(cls, number)
+        named.name = name
+        return named
+
+    def __getnewargs__(self) -> tuple[int, str]:  # type: ignore[override]
+        return int(self), self.name
+
+
 def place_name(path: str | None, record: int | None) -> str:
     """Such as ``train-2.tfrecord, record 811``."""
     parts = [printable(path)] if path else []
-    return ", ".join(parts if record is None else [*parts, f"record {record}"])
+    return ", ".join(parts if record is None else [*parts, printable(getattr(record, "name", f"record {record}"))])
 
 
 class DataLossError(Exception):

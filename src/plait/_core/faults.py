@@ -60,6 +60,11 @@ def in_bulk(error: E) -> E:
     return error
 
 
+def is_marked(error: BaseException) -> bool:
+    """Whether plait has said whose fault it is."""
+    return _MARK in vars(error)
+
+
 def is_in_bulk(error: BaseException) -> bool:
     return _BULK in vars(error)
 

@@ -224,6 +224,17 @@ class Node:
         """A twin that makes only one rank's share of each batch, or None. `cut` makes such a twin of any input."""
         return None
 
+    def block_source(self) -> Node | None:
+        """The source whose positions are its own, if that is cheap to read only in whole blocks."""
+        return None
+
+    def block_lengths(self) -> Positions:
+        """Of a `block_source`."""
+        raise NotImplementedError
+
+    def hold_blocks(self, run: Run, blocks: Positions) -> None:
+        """Tells a `block_source` the blocks of the next `gather`, followed by those that will be needed after it."""
+
     def record_set(self) -> Any:
         """The files, if its elements are their records."""
         return None

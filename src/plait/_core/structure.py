@@ -73,6 +73,16 @@ def as_keys(keys: Any) -> tuple[Any, ...]:
     return tuple(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else (keys,)
 
 
+def as_names(argument: str, values: Any) -> tuple[str, ...]:
+    """One name, or several that differ."""
+    found = as_keys(values)
+    if not all(isinstance(value, str) for value in found):
+        raise TypeError(f"{argument} must be a list of text, not {values!r}.")
+    if not found or len(set(found)) < len(found):
+        raise ValueError(f"{argument} must hold at least one name, and none twice.")
+    return tuple(map(str, found))
+
+
 def find(tree: Any, key: Any) -> Path | None:
     """The path of a tree's part that a user's key names, or None. It may be a tuple's index, or a tuple of keys."""
     layout = layout_of(tree)

@@ -20,7 +20,7 @@ from plait._core.errors import printable, warn
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import TensorSpec
-from plait._core.structure import Layout, as_keys
+from plait._core.structure import Layout, as_keys, as_names
 from plait._core.system.progress import progress
 from plait._core.traits import Fusion, Work
 from plait._storage.listing import Directory, open_directory
@@ -159,19 +159,10 @@ def _list(root: Directory, endings: tuple[str, ...], labels: Mapping[str, int] |
     return Listing(bytes(names), splits, np.array(ends, np.int64), folders, np.array(numbers, np.int64))
 
 
-def _texts(name: str, values: Any) -> tuple[str, ...]:
-    found = as_keys(values)
-    if not all(isinstance(value, str) for value in found):
-        raise TypeError(f"{name} must be a list of text, not {values!r}.")
-    if not found or len(set(found)) < len(found):
-        raise ValueError(f"{name} must hold at least one name, and none twice.")
-    return tuple(map(str, found))
-
-
 def _labels(root: Directory, present: list[str], classes: Iterable[str] | None) -> dict[str, int]:
     if isinstance(classes, str | set | frozenset | Mapping):
         raise TypeError(f"classes must be a list of names in order, such as list_classes gives, not {classes!r}.")
-    labels = {name: label for label, name in enumerate(present if classes is None else _texts("classes", classes))}
+    labels = {name: label for label, name in enumerate(present if classes is None else as_names("classes", classes))}
     if strangers := [name for name in present if name not in labels]:
         raise ValueError(
             f"The folder {root} has {len(strangers)} sub-folders that are not among classes, such as "
@@ -196,9 +187,9 @@ def list_classes(root: Any, *, storage_options: Mapping[str, Any] | None = None)
 
 
 def folder_files(root: Any, columns: Any, classes: Any, extensions: Any, options: Any) -> Node:
-    wanted = EXTENSIONS if extensions is None else _texts("extensions", list(as_keys(extensions)))
+    wanted = EXTENSIONS if extensions is None else as_names("extensions", list(as_keys(extensions)))
     endings = tuple("." + ending.lower().removeprefix(".") for ending in wanted)
-    columns = None if columns is None else _texts("columns", columns)
+    columns = None if columns is None else as_names("columns", columns)
     if unknown := [column for column in columns or () if column not in _SPECS]:
         raise ValueError(f"A folder's columns are {list(_SPECS)}, so it has no {unknown[0]!r}.")
     directory = open_directory(root, options)

@@ -27,7 +27,7 @@ _BLOCK_BYTES = 1 << 18
 # How much of a file its compression, encoding and line ending are told from.
 _HEAD_BYTES = 1 << 16
 # UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = {
+MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -111,7 +111,7 @@ def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 def _as_utf8(source: DataFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
     """The text without its byte-order mark, recoded if that says UTF-16 or UTF-32."""
     head, blocks = _peek(blocks)
-    if encoding := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
+    if encoding := next((name for mark, name in MARKS.items() if head.startswith(mark)), None):
         return map(str.encode, codecs.iterdecode(blocks, encoding))
     if head.startswith(_ARCHIVES + _DATA) or (head.startswith(b"BZh") and head[4:10] == b"1AY&SY"):
         raise DataLossError(f"this is not a text file. It looks like {looks_like(head)}.", source.name, 0, 0)

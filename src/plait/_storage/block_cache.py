@@ -23,7 +23,7 @@ from plait._storage.cache_folder import size_text
 from plait._storage.copies import Copies
 from plait._storage.data_file import DataFile
 from plait._storage.fsspec_stores import MOST_REQUESTS
-from plait._storage.index_file import Index, Indexed
+from plait._storage.index_file import Index, Indexed, Ranges
 from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, needed, requests
 
 # Fetching this much takes about as long as starting a request, so a smaller gap is read through.
@@ -53,7 +53,7 @@ def cost_of_scatter(size: int) -> str:
 class _Block:
     """Neighbouring records of one file, which are in `segment` or are being fetched."""
 
-    def __init__(self, source: DataFile, index: Index, base: int, first: int, stop: int) -> None:
+    def __init__(self, source: DataFile, index: Index | Ranges, base: int, first: int, stop: int) -> None:
         self.source, self.base, self.first, self.stop = source, base, base + first, base + stop
         self.starts, self.ends = index.starts, index.ends
         self.begin, self.end = int(self.starts[first]), int(self.ends[stop - 1])
@@ -172,7 +172,7 @@ class RemoteTable:
             self._lookup = _Lookup([*self._local, *self._held])
         return self._lookup
 
-    def _by_file(self, positions: Positions) -> Iterator[tuple[int, Index, Positions]]:
+    def _by_file(self, positions: Positions) -> Iterator[tuple[int, Index | Ranges, Positions]]:
         """The records of each file among sorted positions, by their numbers in it."""
         files = np.searchsorted(self._bases, positions, "right") - 1
         for start, stop in itertools.pairwise(_cuts(files[1:] != files[:-1])):

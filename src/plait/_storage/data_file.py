@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
 
 from plait._core import faults
-from plait._core.errors import DataLossError, printable
+from plait._core.errors import DataLossError, printable, warn
 from plait._runtime.threads import Check, carry_on
 from plait._storage import urls
 from plait._storage.paths import Remote, absolute, locate
@@ -72,6 +72,17 @@ def is_damage(error: BaseException) -> bool:
     return isinstance(error, DataLossError) and faults.fault_of(error) is faults.Fault.ELEMENT
 
 
+def warn_of_damage(counts: Mapping[str, int], noun: str) -> None:
+    """Of what ``on_error="skip"`` has left out of each file."""
+    damaged = {name: count for name, count in counts.items() if count}
+    if total := sum(damaged.values()):
+        names = ", ".join(f"{count} in {printable(name)}" for name, count in list(damaged.items())[:5])
+        warn(
+            f"Skipped {total} damaged {noun}{'s' * (total > 1)} or runs of {noun}s: "
+            f"{names}{', ...' * (len(damaged) > 5)}."
+        )
+
+
 def gone(name: str, only_copy: bool = False) -> Exception:
     """The error for a file that had to be opened again, and could not be. Native code asks for it too."""
     if only_copy:
@@ -81,14 +92,17 @@ def gone(name: str, only_copy: bool = False) -> Exception:
 
 
 def find_files(
-    names: Any, compression: str | None = None, storage_options: Mapping[str, Any] | None = None
+    names: Any,
+    compression: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    endings: tuple[str, ...] = (),
 ) -> tuple[DataFile, ...]:
-    """The files for paths, URLs, patterns, folders and shard specs."""
+    """The files for paths, URLs, patterns, folders and shard specs. `endings` is as for `locate`."""
     return tuple(
         DataFile(found, absolute(found), compression)
         if isinstance(found, str)
         else DataFile(found.address.name, found.address.name, compression, found)
-        for found in locate(names, storage_options)
+        for found in locate(names, storage_options, endings)
     )
 
 

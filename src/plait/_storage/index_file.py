@@ -46,12 +46,24 @@ class Index(NamedTuple):
         return self.offsets[len(self.offsets) - self.records :]
 
 
+class Ranges(NamedTuple):
+    """The same for a format that keeps its own index."""
+
+    starts: Offsets
+    ends: Offsets
+    size: int
+
+    @property
+    def records(self) -> int:
+        return len(self.starts)
+
+
 @dataclass(frozen=True)
 class Indexed:
     """A file that is ready for random access. It has no `segment` if its ranges are fetched as they are needed."""
 
     segment: _native.Segment | None
-    index: Index
+    index: Index | Ranges
     copy: str = ""  # the path of the plain copy that it is read through
 
 

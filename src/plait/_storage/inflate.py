@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import re
+import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
 from plait._core import faults
+from plait._core.system.extras import require
+from plait._storage.data_file import rewound
 
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
+_PACKINGS = {
+    "gzip": rb"\x1f\x8b\x08",
+    "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
+    "lzma": rb"\xfd7zXZ\0",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+}
 _INPUT_BYTES = 1 << 17
 _OUTPUT_BYTES = 1 << 20
 
@@ -94,3 +104,40 @@ def inflate(
                 written -= len(out)
     except zlib.error as error:
         raise BrokenStreamError(f"the {compression} stream is damaged ({str(error).rpartition(': ')[2]})") from None
+
+
+def packing_of(head: bytes) -> str:
+    """How a whole file that starts so is compressed: "gzip", "bz2", "lzma", "zstd" or not at all."""
+    return next((name for name, magic in _PACKINGS.items() if re.match(magic, head, re.S)), "")
+
+
+def unpacked(file: BinaryIO, packing: str) -> Generator[bytes, None, None]:
+    """An open file's contents from its start, in pieces. Damage is a `BrokenStreamError`."""
+    file.seek(0)
+    if packing == "gzip":
+        yield from inflate(lambda: rewound(file), "GZIP")
+        return
+    pieces = iter(lambda: file.read(_OUTPUT_BYTES), b"")
+    if not packing:
+        yield from pieces
+        return
+    make, member = _unpacker(packing), None
+    for data in pieces:
+        while data or (member and not member.needs_input):
+            member = member or make()
+            try:
+                out = member.decompress(data, _OUTPUT_BYTES)
+            except Exception as error:
+                faults.pass_on_interrupt(error)
+                raise BrokenStreamError(f"the {packing} stream is damaged ({error})") from None
+            data, member = (member.unused_data, None) if member.eof else (b"", member)
+            yield out
+    if member is not None:
+        raise BrokenStreamError(f"the {packing} stream is cut short")
+
+
+def _unpacker(packing: str) -> Any:
+    if packing != "zstd":
+        return getattr(importlib.import_module(packing), f"{packing.upper()}Decompressor")
+    module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+    return require(module, "Reading Zstandard files", "backports.zstd").ZstdDecompressor

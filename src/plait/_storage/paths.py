@@ -21,6 +21,7 @@ from plait._storage.urls import is_http, is_url, split_chain, split_query
 _WILD = re.compile(r"[*?[]")
 # The rest of such a name may hold a signature.
 _MANGLED = re.compile(r"\s*https?:/", re.I)
+_AFTER_ENDING = r"([-_.]\d+(-of-\d+)?)?(\.(gz|bz2|xz|zst|zstd))?$"
 _SHARDS = re.compile(r"(.+)@(\d{1,6})(\.[^/\\]*)?")
 
 
@@ -29,6 +30,10 @@ class Remote(NamedTuple):
 
     address: Address
     info: Info
+
+    @property
+    def name(self) -> str:
+        return self.address.name
 
 
 def _from_file_url(url: str) -> str:
@@ -196,16 +201,30 @@ def _objects(address: Address, check: Check = carry_on) -> list[Remote]:
     raise FileNotFoundError(f"No file matches {address.name!r}.")
 
 
-def locate(names: Any, storage_options: Mapping[str, Any] | None = None) -> list[str | Remote]:
-    """The files for a path, URL, pattern, folder or shard spec, or for a list of those, which keeps its order."""
+def has_ending(name: str, endings: tuple[str, ...]) -> bool:
+    """Also if a shard's number or the ending of a compressed file follows it."""
+    last = split_query(name)[0].rpartition("/")[2].lower()
+    return any(re.search(re.escape(ending) + _AFTER_ENDING, last) for ending in endings)
+
+
+def of_format(files: list[Any], endings: tuple[str, ...]) -> list[Any]:
+    """Those of the paths or files that have one of the endings, or if none has, all."""
+    return [file for file in files if has_ending(getattr(file, "name", file), endings)] or files
+
+
+def locate(
+    names: Any, storage_options: Mapping[str, Any] | None = None, endings: tuple[str, ...] = ()
+) -> list[str | Remote]:
+    """The files for a path, URL, pattern, folder or shard spec, or for a list of those, which keeps its order.
+
+    Args:
+        endings: Those of the format. If some of the files for one name have one, the others are passed over.
+    """
     paths = as_paths(names)
     if not paths:
         raise FileNotFoundError("The list of files is empty.")
     objects = iter(each(_objects, [Address(url, storage_options) for url in paths if is_url(url)], MOST_REQUESTS))
-    files: list[str | Remote] = []
-    for path in paths:
-        files += next(objects) if is_url(path) else _matches(path)
-    return files
+    return [file for path in paths for file in of_format(next(objects) if is_url(path) else _matches(path), endings)]
 
 
 def expand(names: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:

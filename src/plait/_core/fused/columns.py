@@ -28,6 +28,7 @@ from plait._core.chunk import (
     VarLen,
     columns_of,
     concat,
+    require_keys,
     tree_of,
 )
 from plait._core.errors import ParseError
@@ -262,6 +263,7 @@ def leaves(program: Program, chunk: Chunk) -> Any:
 
 
 def _weave(program: Program, chunk: Joined) -> Any:
+    require_keys(chunk)
     places = np.arange(len(chunk)) if chunk.order is None else np.argsort(chunk.order)
     spans = np.split(places, chunk.ends[:-1])
     branches = [program.branch(np.sort(rows)) for rows in spans]

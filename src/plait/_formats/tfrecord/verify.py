@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import tempfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import BinaryIO, NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 
 from plait import _native
 from plait._core import faults
-from plait._core.errors import DataLossError, printable
+from plait._core.errors import DataLossError
 from plait._formats.tfrecord.reading import (
     FOREIGN,
     FRAMING,
@@ -30,6 +29,7 @@ from plait._storage import cache_folder
 from plait._storage.data_file import DataFile
 from plait._storage.index_file import Offsets
 from plait._storage.inflate import BrokenStreamError
+from plait._storage.opening import scratch, writing_copy
 
 _LOT_BYTES = 16 << 20
 _MOST_FAULTS = 3
@@ -51,24 +51,6 @@ class Sound(NamedTuple):
     first: int
 
 
-class CopyError(OSError):
-    """A plain copy of a file could not be written."""
-
-
-@contextlib.contextmanager
-def writing_copy(source: DataFile) -> Iterator[None]:
-    """Tells a failure to write the copy from a failure to read the source."""
-    try:
-        yield
-    except OSError as error:
-        faults.pass_on_interrupt(error)
-        reason = (
-            f"Cannot write a plain copy of {printable(source.name)} ({error.strerror or error}). Point "
-            "PLAIT_CACHE_DIR and TMPDIR at a disk with room for it."
-        )
-        raise faults.outside(CopyError(error.errno, reason)) from None
-
-
 def copied(source: DataFile, pieces: Iterator[bytes], copy: BinaryIO, spend: Callable[[int], None]) -> Iterator[bytes]:
     """The pieces, each of which is paid for and written to `copy` on its way."""
     for piece in pieces:
@@ -87,19 +69,6 @@ def exhaust(pieces: Iterator[bytes]) -> str | None:
     except BrokenStreamError as error:
         return str(error)
     return None
-
-
-@contextlib.contextmanager
-def scratch(source: DataFile) -> Iterator[BinaryIO]:
-    """A temporary file for a plain copy."""
-    with writing_copy(source):
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        yield file
-    finally:
-        # After a failed write, closing tries it again.
-        with faults.suppress(OSError):
-            file.close()
 
 
 class Whole:

@@ -16,6 +16,7 @@ from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.traits import Epoch, Order, Values
+from plait._ops.order.block_shuffle import block_shuffle
 
 # The most positions that are announced to the input at once.
 _MOST_EXPECTED = 1 << 20
@@ -138,18 +139,21 @@ class _BufferCursor(Buffered):
         return pool.take(out)
 
 
-def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any) -> Node:
+def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any, blocks: Any = False) -> Node:
     # tf.data spells "all of it" as the dataset's cardinality, which may be unknown.
     if buffer_size is None and not node.indexed:
         raise ValueError(why_stream(node, "shuffle() with no buffer_size") + " Or pass a buffer_size.")
     if buffer_size is not None and integer("buffer_size", buffer_size) == UNKNOWN:
         buffer_size = None
     size = None if buffer_size is None else integer("buffer_size", buffer_size, 1)
+    cell = Cell(seed, counts=reshuffle is None or bool(reshuffle))
+    if blocks:
+        return block_shuffle(node, size, cell)
     if size is None and node.endless:
         raise ValueError(_ENDLESS)
     if size is None and node.indexed:
         _warn_of_scatter(node)
-    return Shuffle(node, size, Cell(seed, counts=reshuffle is None or bool(reshuffle)))
+    return Shuffle(node, size, cell)
 
 
 def _warn_of_scatter(node: Node) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,52 +12,43 @@ from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Positions
 from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
-from plait._core.errors import DataLossError, warn
+from plait._core.errors import DataLossError
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
-from plait._core.system import locks
-from plait._core.traits import Fusion, Order, Values, Work
+from plait._core.traits import Order, Values, Work
 from plait._core.values import object_array
-from plait._formats.tfrecord.indexing import Table, open_table
+from plait._formats.tfrecord.indexing import open_table
 from plait._formats.tfrecord.reading import streams
 from plait._ops.order.shuffle import Shuffle
 from plait._ops.sources.memory import Slices
-from plait._storage.block_cache import RemoteTable, cost_of_scatter
-from plait._storage.copies import CopiedTable
 from plait._storage.data_file import DataFile, find_files, is_damage
 from plait._storage.inflate import as_compression
 from plait._storage.paths import expand
 from plait._storage.remote import as_options
+from plait._storage.span_tables import FileSource, Table, records_at
 
 
-class RecordFiles(Node):
-    name, shown = "TFRecordDataset", "files"
-    values, order, endless = Values.COMPUTED, Order.SAME, False
-    fusion = Fusion.STARTS
+class RecordFiles(FileSource):
+    name = "TFRecordDataset"
     alone = True
 
-    files: tuple[DataFile, ...]
     skip_damage: bool
 
     @lazy
-    def _opening(self) -> Any:
-        return locks.new_lock()
+    def opened(self) -> tuple[Table, list[int]]:
+        """The files with their indexes, and each one's count. The first need for it builds them."""
+        return self.once("opened", lambda: open_table(self.files, self.skip_damage, self.alone))
 
-    @lazy
+    @property
     def table(self) -> Table:
-        """The files with their indexes. The first need for it builds them."""
-        with self._opening:
-            if "table" not in self.__dict__:
-                self.__dict__["table"] = open_table(self.files, self.skip_damage, self.alone)
-            table: Table = self.__dict__["table"]
-            return table
+        return self.opened[0]
 
-    @lazy
-    def _bytes(self) -> int:
-        return sum(file.size for file in self.files)
+    @property
+    def counts(self) -> list[int]:
+        return self.opened[1]
 
     def _length(self) -> int:
         return len(self.table)
@@ -67,16 +57,11 @@ class RecordFiles(Node):
         return TensorSpec((), bytes)
 
     def parameters(self) -> dict[str, Any]:
-        # Bytes, since counting the records would make the first checkpoint of an in-order read wait for an index.
-        return {"data length in bytes": self._bytes, **({"on_error": "skip"} if self.skip_damage else {})}
+        return {**super().parameters(), **({"on_error": "skip"} if self.skip_damage else {})}
 
     @lazy
     def sequential(self) -> bool:
         return not self.skip_damage
-
-    @lazy
-    def work(self) -> Work:
-        return Work.WAITS if any(file.remote for file in self.files) else Work.PLANS
 
     def record_set(self) -> RecordFiles:
         return self
@@ -92,22 +77,10 @@ class RecordFiles(Node):
         )
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        table = self.table
-        if isinstance(table, RemoteTable):
-            return table.gather(positions, run.check)
-        return ByteColumn(table.spans(positions))
+        return records_at(self.table, run, positions)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
-        table = self.table
-        if isinstance(table, RemoteTable):
-            return table.expect(positions, share, run.check)
-        plain = table.plain if isinstance(table, CopiedTable) else table
-        # Dropping a job cancels it, so the last few are kept.
-        run.memory.setdefault(self, deque(maxlen=4)).append(plain.spans(positions).will_need())
-
-    def warn_of_scatter(self) -> None:
-        if size := sum(file.size for file in self.files if file.remote):
-            warn(f"shuffle() with no buffer_size reads remote files in random order. {cost_of_scatter(size)}")
+        self.read_ahead(self.table, run, positions, share)
 
     def seek(self, position: int) -> Any:
         return position
@@ -117,7 +90,7 @@ class RecordFiles(Node):
             # Files that cannot be indexed may still be read in order, as they were when the place was saved.
             with faults.suppress(DataLossError, OSError, ValueError):
                 len(self.table)
-        return GatherCursor(self, run, epoch) if "table" in self.__dict__ else _InOrder(self.files, run, saved or 0)
+        return GatherCursor(self, run, epoch) if "opened" in self.__dict__ else _InOrder(self.files, run, saved or 0)
 
 
 class _NamedFiles(RecordFiles):

@@ -10,7 +10,7 @@ import numpy as np
 
 from plait import _native
 from plait._core import structure
-from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, tree_of
+from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, require_keys, tree_of
 from plait._core.collate import Batched, Style
 from plait._core.errors import ParseError, place_name
 from plait._core.faults import Fault, by_user, fault_of, pass_on_interrupt
@@ -70,6 +70,7 @@ class Decoded(Applied):
         return structure.map_leaves(lambda leaf: tree_of(leaf) if leaf.ready else leaf, self._decode(program))
 
     def _decode(self, program: Program) -> Any:
+        require_keys(self.sources[0], self.settings.keys or ())
         tree = leaves(program, self.sources[0])
         entries = dict(zip(find_leaves(tree, self.settings.keys, "decode"), self.settings.entries, strict=True))
         called = [leaf for path, leaf in structure.leaves(tree) if path in entries and entries[path].function]

@@ -20,10 +20,10 @@ from plait._core.traits import Values
 from plait._formats.example.functions import as_record
 from plait._formats.example.parser import Parser
 from plait._formats.example.survey import Survey, foreign_error, spec_source
-from plait._formats.tfrecord.indexing import Table
 from plait._formats.tfrecord.reading import stream
 from plait._ops.sources.records import RecordFiles
 from plait._storage import cache_folder
+from plait._storage.span_tables import Table
 
 SURVEY_BYTES = 256 << 20
 # Of a stream that is not of files, which may be slow and endless.

@@ -1,0 +1,195 @@
+// Rows of a column that lies in pieces, as a table's does; and token ids.
+#include <algorithm>
+
+#include "bindings/python.h"
+#include "kernels/tokens.h"
+#include "runtime/copy.h"
+#include "storage/spans.h"
+
+#ifndef _WIN32
+#include <sys/mman.h>
+#endif
+
+namespace plait::py {
+namespace {
+
+// Strings in the memory of some arrays. A span's offset is its address.
+struct Borrowed : Segment {
+  Bytes read(const Span& span, Buffer&) const override { return span.end > span.offset ? Bytes{reinterpret_cast<const u8*>(span.offset), span.end - span.offset} : bytes_of(""); }
+
+  nb::object owner;
+};
+
+// Contiguous arrays of one dtype and row shape. A *place* is a piece's number and a row in it, as two uint32.
+class Pieces {
+ public:
+  // With `pairs`, the arrays are offsets, and a row is one of them and the next.
+  Pieces(const nb::tuple& arrays, bool pairs) : arrays_(arrays), first_(nb::cast<Array>(arrays[0])), shape_(first_.shape()) {
+    stride_ = size_t(PyArray_ITEMSIZE(first_.raw()));
+    for (size_t axis = 1; axis < shape_.size(); axis++) stride_ *= size_t(shape_[axis]);
+    for (nb::handle each : arrays) {
+      Array array = nb::cast<Array>(each);
+      Shape shape = array.shape();
+      bool alike = !shape.empty() && std::equal(shape.begin() + 1, shape.end(), shape_.begin() + 1, shape_.end()) && PyArray_EquivTypes(array.dtype(), first_.dtype());
+      if (!alike || !PyArray_IS_C_CONTIGUOUS(array.raw()) || PyDataType_REFCHK(array.dtype()) || shape[0] < pairs) throw nb::value_error("the pieces differ, or are not plain arrays");
+      pieces_.push_back({array.data(), u64(shape[0] - pairs)});
+    }
+    if (pairs) shape_.push_back(2);
+    size_ = stride_ << pairs;
+  }
+
+  static Started gather(nb::pointer_and_handle<Pieces> self, const Array& places) {
+    struct Gathering : Job {
+      Gathering(const Pieces& from, const Place* at, size_t rows, u8* to) : Job(rows, rows * (from.size_ + 16)), from(from), at(at), to(to) {}
+      void run(size_t, size_t begin, size_t end) override {
+        size_t size = from.size_;
+        (from.*(size == 4 ? &Pieces::copy<4> : size == 8 ? &Pieces::copy<8> : size == 1 ? &Pieces::copy<1> : size == 16 ? &Pieces::copy<16> : &Pieces::copy<0>))(at + begin, end - begin, to + begin * size);
+      }
+      const Pieces& from;
+      const Place* at;
+      u8* to;
+    };
+    size_t rows = places.size() / 2;
+    Array out = self.p->rows_array(rows);
+    return std::make_unique<Pending>(std::make_unique<Gathering>(*self.p, places_in(places), rows, out.data()), nb::make_tuple(self.h, places), [out] { return out; });
+  }
+
+  // From each place, the rows that fill the stretch from its split to the next.
+  static Started runs(nb::pointer_and_handle<Pieces> self, const Array& places, const Array& splits) {
+    size_t count = places.size() / 2;
+    const i64* bounds = splits.ints();
+    if (splits.size() != count + 1 || bounds[0] || !std::is_sorted(bounds, bounds + count + 1)) throw nb::value_error("the splits do not fit the places");
+    Array out = self.p->rows_array(size_t(bounds[count]));
+    auto copy = [from = self.p, at = places_in(places), bounds, to = out.data()](size_t row) {
+      u64 rows = u64(bounds[row + 1] - bounds[row]);
+      copy_row(to + size_t(bounds[row]) * from->size_, from->address(at[row].piece, at[row].row, rows), rows * from->size_);
+    };
+    return start_rows(count, out.nbytes() + 32 * count, out, nb::make_tuple(self.h, places, splits), copy);
+  }
+
+  // `bounds` has each string's start and end in its piece. A negative start stands for a null.
+  Array strings(const Array& places, const Array& bounds, bool text) const {
+    size_t count = places.size() / 2;
+    Array out = new_array(NPY_OBJECT, {npy_intp(count)});
+    PyObject** to = reinterpret_cast<PyObject**>(out.data());
+    each_string(places, bounds, [&](size_t row, std::optional<Bytes> string) {
+      nb::object value = !string ? nb::none() : text ? nb::steal(PyUnicode_DecodeUTF8(string->text().data(), Py_ssize_t(string->size), nullptr)) : to_bytes(*string);
+      if (!value.is_valid()) throw nb::python_error();
+      to[row] = value.release().ptr();
+    });
+    return out;
+  }
+
+  Spans spans(const Array& places, const Array& bounds, const Array& numbers) const {
+    if (2 * numbers.size() != places.size()) throw nb::value_error("the arrays differ in length");
+    auto borrowed = std::make_shared<Borrowed>();
+    borrowed->owner = arrays_;
+    SegmentPtr segment = borrowed;
+    Spans spans;
+    each_string(places, bounds, [&, number = numbers.ints()](size_t row, std::optional<Bytes> string) {
+      u64 start = uintptr_t(string.value().data);
+      spans.add(segment, {segment.get(), nullptr, start, start + string->size, number[row]});
+    });
+    return spans;
+  }
+
+ private:
+  struct Place {
+    u32 piece, row;
+  };
+  struct Piece {
+    const u8* data;
+    u64 rows;
+  };
+
+  static const Place* places_in(const Array& places) { return reinterpret_cast<const Place*>(places.values<u32>(NPY_UINT32)); }
+
+  Array rows_array(size_t rows) const {
+    Shape shape = shape_;
+    shape[0] = npy_intp(rows);
+    return new_array(first_.dtype(), shape);
+  }
+
+  PLAIT_INLINE const u8* address(u32 piece, u64 row, u64 rows) const {
+    if (!PLAIT_LIKELY(piece < pieces_.size() && row + rows <= pieces_[piece].rows)) throw std::out_of_range("a place is outside the pieces");
+    return pieces_[piece].data + row * stride_;
+  }
+
+  template <size_t Size>
+  void copy(const Place* at, size_t count, u8* __restrict to) const {
+    for (size_t i = 0; i < count; i++) {
+      const u8* from = address(at[i].piece, at[i].row, 1);
+      Size ? void(std::memcpy(to + i * Size, from, Size)) : copy_row(to + i * size_, from, size_);
+    }
+  }
+
+  template <class Action>
+  void each_string(const Array& places, const Array& bounds, Action action) const {
+    if (bounds.size() != places.size() || size_ != 1) throw nb::value_error("the bounds do not fit the places");
+    const Place* at = places_in(places);
+    const i64* pair = bounds.ints();
+    for (size_t row = 0, count = places.size() / 2; row < count; row++, pair += 2) {
+      i64 start = pair[0], end = pair[1] < 0 ? ~pair[1] : pair[1];
+      if (end < start) throw std::out_of_range("a string ends before it starts");
+      action(row, start < 0 ? std::nullopt : std::optional(Bytes{address(at[row].piece, u64(start), u64(end - start)), size_t(end - start)}));
+    }
+  }
+
+  nb::tuple arrays_;
+  Array first_;
+  Shape shape_;
+  size_t stride_, size_;
+  std::vector<Piece> pieces_;
+};
+
+AnyKernel widen(const Array& widths, const Array& splits, const Array& out) {
+  const i64* bounds = splits.ints();
+  bool wide = out.holds(NPY_INT64), fits = splits.size() == widths.size() + 1 && !bounds[0] && u64(bounds[widths.size()]) == out.size();
+  if (!fits || !std::is_sorted(bounds, bounds + splits.size()) || !(wide || out.holds(NPY_INT32))) throw nb::value_error("the splits do not fit the ids");
+  return std::make_unique<Widen>(widths.values<std::int8_t>(NPY_INT8), bounds, out.data(), wide);
+}
+
+// Python's own mappings each hold a descriptor, and a table may have thousands of files.
+std::optional<Array> map_file([[maybe_unused]] int descriptor, [[maybe_unused]] size_t size) {
+#ifndef _WIN32
+  if (void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0); data != MAP_FAILED) {
+    nb::capsule owner(new Bytes{static_cast<u8*>(data), size}, [](void* held) noexcept {
+      std::unique_ptr<Bytes> mapped(static_cast<Bytes*>(held));
+      munmap(const_cast<u8*>(mapped->data), mapped->size);
+    });
+    npy_intp length = npy_intp(size);
+    auto array = nb::steal<Array>(PyArray_New(&PyArray_Type, 1, &length, NPY_UINT8, nullptr, data, 0, NPY_ARRAY_CARRAY_RO, nullptr));
+    if (!array.is_valid() || PyArray_SetBaseObject(array.raw(), owner.release().ptr())) throw nb::python_error();
+    return array;
+  }
+#endif
+  return {};
+}
+
+// Without branches, since shuffled positions would mispredict every one.
+Array find_parts(const Array& splits, const Array& positions) {
+  const i64 *bounds = splits.ints(), *at = positions.ints();
+  size_t count = positions.size(), parts = std::max<size_t>(splits.size(), 1) - 1;
+  Array out = new_array(NPY_INT64, {npy_intp(count)});
+  i64* found = out.ints();
+  std::fill_n(found, count, 0);
+  for (size_t span = parts; span > 1; span -= span / 2) {
+    for (size_t i = 0, half = span / 2; i < count; i++) found[i] += i64(half) & -i64(bounds[size_t(found[i]) + half] <= at[i]);
+  }
+  return out;
+}
+
+Binder binder([](nb::module_& m) {
+  nb::class_<Pieces>(m, "Pieces")
+      .def(nb::init<nb::tuple, bool>(), "arrays"_a, "pairs"_a)
+      .def("gather", &Pieces::gather, "places"_a)
+      .def("runs", &Pieces::runs, "places"_a, "splits"_a)
+      .def("strings", &Pieces::strings, "places"_a, "bounds"_a, "text"_a)
+      .def("spans", &Pieces::spans, "places"_a, "bounds"_a, "numbers"_a);
+  m.def("find_parts", find_parts, "splits"_a, "positions"_a, "For each position below the last split, the number of the last that is not above it.");
+  m.def("map_file", map_file, "descriptor"_a, "size"_a, "A whole file as bytes, if it can be mapped.");
+  m.def("widen", widen, "widths"_a, "splits"_a, "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
+});
+
+}  // namespace
+}  // namespace plait::py

@@ -1,0 +1,1 @@
+"""Tables: Parquet, CSV, JSON Lines, Arrow in memory, and ArrayRecord as a table of one column."""

@@ -1,0 +1,92 @@
+"""What CSV and JSON Lines share: a file's text as UTF-8 in blocks of whole rows, and surveys that are kept."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from plait._core.errors import DataLossError, ParseError
+from plait._formats.text import MARKS, MOST_LINE_BYTES
+from plait._storage import array_file
+from plait._storage.array_file import Stored
+from plait._storage.inflate import BrokenStreamError, packing_of, unpacked
+from plait._storage.opening import Opener
+from plait._storage.sniff import looks_like, opening_text
+
+_BLOCK_BYTES = 4 << 20
+
+
+def as_encoding(encoding: Any) -> str | None:
+    try:
+        b"a".decode(encoding or "ascii", "ignore")
+    except (LookupError, TypeError):
+        raise ValueError(
+            f'encoding must be the name of one, such as "cp1252" or "latin-1", not {encoding!r}.'
+        ) from None
+    return encoding and codecs.lookup(encoding).name
+
+
+def utf8(
+    name: str, file: BinaryIO, encoding: str | None, advice: str, advance: Callable[[int], None]
+) -> Iterator[bytes]:
+    """The text in pieces, with no mark. A mark overrules the encoding."""
+    file.seek(0)
+    pieces, head, lines = unpacked(file, packing_of(file.read(16))), b"", 0
+    try:
+        while len(head) < 512 and (piece := next(pieces, None)) is not None:
+            head += piece
+        marked = next(
+            (own for mark, own in {**MARKS, codecs.BOM_UTF8: "utf-8-sig"}.items() if head.startswith(mark)), None
+        )
+        if not (marked or (encoding or "").startswith("utf")):
+            guess = looks_like(head)
+            if guess and (not opening_text(head) or guess.startswith(("a Git", "an HTML"))):
+                raise ParseError(f"this is not a table of text. It looks like {guess}.", name)
+            if b"\0" in head[:512]:
+                raise ParseError(f"the text holds zero bytes, as UTF-16 with no mark does. {advice}", name)
+        decoder = codecs.getincrementaldecoder(marked or encoding or "utf-8")()
+        for piece in itertools.chain([head], pieces, [None]):
+            advance(file.tell())
+            text = decoder.decode(piece or b"", piece is None).encode()
+            lines += text.count(b"\n")
+            yield text
+    except BrokenStreamError as error:
+        raise DataLossError(str(error), name) from None
+    except UnicodeDecodeError as error:
+        line, byte = lines + error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise ParseError(f"line {line} is not {error.encoding}: it has the byte {byte:#x}. {advice}", name) from None
+    except UnicodeError as error:
+        raise ParseError(f"the text cannot be decoded: {error}. {advice}", name) from None
+
+
+def blocks_of(name: str, pieces: Iterator[bytes], last_end: Callable[[bytes], int]) -> Iterator[bytes]:
+    """The text, cut where `last_end` says that the last whole row of some of it ends. The last block may end anyhow."""
+    held, size, wanted = list[bytes](), 0, _BLOCK_BYTES
+    for piece in pieces:
+        held.append(piece)
+        if (size := size + len(piece)) >= wanted:
+            if end := last_end(text := b"".join(held)):
+                yield text[:end]
+            elif size > MOST_LINE_BYTES:
+                raise ParseError("a row is longer than the limit of 1 GiB, or a quote is never closed.", name)
+            held, size = [text[end:]], size - end
+            wanted = max(_BLOCK_BYTES, 2 * size)
+    if size:
+        yield b"".join(held)
+
+
+class SurveyOpener(Opener[Any]):
+    """Gives plain data. Its batch's context is the function that makes that from a name, a file and `advance`."""
+
+    index_kind = "survey"
+
+    def cached(self) -> Any:
+        stored = array_file.load(self.index_path)
+        return stored and stored.facts
+
+    def build(self, file: BinaryIO) -> Any:
+        return array_file.store(
+            self.index_path, Stored(self.batch.context(self.source.name, file, self.advance), [])
+        ).facts

@@ -1,0 +1,1 @@
+"""Tar files as WebDataset writes them."""

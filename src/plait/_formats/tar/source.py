@@ -1,0 +1,168 @@
+"""`TarDataset`: the samples of shards, whose members are lazy bytes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait._core.arguments import choice
+from plait._core.chunk import Chunk, Failure, Items, Lacking, Origin, Positions, Struct, weave
+from plait._core.cursor import Cursor, InOrder
+from plait._core.errors import Named, ParseError
+from plait._core.fused.byte_column import narrowed
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, GatherCursor, Node, Run
+from plait._core.ragged import splits_of
+from plait._core.specs import TensorSpec
+from plait._core.structure import Layout, as_names
+from plait._formats.tar.shards import KEY, MOST_FIELDS, Shard, ShardOpener
+from plait._storage.data_file import DataFile, find_files, warn_of_damage
+from plait._storage.opening import Batch
+from plait._storage.remote import as_options
+from plait._storage.span_tables import FileSource, records_at, table_of
+
+ENDINGS = (".tar", ".tgz")
+_LOT = 256
+_DECODE = operator.methodcaller("decode", "utf-8", "surrogateescape")
+
+
+def _joined(shards: Sequence[Shard], field: str) -> Any:
+    """Where this field of each sample starts and ends."""
+    found = [
+        shard.members[shard.fields.index(field)]
+        if field in shard.fields
+        else np.zeros((shard.index.records, 2), np.uint64)
+        for shard in shards
+    ]
+    return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+class _Keys:
+    """The samples' keys, by position."""
+
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self._bases = splits_of([shard.index.records for shard in shards])
+        self._text = np.concatenate([shard.keys for shard in shards]).tobytes()
+        self._splits = splits_of(np.concatenate([np.diff(shard.key_splits) for shard in shards]))
+
+    def at(self, positions: Positions) -> list[str]:
+        spans = map(slice, self._splits[positions].tolist(), self._splits[positions + 1].tolist())
+        return list(map(_DECODE, map(self._text.__getitem__, spans)))
+
+    def origin(self, field: str, path: str, position: int) -> Origin:
+        number, (key,) = (
+            position - self._bases[np.searchsorted(self._bases, position, "right") - 1],
+            self.at(np.array([position])),
+        )
+        return Origin(path, Named(number, f"key {key}" if field == KEY else f"member {key}.{field}"))
+
+
+class _Shards:
+    """Some shards, with their samples numbered through."""
+
+    def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None, skip: bool) -> None:
+        shards = (batch := Batch(ShardOpener, files, skip)).open_all()
+        warn_of_damage({file.name: shard.damaged for file, shard in zip(files, shards, strict=True)}, "sample")
+        self.table, self._required, self._keys = table_of(batch, shards, None), columns is not None, _Keys(shards)
+        self.fields = (KEY, *dict.fromkeys(field for shard in shards for field in shard.fields))
+        self.columns = columns or self.fields
+        if len(self.columns) > 1 + MOST_FIELDS:
+            raise ValueError(
+                f"The shards have more than {MOST_FIELDS} different fields. Name those to read in columns."
+            )
+        self._members = {field: _joined(shards, field) for field in self.columns if field != KEY}
+        self._namers = {field: functools.partial(self._keys.origin, field) for field in (KEY, *self.columns)}
+
+    def gather(self, run: Run, positions: Positions) -> Chunk:
+        samples = records_at(self.table, run, positions)
+        present = np.array([found[positions, 0] > 0 for found in self._members.values()]).reshape(-1, len(positions))
+        if present.all():
+            return self._fields(samples, positions, self.columns)
+        # Samples go together if they have the same fields. One that lacks what is required is an error of its own.
+        owners = np.unique(present, axis=1, return_inverse=True)[1].ravel()
+        owners = np.where(present.all(axis=0), -1, np.arange(len(positions)) if self._required else owners)
+        parts = []
+        for rows in (np.flatnonzero(owners == owner) for owner in np.unique(owners)):
+            lacking = [field for field, there in zip(self._members, present[:, rows[0]], strict=True) if not there]
+            parts.append(self._without(samples.take(rows), positions[rows], lacking))
+        return weave(parts, owners)
+
+    def _without(self, samples: Chunk, positions: Positions, lacking: list[str]) -> Chunk:
+        rest = self._fields(samples, positions, tuple(field for field in self.columns if field not in lacking))
+        if not lacking:
+            return rest
+        nothing = np.zeros(len(positions), np.uint64)
+        trace = narrowed(samples, nothing, nothing, positions, self._namers[KEY])
+        if not self._required:
+            return Lacking(rest, trace)
+        path, record = trace.origin(0) or (None, None)
+        return Failure(ParseError("is missing.", path, record, lacking[0]))
+
+    def _fields(self, samples: Chunk, positions: Positions, fields: tuple[str, ...]) -> Struct:
+        def column(field: str) -> Chunk:
+            if field == KEY:
+                return Items(self._keys.at(positions), owned=True)
+            starts, ends = np.ascontiguousarray(self._members[field][positions].T)
+            return narrowed(samples, starts, ends, positions, self._namers[field])
+
+        return Struct(Layout(dict, fields), list(map(column, fields)), len(positions))
+
+
+class TarFiles(FileSource):
+    name, sequential = "TarDataset", True
+    guessed_spec = False
+
+    columns: tuple[str, ...] | None
+    skip_damage: bool
+
+    @lazy
+    def shards(self) -> _Shards:
+        shards = self.once("_shards", lambda: _Shards(self.files, self.columns, self.skip_damage))
+        if len(shards.table) and (unknown := [name for name in shards.columns if name not in shards.fields]):
+            raise ParseError(
+                f"is in no sample. The fields are {list(shards.fields)}.", self.files[0].name, None, unknown[0]
+            )
+        return shards
+
+    @lazy
+    def free_spec(self) -> bool:
+        return self.columns is not None
+
+    def _length(self) -> int:
+        return len(self.shards.table)
+
+    def _spec(self) -> Any:
+        return {name: TensorSpec((), str if name == KEY else bytes) for name in self.columns or self.shards.columns}
+
+    def parameters(self) -> dict[str, Any]:
+        return {**super().parameters(), **({"on_error": "skip"} if self.skip_damage else {})}
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return self.shards.gather(run, positions)
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        self.read_ahead(self.shards.table, run, positions, share)
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        if "shards" in self.__dict__ or len(self.files) == 1:
+            return GatherCursor(self, run, epoch)
+        return InOrder(functools.partial(self._lots, run))
+
+    def _lots(self, run: Run, skip: int) -> Generator[Chunk, None, None]:
+        """Each shard is indexed when its turn comes, so that the first batch need not wait for them all."""
+        for file in self.files:
+            run.check()
+            count = len((shard := _Shards([file], self.columns, self.skip_damage)).table)
+            for start in range(skip, count, _LOT):
+                yield shard.gather(run, np.arange(start, min(start + _LOT, count)))
+            skip = max(skip - count, 0)
+
+
+def tar_files(names: Any, columns: Any, on_error: Any, options: Any) -> Node:
+    skip = choice("on_error", on_error, "raise", "skip") == "skip"
+    files = find_files(names, None, as_options(options), ENDINGS)
+    return TarFiles(files, None if columns is None else as_names("columns", columns), skip)

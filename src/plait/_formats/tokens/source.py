@@ -1,0 +1,277 @@
+"""`TokenDataset`: windows or documents of token ids."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from plait import _native
+from plait._core import faults
+from plait._core.arguments import integer
+from plait._core.chunk import Array, Chunk, Finish, Origin, Positions, VarLen
+from plait._core.errors import DataLossError, Named, ParseError, printable, warn
+from plait._core.fused.byte_column import ByteColumn, narrowed
+from plait._core.fused.columns import Applied, Slot, leaves, load
+from plait._core.fused.program import Program
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run
+from plait._core.ragged import splits_of, unchecked
+from plait._core.specs import TensorSpec, VarLenSpec, as_dtype
+from plait._formats.tokens.files import EosOpener, Ids, IdxOpener, head_of, ids_in, require_integers
+from plait._runtime.threads import Check, carry_on, each
+from plait._storage.data_file import DataFile, find_files
+from plait._storage.fsspec_stores import MOST_REQUESTS
+from plait._storage.index_file import Indexed, Offsets, Ranges
+from plait._storage.inflate import unpacked
+from plait._storage.opening import Batch, Opener
+from plait._storage.paths import as_paths
+from plait._storage.remote import as_options
+from plait._storage.span_tables import FileSource, Table, records_at, table_of
+from plait._storage.urls import split_query
+
+ENDINGS = (".bin", ".npy", ".idx")
+# Windows of a remote file are fetched in pages of about this size, so that no index need list each of them.
+_PAGE_BYTES = 1 << 16
+# For each row: as `Ids.width`, and how many it has.
+_ROWS = np.dtype([("width", np.int8), ("count", np.int64)])
+
+
+class Tokens(Applied):
+    """Its settings are the spec of a row, its draws are `_ROWS`, and its source is their bytes."""
+
+    settings: TensorSpec
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.draws["count"].sum()) * int(self.settings.dtype.itemsize)
+
+    def leaves(self, program: Program) -> Any:
+        return self.force()
+
+    def request(self, program: Program) -> Finish:
+        splits, stored = splits_of(self.draws["count"]), load(program, leaves(program, self.sources[0]))
+        ids = _native.empty((int(splits[-1]),), self.settings.dtype)
+        kernel = _native.widen(np.ascontiguousarray(self.draws["width"]), splits, ids)
+        number, job = Slot(program, kernel, [stored], blame=self._blame).number(), program.job
+
+        def finish() -> Chunk:
+            job.finish(number)
+            varies = isinstance(self.settings, VarLenSpec)
+            return VarLen(unchecked(ids, splits)) if varies else Array(ids.reshape(len(self), -1))
+
+        return finish
+
+    def _blame(self, error: ParseError) -> ParseError:
+        trace = self.trace()
+        error.path, error.record = (trace and trace.origin(error.record or 0)) or (None, None)
+        return error
+
+
+def _origin(path: str, number: int) -> Origin:
+    return Origin(path, Named(number, f"row {number}"))
+
+
+class _Data(Opener[Indexed]):
+    """It builds nothing, unless the file is on a server that gives no ranges. Its context has each one's `Ranges`."""
+
+    def cached(self) -> Indexed | None:
+        ranges, remote = self.batch.context[self.source], self.source.remote
+        if remote is None or remote.info.ranges:
+            return Indexed(self.own_segment(), ranges)
+        segment = self.old_copy(self.copy_segment)
+        return Indexed(segment, ranges, self.copy_path) if segment and segment.end == ranges.size else None
+
+    def build(self, file: BinaryIO) -> Indexed:
+        segment, _ = self.new_copy(lambda copy: self.write(copy, unpacked(file, "")), self.copy_segment)
+        return Indexed(segment, self.batch.context[self.source], self.copy_path)
+
+
+@dataclasses.dataclass
+class _Corpus:
+    """The files, open. A record of the table is a document, or else a page of windows.
+
+    Attributes:
+        bases: The number of rows before each file, and of them all.
+        pages: The same for records.
+        per_page: For each file, how many rows a record has.
+        left_out: The ids that are in no window.
+    """
+
+    table: Table
+    starts: Positions
+    widths: Any
+    bases: Positions
+    pages: Positions
+    per_page: Positions
+    left_out: int
+    bounds: _native.Pieces | None  # of each file's documents
+
+
+class TokenFiles(FileSource):
+    name, shown = "TokenDataset", "files window"
+    guessed_spec = False
+
+    indexes: tuple[DataFile | None, ...]  # each file's .idx
+    window: int | None
+    dtype: np.dtype[Any] | None
+    overlap: int
+    eos: int | None
+
+    def _ids_and_documents(self) -> tuple[list[Ids], list[Offsets | None]]:
+        wanted = self.window is None and self.eos is None
+        listed = iter(Batch(IdxOpener, [file for file in self.indexes if file], wanted).open_all())
+        remote = any(file.remote for file in self.files)
+        heads = each(head_of, self.files, MOST_REQUESTS) if remote else (head_of(file, carry_on) for file in self.files)
+        found, documents = [], list[Offsets | None]()
+        for file, index, head in zip(self.files, self.indexes, heads, strict=True):
+            (dtype, size), bounds = next(listed) if index else ((None, file.size), [])
+            if index and size != file.size:
+                reason = f"it covers {size:,} bytes of data, but {printable(file.name)} has {file.size:,}"
+                raise DataLossError(reason, index.name)
+            found.append(ids_in(file.name, head, size, self.dtype, dtype and np.dtype(dtype)))
+            if wanted and not bounds:
+                raise ValueError(
+                    f"{printable(file.name)} has no .idx file to list its documents. Pass a length, or eos."
+                )
+            documents.append(bounds[0] if bounds else None)
+        if self.eos is None:
+            return found, documents
+        batch = Batch(EosOpener, self.files, self.eos, dict(zip(self.files, found, strict=True)))
+        documents = [stored.arrays[0] for stored in batch.open_all()]
+        if all(len(bounds) <= 2 for bounds in documents if bounds is not None) and self.total_bytes > 1 << 20:
+            warn(f"eos={self.eos} parts no file, so each is one document. Check that it is the tokeniser's.")
+        return found, documents
+
+    def _open(self) -> _Corpus:
+        ranges, counts, per_page, left_out = {}, [], [], 0
+        found, documents = self._ids_and_documents()
+        for file, (dtype, start, end), bounds in zip(self.files, found, documents, strict=True):
+            if bounds is not None:
+                ranges[file], count, rows = Ranges(bounds[:-1], bounds[1:], end), len(bounds) - 1, 1
+            else:
+                ids, step = (end - start) // dtype.itemsize, (self.window or 0) - self.overlap
+                count = max((ids - self.overlap) // step, 0)
+                left_out += ids - (count and count * step + self.overlap)
+                rows = max(_PAGE_BYTES // (step * dtype.itemsize) if file.remote else count, 1)
+                firsts = np.arange(0, count, rows, dtype=np.uint64)
+                stops = np.minimum(firsts + rows, count) * step + self.overlap
+                ranges[file] = Ranges(start + firsts * step * dtype.itemsize, start + stops * dtype.itemsize, end)
+            counts.append(count)
+            per_page.append(rows)
+        table = table_of(batch := Batch(_Data, self.files, None, ranges), batch.open_all(), None)
+        pages = splits_of([ranges[file].records for file in self.files])
+        starts, widths = np.array([ids.start for ids in found]), np.array([ids.width for ids in found], np.int8)
+        listed = None if self.window else _native.Pieces(tuple(documents), True)
+        return _Corpus(table, starts, widths, splits_of(counts), pages, np.array(per_page), left_out, listed)
+
+    @lazy
+    def corpus(self) -> _Corpus:
+        return self.once("corpus", self._open)
+
+    def _length(self) -> int:
+        return int(self.corpus.bases[-1])
+
+    def _spec(self) -> Any:
+        dtype = np.int64 if np.abs(self.corpus.widths).max() == 8 else np.int32
+        return VarLenSpec((None,), dtype) if self.window is None else TensorSpec((self.window,), dtype)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"data length": self.length, "length": self.window, "overlap": self.overlap, "eos": self.eos}
+
+    def notes(self) -> list[str]:
+        count = self.corpus.left_out if "corpus" in self.__dict__ else 0
+        return [f"{count:,} tokens at the ends of files are left out, as too few for a window."] * bool(count)
+
+    def _places(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
+        """Each row's file, its number in that, and its record."""
+        corpus = self.corpus
+        files = _native.find_parts(corpus.bases, positions)
+        numbers = positions - corpus.bases[files]
+        return files, numbers, corpus.pages[files] + numbers // corpus.per_page[files]
+
+    def _bytes(self, records: Chunk, files: Positions, numbers: Positions) -> Chunk:
+        if self.window is None:
+            return records
+        sizes = np.abs(self.corpus.widths[files]).astype(np.int64)
+        starts = self.corpus.starts[files] + numbers * (self.window - self.overlap) * sizes
+        return narrowed(
+            records, starts.view(np.uint64), (starts + self.window * sizes).view(np.uint64), numbers, _origin
+        )
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        (files, numbers, pages), rows = self._places(positions), np.empty(len(positions), _ROWS)
+        rows["width"] = widths = self.corpus.widths[files]
+        if self.corpus.bounds is None:
+            rows["count"] = self.window
+        else:
+            bounds = self.corpus.bounds.gather(np.column_stack([files, numbers]).astype(np.uint32)).result()
+            rows["count"] = np.diff(bounds.view(np.int64))[:, 0] // np.abs(widths)
+        return Tokens(self.spec, rows, self._bytes(records_at(self.corpus.table, run, pages), files, numbers))
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        (files, numbers, pages), table = self._places(positions), self.corpus.table
+        if self.window is None or not isinstance(table, _native.SpanTable):
+            return self.read_ahead(table, run, pages, share)
+        windows: Any = self._bytes(ByteColumn(table.spans(pages)), files, numbers)
+        self.page_in(run, windows.spans)
+
+
+def _renamed(name: str, ending: str) -> str:
+    """A file's name or a prefix, with this ending in the place of Megatron's."""
+    plain, query = split_query(name)
+    return (plain[:-4] if plain.endswith((".bin", ".idx")) else plain) + ending + query
+
+
+def _sibling(file: DataFile, ending: str, options: Mapping[str, Any]) -> DataFile | None:
+    name = _renamed(file.remote.address.url if file.remote else file.name, ending)
+    # Who may not list a bucket is told that whatever is missing is denied.
+    with faults.suppress(FileNotFoundError, *[PermissionError] * bool(file.remote)):
+        return find_files(name, None, options)[0] if file.remote or os.path.isfile(name) else None
+    return None
+
+
+def _pairs(name: str, options: Mapping[str, Any]) -> list[tuple[DataFile, DataFile | None]]:
+    """The files of ids for one name, each with its ``.idx``."""
+    try:
+        found = find_files(name, None, options, ENDINGS)
+    except (FileNotFoundError, PermissionError) as error:
+        try:
+            found = find_files(name + ".idx", None, options)
+        except (FileNotFoundError, PermissionError):
+            raise error from None
+    known = {file.name: file for file in found}
+
+    def pair(file: DataFile, _: Check) -> tuple[DataFile, DataFile | None]:
+        if not file.name.endswith(".idx"):
+            index = file.name.endswith(".bin") and (
+                known.get(_renamed(file.name, ".idx")) or _sibling(file, ".idx", options)
+            )
+            return file, index or None
+        if (data := _sibling(file, ".bin", options)) is None:
+            raise FileNotFoundError(f"{printable(file.name)} has no .bin file beside it.")
+        return data, file
+
+    own = [file for file in found if not (file.name.endswith(".idx") and _renamed(file.name, ".bin") in known)]
+    return each(pair, own, MOST_REQUESTS) if own[0].remote else [pair(file, carry_on) for file in own]
+
+
+def token_files(names: Any, length: Any, dtype: Any, overlap: Any, eos: Any, options: Any) -> Node:
+    length = None if length is None else integer("length", length, 1, 2**31)
+    if length is None and overlap:
+        raise ValueError("overlap is shared by neighbouring windows, so it needs a length.")
+    overlap, eos = integer("overlap", overlap, 0, (length or 1) - 1), None if eos is None else integer("eos", eos)
+    if length is not None and eos is not None:
+        raise ValueError("Pass length for windows, or eos for documents, but not both.")
+    if dtype is not None:
+        require_integers(dtype := as_dtype(dtype), "dtype")
+    if not (paths := as_paths(names)):
+        raise FileNotFoundError("The list of files is empty.")
+    # A list that a pattern made names both files of a pair.
+    given = set(paths)
+    paths = [path for path in paths if not (path.endswith(".idx") and _renamed(path, ".bin") in given)]
+    files, indexes = zip(*(pair for path in paths for pair in _pairs(path, as_options(options))), strict=True)
+    return TokenFiles(files, indexes, length, dtype, overlap, eos)
