@@ -8,7 +8,9 @@ import ctypes
 import functools
 import io
 import math
+import os
 import random
+import tarfile
 import threading
 import wave
 
@@ -229,8 +231,30 @@ def sound_batch(paths, labels, power):
     return batch, labels
 
 
+def tar_batches():
+    """As `batches_of`, from an index of the members."""
+    import simplejpeg
+
+    places = []
+    for path in sorted(DATA.glob("shards/*")):
+        with tarfile.open(path) as tar:
+            descriptor = os.open(path, os.O_RDONLY)
+            places += [(descriptor, member.size, member.offset_data) for member in tar]
+
+    def make(numbers):
+        batch = np.empty((len(numbers), SIDE, SIDE, 3), np.uint8)
+        labels, jpegs, captions = ([os.pread(*places[3 * n + field]) for n in numbers] for field in range(3))
+        for data, row in zip(jpegs, batch, strict=True):
+            cv2.resize(simplejpeg.decode_jpeg(data, "RGB", True, True, SIDE, SIDE), (SIDE, SIDE), row)
+        return batch, np.array(list(map(int, labels))), captions
+
+    return len(places) // 3, make
+
+
 def batches_of(name, usual=False):
     """The number of files, and the function from a list of their numbers to a batch."""
+    if name == "tars":
+        return tar_batches()
     files = sorted((DATA / ("sounds" if name == "sound" else "pictures")).glob("*/*"))
     paths, labels = list(map(str, files)), np.array([int(file.parent.name) for file in files])
     if name == "sound":

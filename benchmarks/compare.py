@@ -26,11 +26,14 @@ CASES = {
     "folder": (1.2, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
     "recipe": (1.3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
     "sound": (3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
+    "tars": (1.25, ["spdl-by-hand", "grain-by-hand"]),
+    "table": (1.2, ["polars", "pyarrow"]),
+    "tokens": (2, ["numpy"]),
 }
 
 
 def every_peer(workload):
-    if workload in ("ragged", "interleave", "gzip", "single", "folder", "recipe", "sound"):
+    if workload not in ("semi", "mixup", "stems", "product", "generator", "clicks", "photos", "crop"):
         return CASES[workload][1]
     peers = [name for name, (module, *_) in LOADERS.items() if module in ("with_tf", "with_elements")]
     return [name for name in peers if not (workload == "generator" and name.startswith("grain"))]

@@ -24,6 +24,9 @@ LOADERS = {
     "spdl-by-hand": ("by_hand", "spdl_pipeline"),
     "grain-by-hand": ("by_hand", "grain_pipeline"),
     "torch-usual": ("by_hand", "usual_pipeline"),
+    "polars": ("with_tables", "table_pipeline", "polars"),
+    "pyarrow": ("with_tables", "table_pipeline", "pyarrow"),
+    "numpy": ("with_tables", "token_pipeline"),
 }
 # glibc gives large blocks back to the system, so each batch of a peer's would be page-faulted in anew. Making it keep
 # them speeds tf.data up threefold on padded batches. plait runs without this.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import workloads
-from workloads import BATCH, CLASSES, LIST_KEYS, SCALAR_KEYS, clips, files, stems
+from workloads import BATCH, CLASSES, CORPORA, LIST_KEYS, SCALAR_KEYS, clips, files, stems
 
 import plait
 from plait import Dataset, audio, image
@@ -30,6 +30,11 @@ def recipe(name):
         .one_hot("label", workloads.FOLDER_CLASSES)
         .mixup(alpha=0.8, cutmix=1.0, partner="adjacent")
     )
+
+
+def corpus(name):
+    pattern = workloads.DATA / f"corpora/{name}-*"
+    return plait.TokenDataset(pattern, workloads.SEQUENCE + 1, dtype=np.uint16, overlap=1)
 
 
 def pipeline(name):
@@ -66,6 +71,14 @@ def pipeline(name):
         )
     elif name in ("folder", "recipe", "sound"):
         ds = recipe(name)
+    elif name == "tars":
+        ds = plait.TarDataset(workloads.DATA / "shards").shuffle().repeat()
+        ds = ds.decode({"jpg": ImageFeature((224, 224)), "cls": int})
+    elif name == "table":
+        ds = plait.ParquetDataset(workloads.DATA / "rows").shuffle(workloads.WINDOW, blocks=True)
+        return ds.repeat().padded_batch(n, [workloads.HISTORY]).prefetch()
+    elif name == "tokens":
+        ds = Dataset.mix([corpus(own).shuffle() for own in CORPORA], [weight for weight, _ in CORPORA.values()])
     elif name == "ragged":
         ds = read("sessions", **SESSION).shuffle().repeat()
     elif name == "interleave":

@@ -23,10 +23,17 @@ BATCH = {
     "folder": 64,
     "recipe": 64,
     "sound": 32,
+    "tars": 64,
+    "table": 1024,
+    "tokens": 16,
 }
 SIDE, MEAN, STD, FOLDER_CLASSES = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 100
 # MEL is the length of the transform, the hop and the number of mels.
 RATE, EXCERPT, MEL = 16_000, 32_000, (400, 160, 80)
+# The rows of a row group, the groups of a file, the longest list, and the rows that are shuffled together.
+GROUP, GROUPS, HISTORY, WINDOW = 50_000, 10, 8, 100_000
+# Each corpus has a weight and a number of tokens.
+SEQUENCE, CORPORA = 2048, {"web": (0.5, 25_000_000), "code": (0.3, 15_000_000), "books": (0.2, 10_000_000)}
 LIST_KEYS = [
     f"session/history/recent_{thing}/hashed_ids"
     for thing in ("queries", "clicks", "views", "carts", "orders", "brands", "sellers", "categories")
@@ -155,8 +162,50 @@ def write_folders():
             file.writeframes(samples.astype("<i2").tobytes())
 
 
+def write_formats():
+    """The folder's JPEGs as eight tars, two million rows of a click log as Parquet, and three corpora of tokens."""
+    import io
+    import tarfile
+
+    import pyarrow
+    from pyarrow import parquet
+
+    rng, pictures, count = np.random.default_rng(0), sorted(DATA.glob("pictures/*/*")), GROUP * GROUPS
+    # Small ids are the common ones.
+    ids = lambda kinds, count: (kinds ** rng.random(count)).astype(np.int64)
+    for name in ("shards", "rows", "corpora"):
+        (DATA / name).mkdir(exist_ok=True)
+    for shard in range(8):
+        with tarfile.open(DATA / f"shards/{shard}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+            for path in pictures[shard::8]:
+                label = path.parent.name.encode()
+                for field, data in {"cls": label, "jpg": path.read_bytes(), "txt": b"a picture of " + label}.items():
+                    (member := tarfile.TarInfo(f"{path.stem}.{field}")).size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+    for part in range(4):
+        ends = np.append(0, rng.integers(HISTORY + 1, size=count).cumsum())
+        columns = {
+            **{
+                f"f{k}": np.float32(np.log1p(ids(1000, count)) if k < 10 else rng.normal(size=count)) for k in range(13)
+            },
+            **{f"c{k}": ids(kinds, count) for k, kinds in enumerate(np.geomspace(5, 1e6, 26))},
+            "label": rng.integers(4, size=count) // 3,
+            "history": pyarrow.ListArray.from_arrays(ends, ids(10_000, ends[-1])),
+        }
+        parquet.write_table(pyarrow.table(columns), DATA / f"rows/{part}.parquet", GROUP, compression="zstd")
+    for corpus, (_, tokens) in CORPORA.items():
+        for part in range(2):
+            ids(50_000, tokens // 2).astype(np.uint16).tofile(DATA / f"corpora/{corpus}-{part}.bin")
+
+
 def make():
-    for marker, write in (("done", write_main), ("sessions.done", write_sessions), ("folders.done", write_folders)):
+    writers = {
+        "done": write_main,
+        "sessions.done": write_sessions,
+        "folders.done": write_folders,
+        "shards.done": write_formats,
+    }
+    for marker, write in writers.items():
         if not (DATA / marker).exists():
             print(f"Writing benchmark data to {DATA}", flush=True)
             write()

@@ -1,5 +1,8 @@
 """Helpers that many tests share."""
 
+import io
+import tarfile
+
 import numpy as np
 
 from plait import Dataset, Ragged
@@ -11,6 +14,16 @@ def write_records(path, records, compression=None):
     with TFRecordWriter(path, compression) as writer:
         for record in records:
             writer.write(serialize_example(record) if isinstance(record, dict) else record)
+    return path
+
+
+def write_tar(path, members, dialect=tarfile.GNU_FORMAT):
+    """Writes pairs of a name and bytes, and returns the path."""
+    with tarfile.open(path, "w", format=dialect) as tar:
+        for name, data in members:
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
     return path
 
 

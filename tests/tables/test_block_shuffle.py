@@ -1,0 +1,72 @@
+"""`shuffle(blocks=True)`, against the formula of docs/order.md."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from draws import FORMULAS
+from support import values
+
+from plait import Dataset, ParquetDataset, StateError
+from plait._formats.table.parquet import ParquetFiles
+from plait.testing import check_resume
+
+
+def numbers(path, lengths):
+    """Row numbers, in groups of these lengths."""
+    with pq.ParquetWriter(path, pa.schema({"n": pa.int64()})) as writer:
+        for rows in np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1]):
+            writer.write_table(pa.table({"n": rows}))
+    return ParquetDataset(path)
+
+
+def order_of(ds):
+    return [n for batch in values(ds.batch(7)) for n in batch["n"]]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_follows_the_documented_formula(tmp_path, seed):
+    rng = random.Random(seed)
+    lengths, size = rng.choices(rng.choice([[1], [1, 2, 9, 40]]), k=rng.randint(1, 40)), rng.choice([1, 5, 64, 9999])
+    shuffled = numbers(tmp_path / "0.parquet", lengths).shuffle(size, seed, blocks=True)
+    wanted = [FORMULAS["shuffle_blocks"](seed, epoch, lengths, size) for epoch in range(3)]
+    assert sorted(wanted[0]) == list(range(sum(lengths)))
+    assert order_of(shuffled.repeat(3).at_epoch(0)) == [n for epoch in wanted for n in epoch]
+    assert [shuffled.at_epoch(2)[at]["n"] for at in (-1, 0)] == [wanted[2][-1], wanted[2][0]]
+
+
+def test_the_order_matches_the_golden_file(tmp_path):
+    shuffled = numbers(tmp_path / "0.parquet", [5, 3, 8, 1, 6]).shuffle(8, seed=1, blocks=True)
+    assert order_of(shuffled) == json.loads((Path(__file__).parents[1] / "golden/block-order.json").read_text())
+
+
+def test_an_epoch_decodes_each_block_once(tmp_path, monkeypatch):
+    decoded, lots = [], ParquetFiles.lots
+    monkeypatch.setattr(ParquetFiles, "lots", lambda self, *place: decoded.append(place[1]) or lots(self, *place))
+    assert len(order_of(numbers(tmp_path / "0.parquet", [50] * 40).shuffle(120, blocks=True))) == 2000
+    # The first few of the next epoch are decoded ahead.
+    assert set(decoded) == set(range(40))
+    assert len(decoded) <= 48
+
+
+def test_a_state_resumes_only_on_the_same_blocks(tmp_path):
+    def make(lengths):
+        return numbers(tmp_path / f"{lengths[0]}.parquet", lengths).shuffle(4, seed=0, blocks=True).batch(2)
+
+    check_resume(lambda: make([3, 5, 4]))
+    with pytest.raises(StateError):
+        iter(make([5, 3, 4])).load_state_dict(iter(make([3, 5, 4])).state_dict())
+
+
+def test_only_elementwise_stages_may_come_first(tmp_path):
+    ds = numbers(tmp_path / "0.parquet", [3, 3])
+    assert order_of(ds.map(dict).shuffle(4, 0, blocks=True)) == order_of(ds.shuffle(4, 0, blocks=True))
+    for other in (ds.skip(1), ds.batch(2), ds.filter(bool), Dataset.range(4)):
+        with pytest.raises(ValueError, match="element-wise"):
+            other.shuffle(4, blocks=True)
+    with pytest.raises(ValueError, match="buffer_size"):
+        ds.shuffle(blocks=True)
