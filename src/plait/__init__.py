@@ -21,6 +21,7 @@ from plait._readers import (
     ParquetDataset,
     TarDataset,
     TextLineDataset,
+    TFDSDataset,
     TFRecordDataset,
     TokenDataset,
 )
@@ -79,6 +80,7 @@ __all__ = [
     "ParseError",
     "Ragged",
     "StateError",
+    "TFDSDataset",
     "TFRecordDataset",
     "TarDataset",
     "TensorSpec",

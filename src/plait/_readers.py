@@ -270,3 +270,38 @@ def ArrayRecordDataset(filenames: Any, *, storage_options: Mapping[str, Any] | N
     from plait._formats.table.array_record import array_record_files
 
     return Dataset(array_record_files(_listed(filenames), storage_options))
+
+
+def TFDSDataset(
+    folder: Any,
+    split: str,
+    columns: Any = None,
+    *,
+    decode: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    """The examples of a folder that TensorFlow Datasets wrote, as ``tfds.as_numpy`` gives them, in file order.
+
+    Neither TFDS nor TensorFlow is needed. Text is bytes, and the steps of an RLDS episode are arrays with a step axis.
+
+    Args:
+        folder: The path or URL of the folder that holds ``dataset_info.json``.
+        split: A split's name, or TFDS's slices, such as ``"train[:10%]+test"``.
+        columns: The features to read. A tuple in the list is the path of a nested one.
+        decode: If False, pictures and encoded sound stay bytes.
+        storage_options: For a URL, the settings of its fsspec file system.
+
+    >>> import json
+    >>> from plait.io import TFRecordWriter, serialize_example
+    >>> def kind(name, **content):
+    ...     return {"type": f"tensorflow_datasets.core.features.{name}", "content": content}
+    >>> _ = (folder / "features.json").write_text(json.dumps(kind("FeaturesDict", label=kind("ClassLabel"))))
+    >>> info = {"name": "toy", "splits": [{"name": "train", "shardLengths": [4]}]}
+    >>> _ = (folder / "dataset_info.json").write_text(json.dumps(info))
+    >>> with TFRecordWriter(folder / "toy-train.tfrecord-00000-of-00001") as writer:
+    ...     for n in range(4):
+    ...         writer.write(serialize_example({"label": n}))
+    >>> TFDSDataset(folder, "train[50%:]").batch(2)[0]
+    {'label': array([2, 3])}
+    """
+    return Dataset(_ops.sources.tfds.tfds_folder(folder, split, columns, decode, storage_options))

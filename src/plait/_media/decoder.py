@@ -67,6 +67,11 @@ class Decoder:
         self._takes_part, self.sample_rates, self.note = takes_part, sample_rates, note
         self.light = kernel() is not None
 
+    def expecting(self, spec: TensorSpec) -> Decoder:
+        """The same decoder, for values that are said to fit a narrower spec. Any that do not stay as they are."""
+        details = self._takes_part, self.sample_rates, self.note
+        return Decoder((self.identity, spec), spec, self._function, self._kernel, False, *details)
+
     def apply(self, encoded: Slot, blame: Blame) -> Slot:
         """The decoded values. Those that the program decodes already are not decoded again."""
 

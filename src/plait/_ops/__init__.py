@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import plait._ops.sources.numbers
     import plait._ops.sources.records
     import plait._ops.sources.sequence
+    import plait._ops.sources.tfds
     import plait._ops.transform.augment
     import plait._ops.transform.batched_map
     import plait._ops.transform.decode
