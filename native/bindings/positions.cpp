@@ -82,12 +82,40 @@ std::optional<u64> sole_value(const Array& epochs) {
   return differences || !epochs.size() ? std::nullopt : std::optional(values[0]);
 }
 
+// The walk of mix_pattern.py through forks whose shares and phases are whole numbers of 2^-63.
+std::pair<Array, Array> mix_turns(const Array& shares, const Array& phases, size_t size, const Array& stretches, const Array& offsets) {
+  Array owners = like(offsets, NPY_INT64), places = like(offsets, NPY_INT64);
+  size_t count = offsets.size();
+  if (!size || size & (size - 1) || stretches.size() != count || phases.size() != shares.size()) throw nb::value_error("the arrays do not fit each other");
+  const i64 *stretch = stretches.ints(), *offset = offsets.ints();
+  check_positions(stretch, count, shares.size() / size);
+  const u64 *all_shares = shares.words(), *all_phases = phases.words();
+  i64 *owner_of = owners.ints(), *place_of = places.ints();
+  for (size_t i = 0; i < count; i++) {
+    constexpr u64 kLow = UINT32_MAX;
+    u64 owner = 0, arrivals = u64(offset[i]);
+    for (size_t step = 1; step < size; step *= 2) {
+      size_t fork = size_t(stretch[i]) * size + step + owner;
+      u64 share = all_shares[fork], phase = all_phases[fork];
+      // arrivals * share + phase, by halves, since it can have 126 bits.
+      u64 low = (arrivals & kLow) * (share & kLow) + (phase & kLow);
+      u64 middle = (arrivals >> 32) * (share & kLow) + (arrivals & kLow) * (share >> 32) + (phase >> 32) + (low >> 32);
+      u64 before = ((arrivals >> 32) * (share >> 32) << 1) + (middle >> 31), rest = (middle & kLow >> 1) << 32 | (low & kLow);
+      bool second = !((rest + share) >> 63);
+      arrivals = second ? arrivals - before : before, owner += second * step;
+    }
+    owner_of[i] = i64(owner), place_of[i] = i64(arrivals);
+  }
+  return {owners, places};
+}
+
 Binder binder([](nb::module_& m) {
   m.def("span", span, "epoch"_a, "start"_a, "count"_a, "The epochs and positions of `count` neighbours.");
   m.def("divide", divide, "positions"_a, "divisor"_a, "Quotients and remainders.");
   m.def("cycle", cycle, "first_epoch"_a, "offset"_a, "positions"_a, "length"_a,
         "Epochs and positions of elements offset + positions of passes that begin at an epoch. Both are below 2**63.");
   m.def("expand", expand, "epochs"_a, "batches"_a, "size"_a, "length"_a, "The epochs and positions of the rows of these batches.");
+  m.def("mix_turns", mix_turns, "shares"_a, "phases"_a, "size"_a, "stretches"_a, "offsets"_a, "Each offset's input, and its place in that.");
   m.def("sole_value", sole_value, "epochs"_a, "The epoch that all share, if they do.");
 });
 

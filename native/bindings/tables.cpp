@@ -20,6 +20,55 @@ struct Borrowed : Segment {
   nb::object owner;
 };
 
+// Columns of one length, as the fields of packed rows. They are copied a tile of rows at a time, which stays in cache.
+struct Fields {
+  static constexpr size_t kTile = 64;
+  static size_t tiles(size_t rows) { return (rows + kTile - 1) / kTile; }
+
+  Fields(const nb::tuple& arrays, size_t rows) {
+    for (nb::handle each : arrays) {
+      Array array = nb::cast<Array>(each);
+      Shape shape = array.shape();
+      bool plain = PyArray_IS_C_CONTIGUOUS(array.raw()) && !PyDataType_REFCHK(array.dtype());
+      if (!plain || !array.size() || shape.empty() || size_t(shape[0]) != rows) throw nb::value_error("the columns differ in length, or are not plain arrays");
+      columns.emplace_back(array.data(), array.nbytes() / rows);
+      width += columns.back().second;
+    }
+  }
+
+  // Calls `copy(cell, row in the tile, offset in the row, size)`.
+  template <class Copy>
+  void each(size_t first, size_t count, Copy copy) const {
+    size_t offset = 0;
+    for (const auto& column : columns) {
+      auto all = [copy, count, offset, cells = column.first + first * column.second](auto size) {
+        for (size_t line = 0; line < kTile * size; line += 64) PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(cells) + kTile * size + line));
+        for (size_t row = 0; row < count; row++) copy(cells + row * size, row, offset, size);
+      };
+      size_t size = column.second;
+      size == 8 ? all(Size<8>()) : size == 4 ? all(Size<4>()) : size == 1 ? all(Size<1>()) : all(size);
+      offset += size;
+    }
+  }
+
+  template <size_t Bytes>
+  using Size = std::integral_constant<size_t, Bytes>;
+
+  std::vector<std::pair<u8*, size_t>> columns;
+  size_t width = 0;
+};
+
+Started pack(const nb::tuple& arrays, size_t rows) {
+  Fields fields(arrays, rows);
+  Array out = new_array(NPY_UINT8, {npy_intp(rows), npy_intp(fields.width)});
+  auto copy = [fields, rows, data = out.data()](size_t tile) {
+    size_t first = tile * Fields::kTile, width = fields.width;
+    u8* to = data + first * width;
+    fields.each(first, std::min(Fields::kTile, rows - first), [=](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(to + row * width + offset, cell, size); });
+  };
+  return start_rows(Fields::tiles(rows), 2 * out.nbytes(), out, arrays, copy);
+}
+
 // Contiguous arrays of one dtype and row shape. A *place* is a piece's number and a row in it, as two uint32.
 class Pieces {
  public:
@@ -52,6 +101,24 @@ class Pieces {
     size_t rows = places.size() / 2;
     Array out = self.p->rows_array(rows);
     return std::make_unique<Pending>(std::make_unique<Gathering>(*self.p, places_in(places), rows, out.data()), nb::make_tuple(self.h, places), [out] { return out; });
+  }
+
+  // The same for pieces that `pack` made, into one array for each of their columns.
+  static Started unpack(nb::pointer_and_handle<Pieces> self, const Array& places, const nb::tuple& outs) {
+    size_t rows = places.size() / 2;
+    Fields fields(outs, rows);
+    if (fields.width != self.p->size_) throw nb::value_error("the columns do not fit the pieces");
+    auto copy = [from = self.p, at = places_in(places), fields, rows](size_t tile) {
+      size_t first = tile * Fields::kTile, count = std::min(Fields::kTile, rows - first);
+      const u8* sources[Fields::kTile];
+      for (size_t i = 0; i < count; i++) {
+        sources[i] = from->address(at[first + i].piece, at[first + i].row, 1);
+        for (size_t line = 0; line < fields.width; line += 64) PLAIT_PREFETCH(sources[i] + line);
+        PLAIT_PREFETCH(sources[i] + fields.width - 1);
+      }
+      fields.each(first, count, [&](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(cell, sources[row] + offset, size); });
+    };
+    return start_rows(Fields::tiles(rows), 2 * rows * fields.width, outs, nb::make_tuple(self.h, places), copy);
   }
 
   // From each place, the rows that fill the stretch from its split to the next.
@@ -179,13 +246,36 @@ Array find_parts(const Array& splits, const Array& positions) {
   return out;
 }
 
+// For windows of token ids: each one's page, number in its file, start and end in bytes, and its width and length.
+// A file's layout is its first page, the windows of a page, its start and step in bytes, and its width.
+nb::tuple find_windows(const Array& bases, const Array& layouts, i64 length, const Array& positions) {
+  size_t count = positions.size();
+  if (bases.size() < 2 || layouts.size() != 5 * (bases.size() - 1)) throw nb::value_error("the layouts do not fit the files");
+  auto make = [&](int type) { return new_array(type, {npy_intp(count)}); };
+  Array pages = find_parts(bases, positions), numbers = make(NPY_INT64), starts = make(NPY_UINT64), ends = make(NPY_UINT64), rows = new_array(NPY_INT64, {npy_intp(count), 2});
+  const i64 *base = bases.ints(), *layout = layouts.ints(), *at = positions.ints();
+  i64 *page = pages.ints(), *number = numbers.ints(), *row = rows.ints();
+  u64 *start = starts.words(), *end = ends.words();
+  for (size_t i = 0; i < count; i++) {
+    const i64* own = layout + 5 * page[i];
+    number[i] = at[i] - base[page[i]];
+    page[i] = own[0] + number[i] / std::max<i64>(own[1], 1);
+    start[i] = u64(own[2] + number[i] * own[3]), end[i] = start[i] + u64(length * std::abs(own[4]));
+    *row++ = own[4], *row++ = length;
+  }
+  return nb::make_tuple(pages, numbers, starts, ends, rows);
+}
+
 Binder binder([](nb::module_& m) {
   nb::class_<Pieces>(m, "Pieces")
       .def(nb::init<nb::tuple, bool>(), "arrays"_a, "pairs"_a)
       .def("gather", &Pieces::gather, "places"_a)
+      .def("unpack", &Pieces::unpack, "places"_a, "outs"_a)
       .def("runs", &Pieces::runs, "places"_a, "splits"_a)
       .def("strings", &Pieces::strings, "places"_a, "bounds"_a, "text"_a)
       .def("spans", &Pieces::spans, "places"_a, "bounds"_a, "numbers"_a);
+  m.def("pack", pack, "arrays"_a, "rows"_a, "Columns as rows of bytes, side by side.");
+  m.def("find_windows", find_windows, "bases"_a, "layouts"_a, "length"_a, "positions"_a);
   m.def("find_parts", find_parts, "splits"_a, "positions"_a, "For each position below the last split, the number of the last that is not above it.");
   m.def("map_file", map_file, "descriptor"_a, "size"_a, "A whole file as bytes, if it can be mapped.");
   m.def("widen", widen, "widths"_a, "splits"_a, "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());

@@ -113,6 +113,9 @@ def cycle(first_epoch: int, offset: int, positions: numpy.typing.NDArray[Any], l
 def expand(epochs: numpy.typing.NDArray[Any], batches: numpy.typing.NDArray[Any], size: int, length: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of the rows of these batches."""
 
+def mix_turns(shares: numpy.typing.NDArray[Any], phases: numpy.typing.NDArray[Any], size: int, stretches: numpy.typing.NDArray[Any], offsets: numpy.typing.NDArray[Any]) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
+    """Each offset's input, and its place in that."""
+
 def sole_value(epochs: numpy.typing.NDArray[Any]) -> int | None:
     """The epoch that all share, if they do."""
 
@@ -441,11 +444,18 @@ class Pieces:
 
     def gather(self, places: numpy.typing.NDArray[Any]) -> Pending: ...
 
+    def unpack(self, places: numpy.typing.NDArray[Any], outs: tuple[Any, ...]) -> Pending: ...
+
     def runs(self, places: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any]) -> Pending: ...
 
     def strings(self, places: numpy.typing.NDArray[Any], bounds: numpy.typing.NDArray[Any], text: bool) -> numpy.typing.NDArray[Any]: ...
 
     def spans(self, places: numpy.typing.NDArray[Any], bounds: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any]) -> Spans: ...
+
+def pack(arrays: tuple[Any, ...], rows: int) -> Pending:
+    """Columns as rows of bytes, side by side."""
+
+def find_windows(bases: numpy.typing.NDArray[Any], layouts: numpy.typing.NDArray[Any], length: int, positions: numpy.typing.NDArray[Any]) -> tuple[Any, ...]: ...
 
 def find_parts(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
     """

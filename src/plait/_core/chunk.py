@@ -408,13 +408,19 @@ def concat(chunks: Sequence[Chunk]) -> Chunk:
     return parts[0] if len(parts) == 1 else Joined(parts)
 
 
+def grouped_order(owners: NDArray[Any]) -> Positions:
+    """The rows by ascending owner, and otherwise in order. NumPy sorts short integers several times as fast."""
+    short = owners.astype(np.int16)
+    return np.argsort(short if (short == owners).all() else owners, kind="stable")
+
+
 def weave(chunks: Sequence[Chunk], owners: NDArray[Any]) -> Chunk:
     """Row ``i`` is the next row of the chunk for ``owners[i]``; there is one for each distinct owner, ascending."""
     whole = concat(chunks)
     if (owners[:-1] <= owners[1:]).all():
         return whole
     order = np.empty(len(owners), np.int64)
-    order[np.argsort(owners, kind="stable")] = np.arange(len(owners))
+    order[grouped_order(owners)] = np.arange(len(owners))
     if isinstance(whole, Joined):
         return Joined(whole.parts, order if whole.order is None else whole.order[order])
     return whole.take(order)

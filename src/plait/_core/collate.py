@@ -135,7 +135,9 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, progra
         return _split(chunk.values, bounds).request(program)
     spans = itertools.pairwise(bounds)
     if isinstance(chunk, VarLen):
-        padding = style.padding
+        padding, rows = style.padding, chunk.values
+        if padding is not None and count > 1 and _pads_alike(rows, padding, path):
+            return lambda: _split(_pad_ragged(rows, padding, path), bounds)
         batches = [chunk.values if count == 1 else chunk.values[start:stop] for start, stop in spans]
         if padding is None:
             return Items(batches, owned=True).request(program)
@@ -241,6 +243,19 @@ def _deepened(rows: Any, depth: int) -> Any:
     return unchecked(
         _deepened(rows.reshape(count * width, *rest), depth - 1), np.arange(count + 1, dtype=np.int64) * width
     )
+
+
+def _pads_alike(rows: Ragged, padding: Padding, path: Path) -> bool:
+    """Whether every batch of these rows gets one stated shape, which holds them all and is not much larger."""
+    if padding.shapes is None or isinstance(rows.values, Ragged):
+        return False
+    try:
+        width, *rest = padding.wanted(rows.values.ndim, path)
+    except ValueError:
+        return False
+    longest = np.diff(rows.row_splits).max()
+    fits = width is not None and longest <= width and len(rows) * width <= 8 * len(rows.values)
+    return bool(fits) and all(own in (None, axis) for own, axis in zip(rest, rows.values.shape[1:], strict=True))
 
 
 def _pad_ragged(batch: Ragged, padding: Padding, path: Path) -> Any:

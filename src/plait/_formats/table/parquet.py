@@ -27,6 +27,7 @@ parquet = require("pyarrow.parquet", "Reading Parquet", "pyarrow", "arrow")
 
 ENDINGS = (".parquet", ".parq", ".pq")
 _PIECE_BYTES = 32 << 20
+_BUFFER_BYTES = 64 << 10  # for each column
 # The columns of a remote group are fetched beforehand, in few requests, if they are no larger than this.
 _MOST_FETCHED, _GAP_BYTES = 256 << 20, 512 << 10
 
@@ -135,7 +136,7 @@ class ParquetFiles(ArrowFiles):
         source, footer = self.files[file], self.survey.details[file]
         with _opened(source, check) as opened:
             options = {"pre_buffer": False, "page_checksum_verification": True, "binary_type": pa.large_binary()}
-            reader = parquet.ParquetFile(opened, metadata=footer, buffer_size=4 << 20, **options).reader
+            reader = parquet.ParquetFile(opened, metadata=footer, buffer_size=_BUFFER_BYTES, **options).reader
             wanted = [at for at, path in enumerate(reader.column_paths) if _is_wanted(path, self.choice.paths)]
             stored, left = footer.row_group(group), footer.row_group(group).num_rows
             chunks = list(map(stored.column, wanted))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +27,7 @@ Places = NDArray[np.uint32]  # for each row, its piece and its number in that
 Arrays = Iterator[_native.Pieces]
 
 _BYTES = Strings(bytes)
+_CACHE_LINE = 64
 
 
 def _places(pieces: Any, rows: Any) -> Places:
@@ -61,8 +65,31 @@ def _values(form: Form, arrays: Arrays, places: Places) -> Any:
     return map_leaves(listed, items)
 
 
+def _is_narrow(form: Form) -> bool:
+    return isinstance(form, Numbers) and 0 < form.dtype.itemsize * math.prod(form.shape) <= _CACHE_LINE
+
+
+def _outside_lists(form: Form) -> list[Form]:
+    return [own for part in form.values() for own in _outside_lists(part)] if isinstance(form, dict) else [form]
+
+
+def _are_packed(form: Form) -> list[bool]:
+    """For each of its arrays. A few columns gain nothing by it."""
+    flags = [_is_narrow(column) for column in _outside_lists(form) for _ in are_offsets(column)]
+    return flags if sum(flags) >= 4 else [False] * len(flags)
+
+
+def packed(form: Form, piece: Piece) -> Piece:
+    """The piece with its narrow columns side by side in one last array, so that a random row is one read of memory."""
+    if not any(flags := _are_packed(form)):
+        return piece
+    rest = [array for array, flag in zip(piece.arrays, flags, strict=True) if not flag]
+    narrow = tuple(itertools.compress(piece.arrays, flags))
+    return piece._replace(arrays=[*rest, _native.pack(narrow, piece.rows).result()])
+
+
 class Rows:
-    """Some pieces of a table, at least one.
+    """Some pieces of a table, at least one. Either all are `packed`, or none.
 
     Args:
         firsts: The position of each one's first row, ascending.
@@ -72,7 +99,11 @@ class Rows:
     def __init__(self, form: Form, pieces: Sequence[Piece], firsts: Positions, origin: Callable[[int], Origin]) -> None:
         self.form, self.origin, self._firsts = form, origin, np.append(firsts, firsts[-1] + pieces[-1].rows)
         columns = zip(*(piece.arrays for piece in pieces), strict=True)
-        self._arrays = list(map(_native.Pieces, columns, are_offsets(form)))
+        offsets, self._narrow = are_offsets(form), list[Any]()
+        if len(pieces[0].arrays) < len(offsets):
+            offsets = [own for own, flag in zip(offsets, _are_packed(form), strict=True) if not flag] + [False]
+            self._narrow = list(filter(_is_narrow, _outside_lists(form)))
+        self._arrays = list(map(_native.Pieces, columns, offsets))
         self.row_bytes = sum(piece.nbytes for piece in pieces) // max(sum(piece.rows for piece in pieces), 1) + 1
         self._nulls = np.concatenate(
             [np.add(piece.nulls, (first, 0)) for piece, first in zip(pieces, firsts, strict=True)]
@@ -98,27 +129,54 @@ class Rows:
 
     def start(self, positions: Positions, lazy_bytes: bool) -> Finish:
         pieces = _native.find_parts(self._firsts, positions)
-        places, arrays, count = _places(pieces, positions - self._firsts[pieces]), iter(self._arrays), len(positions)
-
-        def begin(form: Form) -> Finish:
-            if isinstance(form, dict):
-                layout, finishes = Layout(dict, tuple(form)), list(map(begin, form.values()))
-                return lambda: Struct(layout, [finish() for finish in finishes], count)
-            if isinstance(form, Numbers):
-                job = next(arrays).gather(places)
-                return lambda: Array(job.result())
-            if lazy_bytes and form == _BYTES:
-                bounds, data = next(arrays).gather(places).result(), next(arrays)
-                if bounds[:, 0].min() >= 0:
-                    return lambda: ByteColumn(data.spans(places, bounds, positions), self._name)
-                return lambda: Array(data.strings(places, bounds, False))
-            made = columns_of(_values(form, arrays, places), count)
-            return lambda: made
-
+        places = _places(pieces, positions - self._firsts[pieces])
+        outs = tuple([_native.empty((len(places), *column.shape), column.dtype) for column in self._narrow])
+        unpacking = self._arrays[-1].unpack(places, outs) if outs else None
+        taking = _Taking(places, positions, iter(self._arrays), iter(outs), self._name if lazy_bytes else None)
         try:
-            return begin(self.form)
+            finish = taking.begin(self.form, bool(outs))
         except UnicodeDecodeError as error:
             raise ParseError(f"some text is not UTF-8: {error.reason}.", *self.origin(int(positions[0]))) from None
+
+        def unpacked() -> Chunk:
+            if unpacking:
+                unpacking.result()
+            return finish()
+
+        return unpacked
+
+
+class _Taking(NamedTuple):
+    """One read of some rows, which goes through the columns in turn.
+
+    Attributes:
+        narrow: The arrays that the packed columns are being copied into.
+        namer: If there is one, bytes are left where they are, as a `ByteColumn`.
+    """
+
+    places: Places
+    positions: Positions
+    arrays: Arrays
+    narrow: Iterator[NDArray[Any]]
+    namer: Callable[[str, int], Origin] | None
+
+    def begin(self, form: Form, is_packed: bool) -> Finish:
+        places, arrays, count = self.places, self.arrays, len(self.places)
+        if isinstance(form, dict):
+            layout, finishes = Layout(dict, tuple(form)), [self.begin(part, is_packed) for part in form.values()]
+            return lambda: Struct(layout, [finish() for finish in finishes], count)
+        if is_packed and _is_narrow(form):
+            return functools.partial(Array, next(self.narrow))
+        if isinstance(form, Numbers):
+            job = next(arrays).gather(places)
+            return lambda: Array(job.result())
+        if self.namer and form == _BYTES:
+            bounds, data = next(arrays).gather(places).result(), next(arrays)
+            if bounds[:, 0].min() >= 0:
+                return lambda: ByteColumn(data.spans(places, bounds, self.positions), self.namer)
+            return lambda: Array(data.strings(places, bounds, False))
+        made = columns_of(_values(form, arrays, places), count)
+        return lambda: made
 
 
 class _Trace(Chunk):

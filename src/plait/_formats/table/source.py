@@ -24,8 +24,8 @@ from plait._core.node import Epochs, GatherCursor, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.system.threads import thread_count
 from plait._core.traits import Work
-from plait._formats.table.forms import Form, Piece, are_offsets, spec_of
-from plait._formats.table.rows import Rows
+from plait._formats.table.forms import Form, Piece, spec_of
+from plait._formats.table.rows import Rows, packed
 from plait._runtime.threads import Check, Task, ThreadPool
 from plait._storage import array_file
 from plait._storage.data_file import DataFile, gone, is_damage
@@ -115,8 +115,8 @@ class TableFiles(FileSource):
     def advice(self, root: Node, account: Any) -> str:
         return "Name only the columns that you use."
 
-    def pieces(self, group: int, check: Check) -> Iterator[Piece]:
-        """Exactly that group's rows."""
+    def pieces(self, group: int, check: Check, scattered: bool = True) -> Iterator[Piece]:
+        """Exactly that group's rows, in the form that suits `scattered` reads or those in order."""
         numbering = self.numbering
         file, left = int(numbering.files[group]), int(numbering.lengths[group])
         if (source := self.files[file]).version()[:2] != self._versions[file]:
@@ -125,11 +125,11 @@ class TableFiles(FileSource):
             check()
             if (left := left - piece.rows) < 0:
                 break
-            yield piece
+            yield packed(self.survey.form, piece) if scattered else piece
         if left:
             raise DataLossError(f"the file has {'fewer' if left > 0 else 'more'} rows than it says", source.name)
 
-    def _begin(self, run: Run, group: int, most: int) -> Task[_Decoded]:
+    def _begin(self, run: Run, group: int, most: int, scattered: bool = True) -> Task[_Decoded]:
         """Starts to decode a group on another thread, until there are so many bytes of it."""
 
         def work(cancelled: Check) -> _Decoded:
@@ -139,7 +139,7 @@ class TableFiles(FileSource):
                 if crew.closed:
                     raise Stopped
 
-            found, size, rest = [], 0, self.pieces(group, check)
+            found, size, rest = [], 0, self.pieces(group, check, scattered)
             for piece in rest:
                 found.append(piece)
                 if (size := size + piece.nbytes) > most:
@@ -168,7 +168,7 @@ class TableFiles(FileSource):
     def _lots(self, run: Run, start: int) -> Generator[Chunk, None, None]:
         bounds, ahead = self.numbering.bounds.tolist(), deque[Task[_Decoded]]()
         groups = range(int(np.searchsorted(bounds, start, "right")) - 1, len(bounds) - 1)
-        coming = (self._begin(run, group, _HEAD_BYTES) for group in groups)
+        coming = (self._begin(run, group, _HEAD_BYTES, False) for group in groups)
         try:
             for group in groups:
                 ahead += itertools.islice(coming, min(thread_count(), _MOST_AHEAD) + 1 - len(ahead))
@@ -302,10 +302,11 @@ class _CopyOpener(Opener[list[Piece]]):
         return super().identity(), source.name, repr(source.recipe(numbers[self.source]))
 
     def _load(self, copy: BinaryIO, _: str) -> list[Piece] | None:
-        source, numbers, numbering = self.batch.context
-        stored, each = array_file.decoded(copy, verified=False), len(are_offsets(source.survey.form)) + 1
+        _, numbers, numbering = self.batch.context
+        stored = array_file.decoded(copy, verified=False)
         if stored is None or sum(stored.facts) != np.diff(numbering.file_bounds[numbers[self.source] :][:2])[0]:
             return None
+        each = max(len(stored.arrays) // max(len(stored.facts), 1), 1)
         arrays = (stored.arrays[at : at + each] for at in range(0, len(stored.arrays), each))
         return [Piece(rows, own[:-1], own[-1]) for rows, own in zip(stored.facts, arrays, strict=True)]
 

@@ -14,7 +14,7 @@ from plait._core import faults
 from plait._core.arguments import integer
 from plait._core.chunk import Array, Chunk, Finish, Origin, Positions, VarLen
 from plait._core.errors import DataLossError, Named, ParseError, printable, warn
-from plait._core.fused.byte_column import ByteColumn, narrowed
+from plait._core.fused.byte_column import narrowed
 from plait._core.fused.columns import Applied, Slot, leaves, load
 from plait._core.fused.program import Program
 from plait._core.lazy import lazy
@@ -36,26 +36,24 @@ from plait._storage.urls import split_query
 ENDINGS = (".bin", ".npy", ".idx")
 # Windows of a remote file are fetched in pages of about this size, so that no index need list each of them.
 _PAGE_BYTES = 1 << 16
-# For each row: as `Ids.width`, and how many it has.
-_ROWS = np.dtype([("width", np.int8), ("count", np.int64)])
 
 
 class Tokens(Applied):
-    """Its settings are the spec of a row, its draws are `_ROWS`, and its source is their bytes."""
+    """Its settings are the spec of a row, its draws each one's `Ids.width` and length, its source their bytes."""
 
     settings: TensorSpec
 
     @property
     def nbytes(self) -> int:
-        return int(self.draws["count"].sum()) * int(self.settings.dtype.itemsize)
+        return int(self.draws[:, 1].sum()) * int(self.settings.dtype.itemsize)
 
     def leaves(self, program: Program) -> Any:
         return self.force()
 
     def request(self, program: Program) -> Finish:
-        splits, stored = splits_of(self.draws["count"]), load(program, leaves(program, self.sources[0]))
+        splits, stored = splits_of(self.draws[:, 1]), load(program, leaves(program, self.sources[0]))
         ids = _native.empty((int(splits[-1]),), self.settings.dtype)
-        kernel = _native.widen(np.ascontiguousarray(self.draws["width"]), splits, ids)
+        kernel = _native.widen(self.draws[:, 0].astype(np.int8), splits, ids)
         number, job = Slot(program, kernel, [stored], blame=self._blame).number(), program.job
 
         def finish() -> Chunk:
@@ -96,17 +94,13 @@ class _Corpus:
 
     Attributes:
         bases: The number of rows before each file, and of them all.
-        pages: The same for records.
-        per_page: For each file, how many rows a record has.
+        layouts: For each file its first record, the rows of a record, its start and step in bytes, and its width.
         left_out: The ids that are in no window.
     """
 
     table: Table
-    starts: Positions
-    widths: Any
     bases: Positions
-    pages: Positions
-    per_page: Positions
+    layouts: Positions
     left_out: int
     bounds: _native.Pieces | None  # of each file's documents
 
@@ -164,9 +158,13 @@ class TokenFiles(FileSource):
             per_page.append(rows)
         table = table_of(batch := Batch(_Data, self.files, None, ranges), batch.open_all(), None)
         pages = splits_of([ranges[file].records for file in self.files])
-        starts, widths = np.array([ids.start for ids in found]), np.array([ids.width for ids in found], np.int8)
+        step = self.window - self.overlap if self.window else 0
+        layouts = [
+            (page, rows, ids.start, step * ids.dtype.itemsize, ids.width)
+            for page, rows, ids in zip(pages[:-1], per_page, found, strict=True)
+        ]
         listed = None if self.window else _native.Pieces(tuple(documents), True)
-        return _Corpus(table, starts, widths, splits_of(counts), pages, np.array(per_page), left_out, listed)
+        return _Corpus(table, splits_of(counts), np.array(layouts, np.int64), left_out, listed)
 
     @lazy
     def corpus(self) -> _Corpus:
@@ -176,7 +174,7 @@ class TokenFiles(FileSource):
         return int(self.corpus.bases[-1])
 
     def _spec(self) -> Any:
-        dtype = np.int64 if np.abs(self.corpus.widths).max() == 8 else np.int32
+        dtype = np.int64 if np.abs(self.corpus.layouts[:, -1]).max() == 8 else np.int32
         return VarLenSpec((None,), dtype) if self.window is None else TensorSpec((self.window,), dtype)
 
     def parameters(self) -> dict[str, Any]:
@@ -186,38 +184,29 @@ class TokenFiles(FileSource):
         count = self.corpus.left_out if "corpus" in self.__dict__ else 0
         return [f"{count:,} tokens at the ends of files are left out, as too few for a window."] * bool(count)
 
-    def _places(self, positions: Positions) -> tuple[Positions, Positions, Positions]:
-        """Each row's file, its number in that, and its record."""
-        corpus = self.corpus
-        files = _native.find_parts(corpus.bases, positions)
-        numbers = positions - corpus.bases[files]
-        return files, numbers, corpus.pages[files] + numbers // corpus.per_page[files]
-
-    def _bytes(self, records: Chunk, files: Positions, numbers: Positions) -> Chunk:
-        if self.window is None:
-            return records
-        sizes = np.abs(self.corpus.widths[files]).astype(np.int64)
-        starts = self.corpus.starts[files] + numbers * (self.window - self.overlap) * sizes
-        return narrowed(
-            records, starts.view(np.uint64), (starts + self.window * sizes).view(np.uint64), numbers, _origin
-        )
-
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        (files, numbers, pages), rows = self._places(positions), np.empty(len(positions), _ROWS)
-        rows["width"] = widths = self.corpus.widths[files]
-        if self.corpus.bounds is None:
-            rows["count"] = self.window
-        else:
-            bounds = self.corpus.bounds.gather(np.column_stack([files, numbers]).astype(np.uint32)).result()
-            rows["count"] = np.diff(bounds.view(np.int64))[:, 0] // np.abs(widths)
-        return Tokens(self.spec, rows, self._bytes(records_at(self.corpus.table, run, pages), files, numbers))
+        corpus = self.corpus
+        if corpus.bounds is None:
+            pages, numbers, starts, ends, rows = self._windows(positions)
+            return Tokens(
+                self.spec, rows, narrowed(records_at(corpus.table, run, pages), starts, ends, numbers, _origin)
+            )
+        files = _native.find_parts(corpus.bases, positions)
+        places = np.column_stack([files, positions - corpus.bases[files]]).astype(np.uint32)
+        widths, sizes = corpus.layouts[files, -1], np.diff(corpus.bounds.gather(places).result().view(np.int64))[:, 0]
+        rows = np.column_stack([widths, sizes // np.abs(widths)])
+        return Tokens(self.spec, rows, records_at(corpus.table, run, positions))
+
+    def _windows(self, positions: Positions) -> Any:
+        return _native.find_windows(self.corpus.bases, self.corpus.layouts, self.window or 0, positions)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
-        (files, numbers, pages), table = self._places(positions), self.corpus.table
-        if self.window is None or not isinstance(table, _native.SpanTable):
+        if self.window is None:
+            return self.read_ahead(self.corpus.table, run, positions, share)
+        pages, numbers, starts, ends, _ = self._windows(positions)
+        if not isinstance(table := self.corpus.table, _native.SpanTable):
             return self.read_ahead(table, run, pages, share)
-        windows: Any = self._bytes(ByteColumn(table.spans(pages)), files, numbers)
-        self.page_in(run, windows.spans)
+        self.page_in(run, table.spans(pages).within(starts, ends, numbers))
 
 
 def _renamed(name: str, ending: str) -> str:

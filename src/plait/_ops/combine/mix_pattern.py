@@ -14,17 +14,14 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from plait import _native
 from plait._core.chunk import Positions
 from plait._ops.order.weights import nearest
 
 # Shares and phases are whole numbers of 1 / ONE, so that every machine gets the same pattern.
 _BITS = 63
 ONE = 1 << _BITS
-
-Words = NDArray[np.uint64]
-_1, _31, _32, _LOW_31, _LOW_32, _ONE = map(np.uint64, (1, 31, 32, 2**31 - 1, 2**32 - 1, ONE))
 
 
 def _forks(size: int) -> Iterator[tuple[int, int, int]]:
@@ -86,21 +83,6 @@ class Table:
 
     def locate(self, which: Positions | int, offsets: Positions) -> tuple[Positions, Positions]:
         """For offsets into stretches: each one's input, and how many of its elements the stretch has had before."""
-        owners, arrivals, step = np.zeros(len(offsets), np.int64), offsets.astype(np.uint64), 1
-        while step < self._size:
-            forks = owners + (which * self._size + step)
-            shares = self._shares[forks]
-            before, phases = _multiply_add(arrivals, shares, self._phases[forks])
-            second = phases + shares < _ONE
-            arrivals = np.where(second, arrivals - before, before)
-            owners += second * step
-            step *= 2
-        return owners, arrivals.astype(np.int64)
-
-
-def _multiply_add(counts: Words, shares: Words, phases: Words) -> tuple[Words, Words]:
-    """``divmod(counts * shares + phases, ONE)``, by halves, since the product can have 126 bits."""
-    count_high, count_low, share_high, share_low = counts >> _32, counts & _LOW_32, shares >> _32, shares & _LOW_32
-    low = count_low * share_low + (phases & _LOW_32)
-    middle = count_high * share_low + count_low * share_high + (phases >> _32) + (low >> _32)
-    return (count_high * share_high << _1) + (middle >> _31), (middle & _LOW_31) << _32 | low & _LOW_32
+        return _native.mix_turns(
+            self._shares, self._phases, self._size, np.full(len(offsets), which, np.int64), offsets
+        )

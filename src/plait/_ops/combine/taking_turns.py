@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from plait._core.chunk import Chunk, Positions, weave
+from plait._core.chunk import Chunk, Positions, grouped_order, weave
 from plait._core.cursor import Feed, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
@@ -17,7 +17,7 @@ from plait._core.traits import Fusion, Values, Work
 
 def by_owner(owners: Positions) -> Iterator[tuple[int, Positions]]:
     """Each owner, in the ascending order that `weave` takes, with its rows."""
-    order = np.argsort(owners, kind="stable")
+    order = grouped_order(owners)
     start = 0
     for owner, count in enumerate(np.bincount(owners).tolist()):
         if count:
