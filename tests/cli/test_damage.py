@@ -73,11 +73,11 @@ def test_repair_replaces_a_file_only_by_force(plait, tmp_path):
 
 def test_a_file_of_another_format_is_named_and_nothing_is_written(plait, tmp_path):
     path = tmp_path / "a"
-    path.write_bytes(b"PAR1" + bytes(100))
+    path.write_bytes(b"\x89HDF" + bytes(100))
     out = tmp_path / "out"
     for arguments in (["verify"], ["inspect"], ["head"], ["index"], ["view", "-o", out]):
-        assert "Parquet" in plait(*arguments, path, code=1).output
-    assert "Parquet" in plait("repair", path, out, code=1).stderr
+        assert "HDF5" in plait(*arguments, path, code=1).output
+    assert "HDF5" in plait("repair", path, out, code=1).stderr
     assert os.listdir(tmp_path) == ["a"]
 
 
@@ -113,9 +113,9 @@ def test_only_damage_needs_room_for_a_copy(plait, sound, tmp_path, monkeypatch):
 
 
 def test_a_sound_file_of_another_kind_is_not_called_damaged(plait, tmp_path):
-    path = tmp_path / "set.array_record"
-    path.write_bytes(bytes.fromhex("83af70d10d884a3f") + bytes(1000))
+    path = tmp_path / "set.avro"
+    path.write_bytes(b"Obj\x01" + bytes(1000))
     for command in (["verify"], ["inspect"], ["head"], ["index", "--skip-damage"]):
         said = plait(*command, path, code=1).output
-        assert "ArrayRecord" in said and "damaged" not in said.lower()
+        assert "Avro" in said and "damaged" not in said.lower()
     assert "none damaged, 2 of another kind" in plait("verify", path, path, code=1).output

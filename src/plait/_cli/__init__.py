@@ -52,9 +52,10 @@ class _Commands(click.Group):
 )
 @click.version_option(plait.__version__, prog_name="plait", message="%(prog)s %(version)s")
 def main() -> None:
-    """Look into TFRecord files, check them and mend them.
+    """Look into training data and check it, and mend TFRecord files.
 
-    FILES are paths, folders, quoted patterns, name@N shard specs or URLs. Compression is detected.
+    FILES are paths, folders, quoted patterns, name@N shard specs or URLs. Their format is detected: TFRecord,
+    ArrayRecord, TFDS, tar, Parquet, CSV, JSON Lines, tokens, or a folder of pictures, sound or video.
 
     The exit code is 0 for success, 1 if a file is damaged, and 2 for any other trouble.
     """

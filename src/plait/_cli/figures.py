@@ -206,7 +206,11 @@ class RecordView:
         """Outlines for features named as in ``image/object/bbox/xmin``, in fractions of the image or in pixels."""
         stem = next((key.removesuffix("xmin") for key in self._features if key.endswith("xmin")), "")
         sides = [values for name in _CORNERS if (values := self._features.get(stem + name)) is not None]
-        if len(sides) < 4 or len(set(map(len, sides))) > 1 or any(side.dtype.hasobject for side in sides):
+        if (
+            len(sides) < 4
+            or len(set(map(len, sides))) > 1
+            or any(side.dtype.hasobject or side.ndim > 1 for side in sides)
+        ):
             return ""
         boxes = np.stack(sides, 1)[:_MOST_BOXES].astype(np.float64)
         boxes = boxes[np.isfinite(boxes).all(1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import shutil
+import functools
 import sys
 import textwrap
 from typing import Any
@@ -13,13 +13,23 @@ import click
 from plait._cli import messages
 from plait._cli.census import Census, Samples
 from plait._cli.snippet import python_for
-from plait._cli.terminal import DAMAGED, counted, files_argument, json_text
-from plait._core.errors import clip, printable
+from plait._cli.sources.recognise import recognise
+from plait._cli.sources.report import describe, describe_tfds, print_report, print_tfds
+from plait._cli.terminal import (
+    DAMAGED,
+    complain,
+    counted,
+    files_argument,
+    json_text,
+    print_table,
+    share_text,
+    terminal_width,
+)
+from plait._core.errors import DataLossError, clip, printable
 from plait._core.specs import dtype_name
 from plait._formats.example.fields import KIND_DTYPES, Kind
 from plait._formats.example.survey import KeyStats
 from plait._inspect.content import preview
-from plait._inspect.stages import table
 from plait._storage.cache_folder import size_text
 from plait._storage.data_file import find_files
 from plait._storage.urls import shown
@@ -27,24 +37,36 @@ from plait._storage.urls import shown
 _KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "not Examples", "empty": ""}
 
 
-@click.command("inspect", short_help="Describe files, and give Python that parses them.")
+@click.command("inspect", short_help="Describe files, and give Python that reads them.")
 @files_argument
 @click.option("-n", "--count", type=click.IntRange(1), metavar="N", help="Read only the first N records, not all.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def command(names: tuple[str, ...], count: int | None, as_json: bool) -> None:
-    """Describe the records and each of their features, and give Python that parses them.
+    """Describe the format and each feature or column, and give Python that reads them.
 
     Counts, kinds and lengths are of every record. What bytes hold is judged from a sample.
     """
-    census = Census(find_files(names), count)
-    for scan in census.scans:
-        scan.require_records()
-    report = _report(census, list(map(shown, names)))
+    found = recognise(names)
+    if found.data:
+        report, show = describe(found.data, count), functools.partial(print_report, found.data)
+    else:
+        census = Census(find_files(found.names), count)
+        for scan in census.scans:
+            scan.require_records()
+        report, show = _report(census, list(map(shown, found.names))), functools.partial(_print, census)
+    if found.tfds and not report.get("damaged"):
+        try:
+            report["tfds"] = describe_tfds(found.tfds)
+        except (ValueError, DataLossError, FileNotFoundError) as error:
+            complain(f"TFDSDataset cannot read the folder, so only its records are described. {error}", "Warning")
     if as_json:
         click.echo(json_text(report, indent=2))
     else:
-        _print(report, census)
-    if report["damaged"]:
+        show(report)
+        if "tfds" in report:
+            print_tfds(report["tfds"])
+        click.echo(f"\n{click.style('# To read it in Python:', dim=True)}\n{report.get('tfds', report)['python']}")
+    if report.get("damaged"):
         sys.exit(DAMAGED)
 
 
@@ -52,10 +74,10 @@ def _report(census: Census, names: list[str]) -> dict[str, Any]:
     survey = census.survey
     kind = "other" if survey.is_foreign else "sequence_example" if survey.lists else "example"
 
-    def describe(keys: dict[str, KeyStats], samples: dict[str, Samples], in_list: bool) -> dict[str, Any]:
+    def described(keys: dict[str, KeyStats], samples: dict[str, Samples], in_list: bool) -> dict[str, Any]:
         examples = survey.records - survey.foreign
-        described = {key: _key(keys[key], samples.get(key, Samples()), examples, in_list) for key in sorted(keys)}
-        return {} if survey.is_foreign else described
+        found = {key: _key(keys[key], samples.get(key, Samples()), examples, in_list) for key in sorted(keys)}
+        return {} if survey.is_foreign else found
 
     return {
         "records": survey.records,
@@ -74,8 +96,8 @@ def _report(census: Census, names: list[str]) -> dict[str, Any]:
             }
             for scan in census.scans
         ],
-        "features": describe(survey.features, census.features, False),
-        "feature_lists": describe(survey.lists, census.lists, True),
+        "features": described(survey.features, census.features, False),
+        "feature_lists": described(survey.lists, census.lists, True),
         "python": python_for(names, census),
     }
 
@@ -99,9 +121,8 @@ def _sample(samples: Samples, width: int) -> str:
     return "" if values is None else preview(values[0] if len(values) == 1 else values, width)
 
 
-def _print(report: dict[str, Any], census: Census) -> None:
-    # In a pipe, nothing is cut to fit a width that nobody has.
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
+def _print(census: Census, report: dict[str, Any]) -> None:
+    width = terminal_width()
     sources = census.sources
     click.secho(printable(sources[0].name) + f" and {len(sources) - 1:,} more" * (len(sources) > 1), bold=True)
     ways = collections.Counter(file["compression"] or "not compressed" for file in report["files"])
@@ -117,30 +138,26 @@ def _print(report: dict[str, Any], census: Census) -> None:
         ("feature list", report["feature_lists"], census.lists),
     ):
         if keys:
-            heading, _, body = _table(title, keys, samples, report["records"], width).partition("\n")
-            click.echo(f"\n{click.style(heading, bold=True)}\n{body}")
+            _print_keys(title, keys, samples, report["records"], width)
     for note in _notes(report, census):
         click.secho("\n" + textwrap.fill(note, min(width, 100)), fg="yellow")
     if report["kind"] == "other" and census.first is not None:
         click.echo("\nThe first record:\n" + textwrap.indent("\n".join(messages.outline(census.first, 16)), "  "))
-    click.echo(f"\n{click.style('# To read it in Python:', dim=True)}\n{report['python']}")
 
 
 def _span(least: int | None, most: int | None) -> str:
     return "" if least is None else f"{least:,}" if least == most else f"{least:,}–{most:,}"
 
 
-def _table(title: str, keys: dict[str, Any], samples: dict[str, Samples], records: int, width: int) -> str:
+def _print_keys(title: str, keys: dict[str, Any], samples: dict[str, Samples], records: int, width: int) -> None:
     lines = [[title, "kind", "steps", "length", "missing", "holds"]]
     for key, found in keys.items():
-        share = found["missing"] / records
         lines.append([
             printable(key) or '""',
             " and ".join(found["kinds"]) or "none",
             _span(found.get("min_steps"), found.get("max_steps")),
             _span(found["min_length"], found["max_length"]),
-            f"{found['missing']:,} "
-            f"({'<1%' if share < 0.01 else '>99%' if 0.99 < share < 1 else f'{share:.0%}'})" if share else "0",
+            share_text(found["missing"], records),
             samples[key].holds if key in samples else "",
         ])  # fmt: skip
     kept = [at for at in range(len(lines[0])) if any(line[at] for line in lines[1:])]
@@ -148,7 +165,7 @@ def _table(title: str, keys: dict[str, Any], samples: dict[str, Samples], record
     lines = [[line[at] for at in kept] for line in lines]
     room = min(max(width - sum(max(map(len, column)) + 2 for column in zip(*lines, strict=True)), 12), 60)
     shown_samples = ["sample", *(clip(_sample(samples[key], room), room) if key in samples else "" for key in keys)]
-    return table([[*line, sample] for line, sample in zip(lines, shown_samples, strict=True)], right)
+    print_table([[*line, sample] for line, sample in zip(lines, shown_samples, strict=True)], right)
 
 
 def _notes(report: dict[str, Any], census: Census) -> list[str]:

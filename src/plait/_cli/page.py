@@ -38,7 +38,7 @@ def page(names: Sequence[str], start: int, records: Sequence[Record], settings: 
     if unknown := sorted(settings.arrays.keys() - keys):
         raise ValueError(f"--array: none of these records has the key {unknown[0]!r}.")
     body = _table(start, views) or "\n".join(
-        _card(start + at, record, view, len(names) > 1)
+        _card(start + at, record, view, len(names) > 1 and bool(record.file))
         for at, (record, view) in enumerate(zip(records, views, strict=True))
     )
     title = text(os.path.basename(names[0])) + f" and {len(names) - 1:,} more" * (len(names) > 1)
@@ -65,7 +65,7 @@ def page(names: Sequence[str], start: int, records: Sequence[Record], settings: 
 
 
 def _view(record: Record, settings: Settings) -> RecordView | None:
-    example = decode(record.data)
+    example = record.example or decode(record.data)
     if example is None and content_of(record.data) not in (BINARY, TEXT):
         example = Example({"record": object_array([record.data])}, {})
     return None if example is None else RecordView(example, settings)
@@ -88,7 +88,8 @@ def _table(start: int, views: Sequence[RecordView | None]) -> str | None:
 
 
 def _card(number: int, record: Record, view: RecordView | None, with_file: bool) -> str:
-    about = [f"{os.path.basename(record.file)}, record {record.number:,}"] * with_file + [size_text(len(record.data))]
+    about = [f"{os.path.basename(record.file)}, record {record.number:,}"] * with_file
+    about += [size_text(len(record.data))] * (record.example is None)
     if view is None:
         about.append("not an Example")
         body = "<pre>" + "\n".join(map(text, messages.outline(record.data, 60))) + "</pre>"

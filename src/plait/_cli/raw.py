@@ -26,7 +26,7 @@ def neighbour(features: Features, key: str, names: str) -> list[int] | None:
         if match and key.startswith(match[1] or "") and values is not None and values.dtype == np.int64:
             found[len(match[1] or "")] = values
     best = found[max(found)] if found else np.zeros(0)
-    return list(map(int, best)) if 0 < len(best) <= 8 and best.min() > 0 else None
+    return list(map(int, best)) if best.ndim == 1 and 0 < len(best) <= 8 and best.min() > 0 else None
 
 
 def guess_array(features: Features, key: str, data: bytes) -> NDArray[Any] | None:

@@ -23,6 +23,7 @@ class Record(NamedTuple):
     file: str
     number: int  # in that file
     data: bytes
+    example: Example | None = None  # in the place of the data, for an element that is not bytes
 
 
 class Example(NamedTuple):

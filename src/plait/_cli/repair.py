@@ -7,14 +7,23 @@ import os
 import click
 
 from plait._cli.scanning import Scan, bytes_bar
+from plait._cli.sources.data import Data
+from plait._cli.sources.formats import TOKENS
+from plait._cli.sources.recognise import recognise
 from plait._cli.terminal import check_output, counted, damage_line
-from plait._core.errors import printable
+from plait._core.errors import DataLossError, printable
 from plait._core.fused.byte_column import ByteColumn
 from plait._storage.data_file import find_files
+from plait._storage.urls import shown
 from plait.io import TFRecordWriter
 
 
-@click.command("repair", short_help="Copy the sound records of a file to a new one.")
+def _refuse(data: Data) -> None:
+    reason = f"repair is only for TFRecord files, and this is {data.format.title}. plait verify checks it."
+    raise DataLossError(reason, shown(data.names[0]))
+
+
+@click.command("repair", short_help="Copy the sound records of a TFRecord file.")
 @click.argument("name", metavar="IN")
 @click.argument("output", metavar="OUT")
 @click.option(
@@ -24,10 +33,14 @@ from plait.io import TFRecordWriter
 )
 @click.option("-f", "--force", is_flag=True, help="Replace OUT if it exists.")
 def command(name: str, output: str, compression: str | None, force: bool) -> None:
-    """Copy the sound records of IN to OUT, in order, and say what was left out.
+    """Copy the sound records of the TFRecord file IN to OUT, in order, and say what was left out.
 
     IN is never changed, and OUT appears only once it is whole.
     """
+    data = recognise([name]).data
+    # A record file with a damaged start may be named as raw tokens are, so the scan below decides for those.
+    if data and data.format is not TOKENS:
+        _refuse(data)
     sources = find_files(name)
     if len(sources) > 1:
         raise click.UsageError(
@@ -44,6 +57,8 @@ def command(name: str, output: str, compression: str | None, force: bool) -> Non
             for lot in scan:
                 for record in ByteColumn(lot).rows():
                     writer.write(record)
+            if data and not scan.records:
+                _refuse(data)
             scan.require_records()
     left_out = f"Left out {counted(len(scan.damage), 'damaged place')}:" if scan.damage else "There was no damage."
     click.echo(f"Wrote {counted(scan.records, 'record')} to {printable(output)}. {left_out}")

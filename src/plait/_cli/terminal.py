@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ import click
 
 from plait._core.errors import printable
 from plait._formats.tfrecord.verify import Damage
+from plait._inspect.stages import table
 from plait._storage.data_file import DataFile
 
 DAMAGED, TROUBLE = 1, 2
@@ -43,6 +46,25 @@ def count_option(default: int) -> Callable[[_Command], _Command]:
 def counted(count: int, noun: str) -> str:
     """Such as ``1,200 records``."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def share_text(count: int, whole: int) -> str:
+    """Such as ``50 (10%)``."""
+    if not count:
+        return "0"
+    share = count / whole
+    return f"{count:,} ({'<1%' if share < 0.01 else '>99%' if 0.99 < share < 1 else f'{share:.0%}'})"
+
+
+def terminal_width() -> int:
+    # In a pipe, nothing is cut to fit a width that nobody has.
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
+
+
+def print_table(lines: Sequence[Sequence[str]], right: list[int]) -> None:
+    """After an empty line, with a bold heading."""
+    heading, _, body = table(lines, right).partition("\n")
+    click.echo(f"\n{click.style(heading, bold=True)}\n{body}")
 
 
 def damage_line(damage: Damage) -> str:

@@ -10,11 +10,15 @@ import numpy as np
 from plait._cli.figures import ArrayForm, Settings
 from plait._cli.page import page
 from plait._cli.records import records_from
+from plait._cli.sources.recognise import recognise
+from plait._cli.sources.report import bare_name
+from plait._cli.sources.values import as_record
 from plait._cli.terminal import check_output, count_option, counted, files_argument, start_option
 from plait._core.errors import printable
 from plait._storage.atomic import AtomicFile
 from plait._storage.cache_folder import size_text
 from plait._storage.data_file import find_files
+from plait._storage.urls import shown
 
 
 def _array_form(dtype: str, shape: str) -> ArrayForm:
@@ -56,9 +60,17 @@ def command(
     The page has no scripts and loads nothing, so it is safe to open and to send.
     """
     settings = Settings({key: _array_form(dtype, shape) for key, dtype, shape in array}, sample_rate)
-    sources = find_files(names)
+    found = recognise(names)
+    data = found.data
+    sources = data.files if data else find_files(found.names)
     check_output(output, sources)
     with AtomicFile(output) as target:
-        records = list(records_from(sources, start, count))
-        size = target.file.write(page([source.name for source in sources], start, records, settings).encode())
-    click.echo(f"Wrote {counted(len(records), 'record')} to {printable(output)} ({size_text(size)}).")
+        if data:
+            elements = enumerate(data.elements(start, count), start)
+            records = [as_record(element, number, bare_name(data)) for number, element in elements]
+        else:
+            records = list(records_from(sources, start, count))
+        titles = [source.name for source in sources] or [shown(names[0]).rstrip("/")]
+        size = target.file.write(page(titles, start, records, settings).encode())
+    wrote = counted(len(records), data.format.noun if data else "record")
+    click.echo(f"Wrote {wrote} to {printable(output)} ({size_text(size)}).")
