@@ -37,6 +37,7 @@ nav:
       - jobs/pairs.md
       - jobs/generators.md
       - jobs/mixtures.md
+      - jobs/several-formats.md
   - Pipelines:
       - order.md
       - resume.md
@@ -48,6 +49,11 @@ nav:
   - Data:
       - files.md
       - folders.md
+      - tars.md
+      - tables.md
+      - text-tables.md
+      - tokens.md
+      - tfds.md
       - parsing.md
       - media.md
       - augment.md

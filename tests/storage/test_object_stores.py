@@ -2,11 +2,13 @@
 
 import gc
 import gzip
+import io
 import itertools
 import json
 import os
 import pickle
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -15,10 +17,15 @@ import time
 import traceback
 import uuid
 import weakref
+from pathlib import Path
 
+import numpy as np
 import pytest
 import servers
+import tfds_folders
 from framing import flipped, until_loss
+from PIL import Image
+from support import write_tar
 
 from plait import DataLossError, Dataset, FolderDataset, TFRecordDataset, _native
 from plait._formats.tfrecord.verify import Damage, verify
@@ -663,3 +670,40 @@ def test_a_folder_in_a_bucket_is_the_same_as_on_a_disk(s3, tmp_path):
     s3.remove("set/dog/2.jpg")
     with pytest.raises(FileNotFoundError, match=r"dog/2\.jpg"):
         list(ds)
+
+
+def test_the_manuals_mix_of_three_formats_resumes_on_other_ranks(s3, tmp_path):
+    def jpeg(shade):
+        Image.fromarray(np.random.default_rng(shade).integers(0, 256, (24, 24, 3), np.uint8)).save(
+            file := io.BytesIO(), "JPEG"
+        )
+        return file.getvalue()
+
+    for folder in ("shards", "photos/a", "photos/b", "flowers/1.0.0"):
+        (tmp_path / folder).mkdir(parents=True)
+    for shard in range(2):
+        fields = ({"jpg": jpeg(n), "cls": b"%d" % (100 + n)} for n in range(20 * shard, 20 * shard + 20))
+        members = [(f"{n}.{field}", data) for n, sample in enumerate(fields) for field, data in sample.items()]
+        write_tar(tmp_path / f"shards/{shard}.tar", members)
+    for n in range(10):
+        (tmp_path / f"photos/{'ab'[n % 2]}/{n}.jpg").write_bytes(jpeg(50 + n))
+    examples = [{"image": jpeg(70 + n), "label": 200 + n} for n in range(15)]
+    tfds_folders.write(
+        tmp_path / "flowers/1.0.0", {"image": tfds_folders.picture(), "label": tfds_folders.tensor()}, train=[examples]
+    )
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        s3.put(path.relative_to(tmp_path).as_posix(), path.read_bytes())
+
+    page = (Path(__file__).parents[2] / "docs/jobs/several-formats.md").read_text("utf-8")
+    names = {"root": s3.root, "options": s3.options}
+    exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)), names)
+    make, state = names["training_batches"], json.loads(json.dumps(names["state"]))
+    names["batches"].close()
+    unbroken = list(itertools.islice(make(tmp_path, None, 1, 0), 3, 7))
+    assert np.bincount(unbroken[0]["label"] // 100).tolist() == [6, 12, 6]
+    for rank in range(3):
+        with iter(make(s3.root, s3.options, 3, rank)) as resumed:
+            resumed.load_state_dict(state)
+            for whole, own in zip(unbroken, resumed, strict=False):
+                for key in ("image", "label"):
+                    np.testing.assert_array_equal(own[key], whole[key][8 * rank : 8 * rank + 8])
