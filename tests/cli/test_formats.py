@@ -252,6 +252,17 @@ def test_nulls_are_counted_shown_and_filled(plait, tmp_path):
     assert "OK, 3 rows" in plait("verify", path).stdout and "3 rows" in plait("index", path).stdout
 
 
+def test_sound_masks_and_captions_get_their_decoders(plait, tmp_path):
+    mask, sound = np.eye(3, dtype=np.uint8), embed.wav(np.zeros((80, 1)), 8000)
+    path = write_tar(tmp_path / "a", {"0.seg.png": embed.png(mask), "0.wav": sound, "0.txt": b"12", "0.raw": b"\xff\0"})
+    expected = {"__key__": "0", "seg.png": mask, "wav": np.zeros((80, 1)), "txt": "12", "raw": b"\xff\0"}
+    np.testing.assert_equal(run_code(plait("inspect", path).stdout)[0], expected)
+    write(tmp_path / "mixed/0.wav", sound)
+    assert run_code(plait("inspect", tmp_path / "mixed").stdout)[0]["data"].shape == (80, 1)
+    write(tmp_path / "mixed/1.png", PNGS[0])
+    assert [file["data"] for file in run_code(plait("inspect", tmp_path / "mixed").stdout)] == [sound, PNGS[0]]
+
+
 def test_a_field_that_some_samples_lack_is_left_out(plait, tmp_path):
     path = write_tar(tmp_path / "a", {"0.png": PNGS[0], "0.txt": b"a cat", "1.png": PNGS[1]})
     output = plait("inspect", path).stdout
