@@ -176,7 +176,7 @@ def read_features(folder: str, options: Options, columns: Sequence[Path] | None)
                 there = f"has {list(part)}" if isinstance(part, dict) else "has no parts"
                 raise ValueError(
                     f"The column {structure.key_of(path)!r} is not in {printable(file)}: "
-                    f"{structure.path_name(path[:depth])} {there}. A nested feature is named by a tuple inside the list."
+                    f"{structure.path_name(path[:depth])} {there}. A tuple in the list names a nested one."
                 )
             part = part[key]
     return file, _chosen(tree, columns or [()])

@@ -29,7 +29,7 @@ def _grey_and_alpha(data: bytes) -> NDArray[Any]:
 def _deep_grey(data: bytes) -> NDArray[Any]:
     if data.startswith(png.SIGNATURE) and data[24:25] == b"\x10":
         return pictures.decode_mask(data, None)[..., None]
-    return pillow.decode_image(data, 1, None) * np.uint16(257)
+    return pillow.decode_image(data, 1, None).astype(np.uint16) * 257
 
 
 def _floats(data: bytes) -> NDArray[Any]:
@@ -56,7 +56,7 @@ def _sample_bits(data: bytes) -> int | None:
         return (int.from_bytes(data[20:22]) >> 4 & 31) + 1
     try:
         with wave.open(io.BytesIO(data)) as file:
-            return 8 * file.getsampwidth()
+            return 8 * int(file.getsampwidth())
     except (wave.Error, EOFError, RuntimeError):
         return None
 

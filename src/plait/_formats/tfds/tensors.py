@@ -121,7 +121,7 @@ def _encoded(key: str, leaf: Leaf) -> Field:
 
     def row_of(outer: Any, stated: Any) -> Any:
         flat = flat_values(outer).tolist() if levels else [outer]
-        shapes = (
+        shapes: list[Any] = (
             list(map(tuple, flat_values(stated).reshape(-1, len(shape)).tolist())) if shaped else [shape] * len(flat)
         )
         if shaped and (len(shapes) != len(flat) or not all(fits(own, shape) and min(own) >= 0 for own in shapes)):
