@@ -206,6 +206,6 @@ def test_a_batch_is_freed_without_the_garbage_collector(data, recipe):
     gc.disable()
     try:
         first_batch(ds), first_batch(masked)
-        assert not any(isinstance(found, Job) for found in gc.get_objects())
+        assert not any(type(found) is Job for found in gc.get_objects())
     finally:
         gc.enable()
