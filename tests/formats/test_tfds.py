@@ -283,6 +283,12 @@ def test_the_oldest_form_of_features_json_is_read(tmp_path):
         ),
         (picture(), {"x": encoded(noise(2, 2, 3))}, {"x": b"junk"}, "is not an image"),
         (sequence(picture([2, 2, 3])), {"x": [encoded(noise(2, 2, 3))]}, {"x": [b"junk"]}, "is not an image"),
+        (
+            sequence(picture()),
+            {"x": [encoded(noise(2, 2, 3))]},
+            {"x": [encoded(noise(2, 2, 3)), encoded(noise(3, 2, 3))]},
+            "holds items that decode to different shapes",
+        ),
     ],
 )
 def test_a_record_that_does_not_fit_is_its_own_error(tmp_path, file_format, kind, sound_value, wrong_value, reason):

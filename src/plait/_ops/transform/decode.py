@@ -87,7 +87,10 @@ class Decoded(Applied):
                 leaf = Items(leaf.rows(), True, source=trace) if leaf.ready else leaf
                 return Parsed(entry.parser, self.draws, leaf).leaves(program)[entry.name]
             convert = functools.partial(
-                convert_strings, convert=functools.partial(self._each, entry, path, trace), inner=entry.spec
+                convert_strings,
+                convert=functools.partial(self._each, entry, path, trace),
+                inner=entry.spec,
+                name=entry.name,
             )
             if entry.function or leaf.ready:
                 return convert(leaf.force())

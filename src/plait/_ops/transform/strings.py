@@ -11,6 +11,7 @@ import numpy as np
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Items, Origin, Positions, VarLen
 from plait._core.collate import Batched, Style
+from plait._core.errors import ParseError
 from plait._core.fused.columns import BYTES
 from plait._core.ragged import Ragged, flat_values, splits_of, unchecked
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype
@@ -102,11 +103,12 @@ def _like(outer: Any, stacked: Any) -> Any:
     return stacked.reshape(*outer.shape, *stacked.shape[1:])
 
 
-def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec) -> Chunk:
+def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec, name: str = "") -> Chunk:
     """A ready leaf with each string converted. A list of strings gives a leading axis.
 
     Args:
         inner: The spec of one result, as far as it is known.
+        name: The leaf's, for errors.
     """
     rows: Any = leaf.values if isinstance(leaf, Items) else leaf.rows()
     if not any(issubclass(kind, list | np.ndarray | Ragged) for kind in set(map(type, rows))):
@@ -127,7 +129,12 @@ def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec) -> Chunk:
         part = made.slice(start, stop) if made and start < stop else None
         if part and not isinstance(outer, Ragged) and not outer.ndim:
             return part.rows()[0]
-        stacked = Batched(part, [0, len(part)], _PLAIN).rows()[0] if part else none
+        try:
+            stacked = Batched(part, [0, len(part)], _PLAIN).rows()[0] if part else none
+        except ValueError as error:
+            path, record = (trace and trace.origin(start)) or (None, None)
+            reason = "holds items that decode to different shapes or types, so they make no one array."
+            raise ParseError(reason if name else f"the data {reason}", path, record, name or None) from error
         return structure.map_leaves(lambda values: _like(outer, values), stacked)
 
     results = list(map(result, lists, splits, splits[1:]))
