@@ -1,17 +1,21 @@
-"""Fuzzes the readers of what plait stores: python fuzz/stored.py index|state|saved [LIBFUZZER FLAGS].
+"""Fuzzes the readers that are in Python: python fuzz/stored.py index|state|saved|tfds|tar|idx [LIBFUZZER FLAGS].
 
 Mutation cannot guess a checksum, so each input is a list of edits to a sound original, which is then sealed again.
+The originals of other projects' formats are in seeds.py.
 """
 
 import contextlib
 import copy
+import gc
+import io
 import itertools
 import json
 import os
 import shutil
 import sys
+import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +23,14 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["plait"]):
-    from plait import DataLossError, Dataset, StateError, TFRecordDataset
+    import seeds
+
+    import plait._ops.sources.tfds  # noqa: F401
+    from plait import DataLossError, Dataset, ParseError, StateError, TFDSDataset, TFRecordDataset
     from plait._core import state as states
     from plait._formats.saved import description
+    from plait._formats.tar import shards
+    from plait._formats.tokens import files as token_files
     from plait._storage import index_file
     from plait.io import TFRecordWriter
 
@@ -164,13 +173,118 @@ def saved(folder: Path) -> Target:
     return run
 
 
+def scribbled(original: bytes, data: atheris.FuzzedDataProvider, places: Sequence[int]) -> bytearray:
+    """With a few bytes overwritten from each of some of these places."""
+    changed = bytearray(original)
+    for _ in range(data.ConsumeIntInRange(0, 4)):
+        at = places[data.ConsumeIntInRange(0, len(places) - 1)]
+        new = data.ConsumeBytes(data.ConsumeIntInRange(1, 12))[: len(original) - at]
+        changed[at : at + len(new)] = new
+    return changed
+
+
+def perhaps_cut(whole: bytes | bytearray, data: atheris.FuzzedDataProvider) -> bytes:
+    return bytes(whole[: len(whole) - data.ConsumeIntInRange(0, len(whole))] if data.ConsumeUInt(1) > 220 else whole)
+
+
+def tfds(folder: Path) -> Target:
+    """A folder is refused with an error that names a file in it or the split, or it gives as many as its length."""
+    forms, info, example = seeds.tfds_folder()
+    for shard in range(2):
+        with TFRecordWriter(folder / f"toy-train.tfrecord-{shard:05}-of-00002") as writer:
+            writer.write(example)
+
+    def run(data: atheris.FuzzedDataProvider) -> None:
+        files = {"features.json": data.PickValueInList(forms), "dataset_info.json": info}
+        chosen = data.PickValueInList([*files, "features.json", "split"])
+        for name, original in files.items():
+            text = json.dumps(edited(original, data) if name == chosen else original).encode()
+            if name == chosen and data.ConsumeUInt(1) > 220:
+                text = perhaps_cut(scribbled(text, data, range(len(text))), data)
+            (folder / name).write_bytes(text)
+        split = scribbled(b"train[-100%:50%]+train[1shard]", data, range(30)) if chosen == "split" else b"train"
+        try:
+            dataset = TFDSDataset(folder, split.decode("latin-1"))
+        except (DataLossError, ValueError, FileNotFoundError) as error:
+            if str(folder) not in str(error) and not str(error).startswith("The split "):
+                raise
+            return
+        with contextlib.suppress(DataLossError, ParseError):
+            assert dataset.element_spec
+            assert len(list(dataset)) == len(dataset)
+
+    return run
+
+
+def tar(folder: Path) -> Target:
+    """A shard is refused with an error that names it, or all its members lie inside it."""
+    originals = [
+        (whole, [at for at in range(0, len(whole), 512) if whole[at + 257 : at + 262] == b"ustar"])
+        for whole in seeds.tars()
+    ]
+
+    def run(data: atheris.FuzzedDataProvider) -> None:
+        (original, headers), skip = data.PickValueInList(originals), data.ConsumeBool()
+        # Names, sizes and kinds are at the start of a header, and the text of an extension follows it.
+        fields = [*range(8), *range(124, 136), 156, 257, 345, *range(512, 544)]
+        changed = scribbled(original, data, [header + at for header in headers for at in fields])
+        for at in headers if data.ConsumeUInt(1) < 220 else ():
+            changed[at + 148 : at + 156] = b" " * 8
+            changed[at + 148 : at + 155] = b"%06o\0" % sum(changed[at : at + 512])
+        whole = perhaps_cut(changed, data)
+        try:
+            stored = shards.index("shard.tar", lambda at, count: whole[at : at + count], len(whole), skip)
+        except (DataLossError, ValueError) as error:
+            if "shard.tar" not in str(error):
+                raise
+            return
+        starts, ends = stored.arrays[0].T
+        assert ((starts <= ends) & (ends <= len(whole))).all()
+
+    return run
+
+
+def idx(folder: Path) -> Target:
+    """An .idx or .npy file is refused with an error that names it, or what it describes is in order and whole."""
+    originals = list(seeds.token_files())
+
+    def run(data: atheris.FuzzedDataProvider) -> None:
+        name, original = data.PickValueInList(originals)
+        whole = perhaps_cut(scribbled(original, data, range(len(original))), data)
+        try:
+            if name.endswith(".idx"):
+                dtype, bounds = token_files.megatron(name, io.BytesIO(whole), len(whole), lambda _: None)
+                assert bounds[0] == 0
+                assert (bounds[:-1] <= bounds[1:]).all()
+                assert not (bounds % dtype.itemsize).any()
+            else:
+                dtype, start, end = token_files.ids_in(name, whole, len(whole), None, None)
+                assert 0 < start <= end == len(whole)
+                assert not (end - start) % dtype.itemsize
+        except (DataLossError, ValueError) as error:
+            if name not in str(error):
+                raise
+
+    return run
+
+
+def instrument() -> None:
+    """An editable install has a loader of its own, which passes atheris's import hook by."""
+    for found in gc.get_objects():
+        if isinstance(found, types.FunctionType) and found.__globals__.get("__name__", "").startswith("plait."):
+            atheris.instrument_func(found)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     scratch = Path("build/fuzz", sys.argv[1]).absolute()  # libFuzzer exits without running clean-ups
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     os.environ["PLAIT_CACHE_DIR"] = str(scratch / "cache")
-    target = {"index": index, "state": state, "saved": saved}[sys.argv[1]](scratch)
+    target = {"index": index, "state": state, "saved": saved, "tfds": tfds, "tar": tar, "idx": idx}[sys.argv[1]](
+        scratch
+    )
     flags = ["-max_len=64", "-len_control=0", "-timeout=60", f"-artifact_prefix={scratch}/", *sys.argv[2:]]
+    instrument()
     atheris.Setup([sys.argv[0], *flags], lambda data: target(atheris.FuzzedDataProvider(data)))
     atheris.Fuzz()
