@@ -36,14 +36,19 @@ struct Fields {
     }
   }
 
-  // Calls `copy(cell, row in the tile, offset in the row, size)`.
-  template <class Copy>
-  void each(size_t first, size_t count, Copy copy) const {
+  // Calls `copy(cell, row in the tile, offset in the row, size)`, and asks memory for the next tile in step with that:
+  // for the cells itself, and for the packed rows by `fetch`, which gets the same for every eighth cell.
+  template <class Copy, class Fetch>
+  void each(size_t first, size_t count, Copy copy, Fetch fetch) const {
     size_t offset = 0;
     for (const auto& column : columns) {
-      auto all = [copy, count, offset, cells = column.first + first * column.second](auto size) {
-        for (size_t line = 0; line < kTile * size; line += 64) PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(cells) + kTile * size + line));
-        for (size_t row = 0; row < count; row++) copy(cells + row * size, row, offset, size);
+      auto all = [copy, fetch, count, offset, cells = column.first + first * column.second](auto size) {
+        for (size_t row = 0; row < count; row += 8) {
+          PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(cells) + (kTile + row) * size));
+          fetch(row, offset, size);
+          if (row + 8 <= count) for (size_t i = 0; i < 8; i++) copy(cells + (row + i) * size, row + i, offset, size);
+          else for (size_t i = row; i < count; i++) copy(cells + i * size, i, offset, size);
+        }
       };
       size_t size = column.second;
       size == 8 ? all(Size<8>()) : size == 4 ? all(Size<4>()) : size == 1 ? all(Size<1>()) : all(size);
@@ -64,7 +69,8 @@ Started pack(const nb::tuple& arrays, size_t rows) {
   auto copy = [fields, rows, data = out.data()](size_t tile) {
     size_t first = tile * Fields::kTile, width = fields.width;
     u8* to = data + first * width;
-    fields.each(first, std::min(Fields::kTile, rows - first), [=](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(to + row * width + offset, cell, size); });
+    auto fetch = [=](size_t row, size_t offset, auto size) { PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(to) + Fields::kTile * (width + offset) + row * size)); };
+    fields.each(first, std::min(Fields::kTile, rows - first), [=](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(to + row * width + offset, cell, size); }, fetch);
   };
   return start_rows(Fields::tiles(rows), 2 * out.nbytes(), out, arrays, copy);
 }
@@ -110,13 +116,17 @@ class Pieces {
     if (fields.width != self.p->size_) throw nb::value_error("the columns do not fit the pieces");
     auto copy = [from = self.p, at = places_in(places), fields, rows](size_t tile) {
       size_t first = tile * Fields::kTile, count = std::min(Fields::kTile, rows - first);
-      const u8* sources[Fields::kTile];
-      for (size_t i = 0; i < count; i++) {
-        sources[i] = from->address(at[first + i].piece, at[first + i].row, 1);
-        for (size_t line = 0; line < fields.width; line += 64) PLAIT_PREFETCH(sources[i] + line);
-        PLAIT_PREFETCH(sources[i] + fields.width - 1);
+      // This tile's rows, and then the next one's.
+      const u8* sources[2 * Fields::kTile];
+      for (size_t i = 0; i < 2 * Fields::kTile; i++) {
+        const Place& place = at[std::min(first + i, rows - 1)];
+        sources[i] = from->address(place.piece, place.row, 1);
       }
-      fields.each(first, count, [&](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(cell, sources[row] + offset, size); });
+      size_t asked = 0, lines = fields.width / 64 + 2;
+      auto fetch = [&](size_t, size_t, auto) {
+        if (size_t line = asked / Fields::kTile; line < lines) PLAIT_PREFETCH(sources[Fields::kTile + asked++ % Fields::kTile] + std::min(64 * line, fields.width - 1));
+      };
+      fields.each(first, count, [&](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(cell, sources[row] + offset, size); }, fetch);
     };
     return start_rows(Fields::tiles(rows), 2 * rows * fields.width, outs, nb::make_tuple(self.h, places), copy);
   }
