@@ -7,8 +7,23 @@
 namespace plait {
 namespace {
 
+#ifdef PLAIT_X86
+// The usual case. Whole lines go straight to memory, which saves reading each one first.
+PLAIT_AVX2 void stream_widened(const u8* from, size_t count, std::int32_t* to) {
+  size_t i = 0;
+  for (; i < count && uintptr_t(to + i) % 64; i++) to[i] = load<u16>(from + 2 * i);
+  for (size_t stop = i + (count - i) / 16 * 16; i < stop; i += 8) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + i), _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + 2 * i))));
+  }
+  for (; i < count; i++) to[i] = load<u16>(from + 2 * i);
+}
+#endif
+
 template <class In, class Out>
 void widen(const u8* from, size_t count, u8* to) {
+#ifdef PLAIT_X86
+  if (std::is_same_v<In, u16> && sizeof(Out) == 4 && count >= 256 && use_avx2()) return stream_widened(from, count, reinterpret_cast<std::int32_t*>(to));
+#endif
   bool fits = true;
   vectorised([=, &fits] {
     constexpr size_t kLot = 256 / sizeof(Out);
@@ -40,6 +55,12 @@ auto widener(int width) {
 }
 
 }  // namespace
+
+void Widen::end(size_t) {
+#ifdef PLAIT_X86
+  _mm_sfence();
+#endif
+}
 
 void Widen::run(Row& row) {
   Bytes stored = row.in(0).bytes;

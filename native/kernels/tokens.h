@@ -11,6 +11,7 @@ struct Widen : Kernel {
   Widen(const std::int8_t* widths, const i64* splits, u8* out, bool wide) : widths(widths), splits(splits), out(out), wide(wide) {}
 
   void run(Row& row) override;
+  void end(size_t task) override;
   u64 cost(size_t rows, u64& read) const override { return 2 * read + 16 * rows; }
 
   const std::int8_t* widths;

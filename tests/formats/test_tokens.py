@@ -44,10 +44,10 @@ def test_the_real_megatron_pair(real, ending):
 def test_windows_of_random_files(tmp_path, dtype, kind):
     rng, limits = np.random.default_rng(len(dtype)), np.iinfo(dtype)
     high = limits.max if dtype != "uint32" else 2**31 - 1
-    files = [rng.integers(limits.min, high, size, dtype, endpoint=True) for size in (300, 0, 5, 171)]
+    files = [rng.integers(limits.min, high, size, dtype, endpoint=True) for size in (700, 0, 5, 171)]
     for number, ids in enumerate(files):
         np.save(tmp_path / f"{number}.npy", ids) if kind == "npy" else ids.tofile(tmp_path / f"{number}.bin")
-    for length, overlap in [(1, 0), (5, 0), (5, 4), (67, 1)]:
+    for length, overlap in [(1, 0), (5, 0), (5, 4), (67, 1), (257, 240)]:
         ds = TokenDataset(tmp_path, length, overlap=overlap, dtype=dtype if kind == "bin" else None)
         wanted = [row for ids in files for row in windows(ids, length, overlap)]
         assert values(ds) == wanted
