@@ -245,7 +245,7 @@ def tar_batches():
         batch = np.empty((len(numbers), SIDE, SIDE, 3), np.uint8)
         labels, jpegs, captions = ([os.pread(*places[3 * n + field]) for n in numbers] for field in range(3))
         for data, row in zip(jpegs, batch, strict=True):
-            cv2.resize(simplejpeg.decode_jpeg(data, "RGB", True, True, SIDE, SIDE), (SIDE, SIDE), row)
+            cv2.resize(simplejpeg.decode_jpeg(data, "RGB", True, True), (SIDE, SIDE), row)
         return batch, np.array(list(map(int, labels))), captions
 
     return len(places) // 3, make
