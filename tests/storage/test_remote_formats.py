@@ -69,7 +69,8 @@ def test_a_url_reads_as_its_file(server, tmp_path, write, ranges):
 @pytest.mark.parametrize("write", [tar, table, windows, documents])
 def test_a_denial_is_not_skipped(server, tmp_path, write, order):
     path, read = write(tmp_path)
-    assert len(ds := read(server.put(path.name, path.read_bytes())))
+    ds = read(server.put(path.name, path.read_bytes()))
+    assert len(ds)
     server.faults.extend([403] * 1000)
     with pytest.raises(PermissionError):
         list(order(ds).ignore_errors())
