@@ -251,6 +251,17 @@ def test_a_record_that_does_not_fit_is_its_own_error(tmp_path, file_format, kind
         assert len(list(TFDSDataset(tmp_path, "train").shuffle().ignore_errors(log_warning=True))) == 3
 
 
+@pytest.mark.parametrize("after", [lambda ds: ds, lambda ds: ds.decode({"name": str})])
+@pytest.mark.parametrize("rewards", [{}, {"steps/reward": [5]}])
+def test_an_episode_whose_leaves_differ_in_length_is_its_own_error(tmp_path, after, rewards):
+    steps = feature("Dataset", sequence={"feature": group(action=tensor(), reward=tensor()), "length": "-1"})
+    episodes = [{"name": b"a", "steps/action": [1, 2], **own} for own in ({"steps/reward": [3, 4]}, rewards)]
+    ds = after(TFDSDataset(write(tmp_path, {"name": tensor((), "string"), "steps": steps}, train=[episodes]), "train"))
+    with pytest.raises(ParseError, match=r"record 1: 'steps/reward' has . steps, but 'steps/action' has 2"):
+        list(ds.batch(2))
+    assert [episode["steps"] for episode in values(ds.ignore_errors())] == [{"action": [1, 2], "reward": [3, 4]}]
+
+
 def test_sequences_batch_to_ragged_rows(tmp_path):
     features = {"a": sequence(tensor((), "int8")), "b": sequence(sequence(tensor((), "int16", encoding="bytes")))}
     examples = [{"a": [1, 2], "b/ragged_flat_values": [b"\1\0", b"\0\1"], "b/ragged_row_lengths_0": [0, 2]}, {}]

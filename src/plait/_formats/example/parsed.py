@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from plait import _native
 from plait._core.chunk import Chunk, Finish, Origin, tree_of
 from plait._core.errors import DataLossError, ParseError, place_name, warn
 from plait._core.faults import suppress
-from plait._core.fused.columns import Applied, Column, Slot, leaves, load
+from plait._core.fused.columns import Applied, Column, Later, Slot, leaves, load
 from plait._core.fused.program import Program
+from plait._core.ragged import Ragged
 from plait._formats.example.fields import Field
 from plait._formats.example.parser import Parser
 
@@ -85,7 +88,23 @@ class Parsed(Applied):
         # With many features, a column for each would cost as much as parsing them. And with nothing to share, it
         # is a job of its own: one file at a time is kinder to the cache.
         finish = self.finisher(*self._open(Program(count, program.shared)), parser.every, 0)
-        return lambda: parser.assemble(finish(), count)
+
+        def assemble() -> Chunk:
+            chunks = finish()
+            for first, *others in parser.in_step:
+                for number in others:
+                    self._as_long(number, first, chunks[number], chunks[first])
+            return parser.assemble(chunks, count)
+
+        return assemble
+
+    def _as_long(self, number: int, first: int, own: Chunk, other: Chunk) -> Chunk:
+        """The chunk of one field, if each row is as long as that of another."""
+        lengths, wanted, keys = _lengths(own), _lengths(other), list(self.settings.fields)
+        for row in np.flatnonzero(lengths != wanted)[:1].tolist():
+            reason = f"has {lengths[row]} steps, but {keys[first]!r} has {wanted[row]}."
+            raise self.blame(ParseError(reason, None, row, keys[number]))
+        return own
 
     def leaves(self, program: Program) -> Any:
         if self.settings.bare and self.settings.decoders:
@@ -100,7 +119,17 @@ class Parsed(Applied):
                     feature.value(), functools.partial(self.blame, feature=field.columns[0].name)
                 )
             first += len(field.columns)
+        for group in self.settings.in_step:
+            anchor = columns[group[0]]
+            for number in group:
+                check, spec = functools.partial(self._as_long, number, group[0]), self.settings.every[number].spec
+                columns[number] = Later(program, check, [columns[number], anchor], spec)
         return tree_of(self.settings.assemble(columns, len(self)))
+
+
+def _lengths(chunk: Any) -> Any:
+    rows = chunk.values
+    return np.diff(rows.row_splits) if isinstance(rows, Ragged) else np.array(list(map(len, rows)))
 
 
 class _Feature(Column):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,12 @@ class Parser:
         advise: Marks the spec as inferred, so that an unknown key is an error. Given the records that failed,
             it returns what to add to the error.
         bare: The records are no Examples, but each the bytes of the one feature.
+
+    Attributes:
+        in_step: Groups of fields, by number, that must be equally long in each record.
     """
+
+    in_step: Sequence[Sequence[int]] = ()
 
     def __init__(
         self,

@@ -37,6 +37,7 @@ class Leaf:
     Args:
         levels: The lengths of the sequences around it, outermost first.
         in_steps: The innermost of those is a Dataset, whose items need not have one shape.
+        episode: The path of the outermost of those, if that is a Dataset.
         detail: A sound's file format, or the class of an unknown feature.
     """
 
@@ -45,6 +46,7 @@ class Leaf:
     dtype: str = "string"
     levels: Shape = ()
     in_steps: bool = False
+    episode: Path | None = None
     optional: bool = False
     detail: str = ""
 
@@ -68,6 +70,8 @@ class _Reader:
             inner = expect(content.get("features", {}), dict, f"the features of {what}") if is_proto else content
             return {key: self.feature(inner[key], (*path, key), around, depth + 1) for key in sorted(inner)}
         if kind in ("Sequence", "Dataset"):
+            if kind == "Dataset" and not around.levels:
+                around = dataclasses.replace(around, episode=path)
             around = _within(around, _axis(content.get("length"), what), kind == "Dataset")
             return self.feature(content.get("feature"), path, around, depth + 1)
         if content.get("use_encoder"):

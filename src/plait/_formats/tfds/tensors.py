@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 import zlib
@@ -176,7 +177,11 @@ class NestedParser(Parser):
     def __init__(self, tree: dict[str, Any]) -> None:
         leaves = {"/".join(path): leaf for path, leaf in structure.leaves(tree)}
         super().__init__({key: _Compiled(field_of(key, leaf)) for key, leaf in leaves.items()})
-        self._tree = tree
+        self._tree, episodes = tree, collections.defaultdict(list)
+        for number, leaf in enumerate(leaves.values()):
+            if leaf.episode is not None and leaf.levels[0] is None:
+                episodes[leaf.episode].append(number)
+        self.in_step = [group for group in episodes.values() if len(group) > 1]
 
     @property
     def spec(self) -> Any:
