@@ -186,3 +186,34 @@ def test_a_shard_that_is_rewritten_is_indexed_again(tmp_path):
 def test_a_dataset_of_names_is_refused():
     with pytest.raises(TypeError, match="list of names"):
         TarDataset(Dataset.from_tensor_slices(["0.tar"]))
+
+
+def test_skipping_gives_nothing_from_a_stream_whose_checksum_is_wrong(tmp_path):
+    data = bytearray(gzip.compress(write_tar(tmp_path / "0.tar", [("0.a", b"needle"), ("1.a", b"")]).read_bytes(), 0))
+    (tmp_path / "0.tar").write_bytes(data.replace(b"needle", b"noodle"))
+    with pytest.warns(UserWarning, match=r"2 in .*0\.tar"):
+        assert values(
+            TarDataset([tmp_path / "0.tar", numbered(tmp_path / "1.tar", [7])], ["__key__"], on_error="skip")
+        ) == [{"__key__": "7"}]
+
+
+def test_skipping_gives_no_half_of_a_first_sample(tmp_path):
+    paths = [numbered(tmp_path / f"{n}.tar", [n]) for n in range(2)]
+    paths[0].write_bytes(paths[0].read_bytes()[:1024])
+    with pytest.warns(UserWarning, match=r"0\.tar"):
+        assert [sample["__key__"] for sample in TarDataset(paths, on_error="skip")] == ["1"]
+
+
+def test_hard_links_are_passed_over_with_a_warning(tmp_path):
+    (tmp_path / "0.a").write_bytes(b"x")
+    (tmp_path / "1.a").hardlink_to(tmp_path / "0.a")
+    with tarfile.open(tmp_path / "0.tar", "w") as tar:
+        for name in ("0.a", "1.a"):
+            tar.add(tmp_path / name, name)
+    with pytest.warns(UserWarning, match="1 members.*--hard-dereference"):
+        assert len(TarDataset(tmp_path / "0.tar")) == 1
+
+
+def test_a_misspelt_column_is_no_empty_epoch(tmp_path):
+    with pytest.raises(ParseError, match="'class' is in no sample"):
+        values(TarDataset([numbered(tmp_path / f"{n}.tar", [n]) for n in range(2)], ["class"]).ignore_errors())

@@ -149,3 +149,9 @@ def test_every_cut_is_an_error(tmp_path, name):
 def test_arguments_that_disagree(arguments, message):
     with pytest.raises(ValueError, match=message):
         TokenDataset("unread", **arguments)
+
+
+def test_an_eos_that_the_dtype_cannot_hold(tmp_path):
+    np.save(tmp_path / "0.npy", np.uint16([1, 2]))
+    with pytest.raises(ValueError, match=r"100257.*0\.npy"):
+        len(TokenDataset(tmp_path, eos=100257))

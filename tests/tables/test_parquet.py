@@ -311,3 +311,65 @@ def test_a_row_group_with_over_two_gigabytes_of_nested_binary(tmp_path):
         most = max(most, pa.total_allocated_bytes())
     assert found == [(2**20, 0), (2**20, 1)] * 1100
     assert most < 2**30
+
+
+def test_what_lies_under_a_null_list_of_fixed_size_stays_hidden():
+    column = pa.FixedSizeListArray.from_arrays(pa.array(list("abcd")), 2, mask=pa.array([False, True]))
+    assert values(Dataset.from_arrow(pa.table({"x": column}), fill={"x": "?"})) == [
+        {"x": ["a", "b"]},
+        {"x": ["?", "?"]},
+    ]
+
+
+def test_tensors_keep_their_axes(source, tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray
+    assert source({"x": tensors(np.ones((1, 2, 3)))})[0]["x"].shape == (2, 3)
+    paths = [write(tmp_path / f"{n}.pq", {"x": tensors(np.ones((1, n, 4 // n)))}) for n in (2, 4)]
+    with pytest.raises(ParseError, match=r"4\.pq"):
+        len(ParquetDataset(paths))
+
+
+@pytest.mark.parametrize(
+    ("column", "dtype"),
+    [
+        ([1, 5], bool),
+        ([0.0, float("nan")], bool),
+        ([1, 70000], np.float16),
+        ([float("inf"), 1e300], np.float32),
+        (pa.array([10**6, 1_500_000], pa.time64("us")), "m8[s]"),
+        (pa.array([0, 1], pa.timestamp("ms")), "M8[D]"),
+    ],
+)
+def test_a_stated_dtype_never_changes_a_value(source, column, dtype):
+    assert source({"x": column[:1]}, {"x": dtype})[0]["x"].dtype == dtype
+    with pytest.raises(ParseError, match="row 1"):
+        list(source({"x": column}, {"x": dtype}))
+
+
+def test_decimals_are_not_rounded_to_suit_another_files_floats(tmp_path):
+    paths = [write(tmp_path / "0.parquet", {"a": [Decimal("0.1")]}), write(tmp_path / "1.parquet", {"a": [0.5]})]
+    with pytest.raises(ParseError, match=r"1\.parquet"):
+        len(ParquetDataset(paths))
+
+
+def test_a_fill_that_is_a_list_is_for_null_lists(source):
+    assert values(source({"x": [[1], None]}, fill={"x": [7, 8]})) == [{"x": [1]}, {"x": [7, 8]}]
+    for column, fill in [([[1], None], [1.5]), ([0.5, None], [7])]:
+        with pytest.raises(ValueError, match="fill for 'x'"):
+            list(source({"x": column}, fill={"x": fill}))
+
+
+def test_hive_folders_in_a_list_keep_their_column(tmp_path):
+    for year in (1, 2):
+        write(tmp_path / f"year={year}/month=3/0.parquet", {"n": [0]})
+    assert values(ParquetDataset(sorted(tmp_path.iterdir()))) == [{"n": 0, "year": year, "month": 3} for year in (1, 2)]
+
+
+@pytest.mark.heavy
+def test_a_hugging_face_dataset_keeps_its_order_and_columns(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    theirs = pytest.importorskip("datasets").Dataset.from_dict({"a": [1, 2, 3], "b": [4, 5, 6]}).select([2, 0])
+    assert values(Dataset.from_arrow(theirs)) == list(theirs)
+    assert values(Dataset.from_arrow(theirs.with_format("numpy", columns=["a"]))) == [{"a": 3}, {"a": 1}]
+    with pytest.raises(ValueError, match="transform"):
+        Dataset.from_arrow(theirs.with_transform(dict))

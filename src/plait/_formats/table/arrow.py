@@ -67,9 +67,20 @@ def unified(first: Any, second: Any, path: Path) -> Any:
     """The type that holds the values of both. Raises TypeError, with the path, if there is none."""
     if first == second or types.is_null(second):
         return first
-    first, second = plain_type(first), plain_type(second)
-    if types.is_null(first):
+    if types.is_null(plain_type(first)):
         return second
+    if any(isinstance(kind, pa.FixedShapeTensorType) for kind in (first, second)):
+        if (
+            len({repr((getattr(kind, "shape", None), getattr(kind, "permutation", None))) for kind in (first, second)})
+            > 1
+        ):
+            raise TypeError(path, first, second)
+        return pa.fixed_shape_tensor(
+            unified(first.value_type, second.value_type, path), first.shape, None, first.permutation
+        )
+    first, second = plain_type(first), plain_type(second)
+    if types.is_decimal(first) != types.is_decimal(second) and any(map(types.is_floating, (first, second))):
+        raise TypeError(path, first, second)
     if types.is_struct(first) and types.is_struct(second):
         return pa.struct(
             unified_fields(
@@ -109,13 +120,9 @@ def _dtype_of(kind: Any) -> Any:
         return np.dtype("M8[D]")
     if _is_one_of(kind, "string large_string string_view null"):
         return str
-    return (
-        bytes
-        if _is_one_of(kind, "binary large_binary binary_view fixed_size_binary")
-        else Decimal
-        if types.is_decimal(kind)
-        else None
-    )
+    if _is_one_of(kind, "binary large_binary binary_view fixed_size_binary"):
+        return bytes
+    return Decimal if types.is_decimal(kind) else None
 
 
 def _refusal(path: Path, reason: str) -> ValueError:
@@ -124,14 +131,14 @@ def _refusal(path: Path, reason: str) -> ValueError:
     )
 
 
-def _form(kind: Any, path: Path, choice: Choice, depth: int) -> Form:
+def _form(kind: Any, path: Path, choice: Choice, depth: int, in_list: bool = False) -> Form:
     tensor, kind = kind, plain_type(kind)
     if depth > MOST_DEPTH:
         raise _refusal(path[:1], f"is nested more than {MOST_DEPTH} deep")
     if types.is_struct(kind):
         return _fields([(field.name, field.type) for field in kind], path, choice, depth + 1)
     if is_list(kind):
-        item, size = _form(kind.value_type, path, choice, depth + 1), getattr(kind, "list_size", None)
+        item, size = _form(kind.value_type, path, choice, depth + 1, True), getattr(kind, "list_size", None)
         if size is None or not isinstance(item, Numbers):
             return Lists(item, size)
         if getattr(tensor, "permutation", None) not in (None, sorted(getattr(tensor, "permutation", None) or ())):
@@ -144,6 +151,8 @@ def _form(kind: Any, path: Path, choice: Choice, depth: int) -> Form:
     dtype, fill = choice.dtype(path), choice.fill(path)
     if dtype is None and types.is_null(kind) and fill not in (None, []):
         own = _dtype_of(pa.scalar(np.ravel(np.array(fill, object))[0]).type) or str
+    if isinstance(choice.fills.get(path), list) and not in_list and not types.is_null(kind):
+        raise ValueError(f"fill for {key_of(path)!r} is a list, but the column holds single values.")
     dtype = own if dtype is None else dtype
     return Numbers(dtype) if isinstance(dtype, np.dtype) else Strings(dtype)
 
@@ -246,13 +255,39 @@ def _arrow_type(dtype: np.dtype[Any]) -> Any:
     return pa.date32() if dtype == "M8[D]" else pa.from_numpy_dtype(dtype)
 
 
+def _require_kept(before: Any, after: Any, path: Path) -> None:
+    """For the casts that Arrow lets change a value."""
+    functions, numeric = (
+        compute(),
+        types.is_integer(before.type) or types.is_floating(before.type) or types.is_decimal(before.type),
+    )
+    if types.is_floating(after.type):
+        infinite = [functions.is_inf(array.cast(pa.float64(), safe=False)) for array in (before, after)]
+        changed = functions.not_equal(*infinite)
+    elif types.is_boolean(after.type) and numeric:
+        changed = functions.not_equal(*(array.cast(pa.float64(), safe=False) for array in (before, after)))
+    elif types.is_date(after.type) and types.is_timestamp(before.type):
+        changed = functions.not_equal(before.cast(plain := pa.timestamp(before.type.unit)), after.cast(plain))
+    else:
+        return
+    if (row := functions.index(changed, True).as_py()) >= 0:
+        value = printable(repr(before[row].as_py())[:80])
+        raise CastError(path, row, f"holds {value}, which {after.type} cannot. State another dtype in columns.")
+
+
 def _flat_numbers(array: Any, dtype: np.dtype[Any], path: Path, stated: bool) -> NDArray[Any]:
     """Those at nulls are whatever is stored there."""
     if types.is_null(array.type):
         return np.zeros(len(array), dtype)
     if types.is_time(array.type):
-        return _view(array, f"i{array.type.bit_width // 8}").astype(f"m8[{array.type.unit}]").astype(dtype)
-    array = _cast(array, _arrow_type(dtype), path, not (stated and dtype.kind == "f"))
+        array = (
+            array.view(pa.from_numpy_dtype(f"i{array.type.bit_width // 8}"))
+            .cast(pa.int64())
+            .cast(pa.duration(array.type.unit))
+        )
+    before, array = array, _cast(array, _arrow_type(dtype), path, not (stated and dtype.kind == "f"))
+    if stated and before.type != array.type:
+        _require_kept(before, array, path)
     if dtype.kind == "b":
         return np.asarray(array.fill_null(False).to_numpy(zero_copy_only=False))
     return _view(array, np.int32).astype(dtype) if dtype == "M8[D]" else _view(array, dtype)
@@ -303,16 +338,23 @@ def _strings(leaf: Strings, array: Any, path: Path, choice: Choice) -> list[NDAr
 
 def _lists(form: Lists, array: Any, path: Path, choice: Choice, nulls: Nulls) -> list[NDArray[Any]]:
     if array.null_count and isinstance(fill := choice.fills.get(path), list):
-        filler = pa.array([fill], None if array.null_count == len(array) else array.type)
+        try:
+            filler = pa.array([fill])
+            filler = filler if array.null_count == len(array) else filler.cast(array.type)
+        except pa.ArrowException as error:
+            raise ValueError(
+                f"fill for {key_of(path)!r} is {fill!r}, which does not suit the column. {error}"
+            ) from None
         picks = np.arange(1, len(array) + 1) * array.is_valid().to_numpy(zero_copy_only=False)
         array = (filler if array.null_count == len(array) else pa.concat_arrays([filler, array])).take(picks)
     if form.size is not None:
         offsets = np.arange(len(array) + 1) * form.size
-        items = (
-            pa.nulls(offsets[-1])
-            if types.is_null(array.type)
-            else array.values.slice(array.offset * form.size, offsets[-1])
-        )
+        items = pa.nulls(offsets[-1])
+        if not types.is_null(array.type):
+            items = array.values.slice(array.offset * form.size, offsets[-1])
+            # What is stored under a null list is not its value.
+            if (absent := _is_null(array)) is not None:
+                items = _unwrapped(items).take(pa.array(np.arange(len(items)), mask=absent.repeat(form.size)))
     elif types.is_null(array.type):
         offsets, items = np.zeros(len(array) + 1, np.int64), pa.nulls(0)
     elif not array.null_count and (types.is_list(array.type) or types.is_large_list(array.type)):

@@ -57,11 +57,11 @@ def find_tables(names: Any, options: Any, endings: tuple[str, ...]) -> tuple[tup
         if not data:
             raise FileNotFoundError(f"{shown(str(name))!r} has no files but those whose names start with '_'.")
         found += [(file, below[file][:-1]) for file in of_format(data, endings)]
-    if len(paths) > 1 and not any(folders for _, folders in found):
-        # In a list of single files, the folders in which they differ may be hive folders too.
+    if len(paths) > 1:
+        # In a list of names, the folders in which they differ may be hive folders too.
         parts = [file.name.replace(os.sep, "/").split("/")[:-1] for file, _ in found]
         shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, zip(*parts, strict=False))))
-        found = [(file, own[shared:]) for (file, _), own in zip(found, parts, strict=True)]
+        found = [(file, max(folders, own[shared:], key=len)) for (file, folders), own in zip(found, parts, strict=True)]
     return tuple(file for file, _ in found), [_partition(folders) for _, folders in found]
 
 

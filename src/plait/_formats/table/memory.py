@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from plait._core.bases import Source
@@ -58,9 +59,16 @@ class FromArrow(Source):
 
 def from_arrow(given: Any, columns: Any, fill: Any) -> Node:
     choice, library, chosen = as_choice(columns, fill), type(given).__module__.partition(".")[0], None
-    if library == "datasets" and hasattr(getattr(given, "data", None), "table"):
+    if getattr(sys.modules.get("datasets"), "Dataset", None) in type(given).__mro__:
+        if given.format["type"] == "custom":
+            raise ValueError(
+                "from_arrow reads the table itself, which would leave out this dataset's transform. "
+                "Use from_sequence, or with_format(None)."
+            )
         # After its own shuffle, select or filter, such a dataset is the whole table and a list of rows.
-        table = given.data.table
+        table = given.data.table.select(
+            given.column_names if given.format["output_all_columns"] else given.format["columns"]
+        )
         chosen = None if given._indices is None else given._indices.column(0).to_numpy().astype("int64")
     elif library == "pandas" and hasattr(given, "columns"):
         kept = [name for name in given.columns if choice.wants((str(name),))]

@@ -136,7 +136,10 @@ class Rows:
         try:
             finish = taking.begin(self.form, bool(outs))
         except UnicodeDecodeError as error:
-            raise ParseError(f"some text is not UTF-8: {error.reason}.", *self.origin(int(positions[0]))) from None
+            path, row = self.origin(int(positions[0]))
+            raise ParseError(
+                f"some text is not UTF-8: {error.reason}.", path, row if len(positions) == 1 else None
+            ) from None
 
         def unpacked() -> Chunk:
             if unpacking:

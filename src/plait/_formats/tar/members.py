@@ -13,7 +13,7 @@ Peek = Callable[[int, int], bytes]
 BLOCK = 512
 MOST_EXTENSION_BYTES = 1 << 20  # of one long name, or one set of PAX records
 _ZEROS = bytes(BLOCK)
-_FILES, _WITHOUT_DATA = b"07\0", b"123456"
+_FILES, _WITHOUT_DATA, _LINK = b"017\0", b"123456", ord("1")
 _OCTAL = re.compile(rb" *([0-7]*)[ \0]*")
 _RECORD = re.compile(rb"(\d{1,7}) ([^=]*)=")
 
@@ -22,6 +22,7 @@ class Member(NamedTuple):
     name: bytes
     start: int  # of its data
     size: int
+    linked: bool = False  # it is a hard link, which has no data of its own
 
 
 class Damage(NamedTuple):
@@ -69,7 +70,7 @@ def _name(header: bytes) -> bytes:
 
 
 def _entry(peek: Peek, size: int, at: int, header: bytes) -> tuple[Member | None, int]:
-    """The entry that starts with this header, if it is a file, and the offset after it."""
+    """The entry that starts with this header, if it is a file or a hard link, and the offset after it."""
     extended: dict[bytes, bytes] = {}
     while True:
         if not is_header(header):
@@ -98,7 +99,7 @@ def _entry(peek: Peek, size: int, at: int, header: bytes) -> tuple[Member | None
     if kind in b"SM" or b"GNU.sparse" in extended:
         raise _BadHeaderError("a member is sparse or lies in several volumes, which plait cannot read")
     name = extended.get(b"path") or _name(header)
-    return Member(name, start, length) if kind in _FILES and not name.endswith(b"/") else None, at
+    return Member(name, start, length, kind == _LINK) if kind in _FILES and not name.endswith(b"/") else None, at
 
 
 def walk(peek: Peek, size: int) -> Iterator[Member | Damage]:

@@ -40,6 +40,7 @@ class Shard(Indexed):
     keys: Any  # their bytes, end to end
     key_splits: Any
     damaged: int
+    links: int
 
 
 def _text(name: bytes) -> str:
@@ -56,6 +57,7 @@ class _Samples:
         self._members = array.array("Q")  # the field, sample, start and end of each
         self._key: bytes | None = None
         self._own: set[bytes] = set()
+        self._links = 0
         self._spoilt, self._beside_damage, self._damaged, self._files = set[int](), set[int](), 0, 0
 
     def _refuse(self, offset: int, reason: str) -> None:
@@ -72,7 +74,8 @@ class _Samples:
         folder, slash, last = found.name.rpartition(b"/")
         stem, dot, field = last.partition(b".")
         self._files += 1
-        if not (stem and dot):
+        self._links += bool(stem and dot and found.linked)
+        if not (stem and dot) or found.linked:
             return
         key = folder + slash + stem
         number = self._numbers.setdefault(key, count)
@@ -96,7 +99,9 @@ class _Samples:
             )
         self._members.extend((self._fields[field], number, found.start, found.start + found.size))
 
-    def stored(self, size: int, copied: bool) -> Stored:
+    def stored(self, size: int, copied: bool, trusted: bool) -> Stored:
+        if not trusted:
+            self._spoilt, self._damaged = set(self._numbers.values()), int(not self._numbers)
         if self._files and not self._numbers:
             raise ValueError(
                 f"{printable(self._name)} has no samples, since no name in it is a key, a dot and a field."
@@ -104,26 +109,35 @@ class _Samples:
         listed = np.frombuffer(self._members, np.uint64).reshape(-1, 4)
         members = np.zeros((len(self._fields), len(self._numbers), 2), np.uint64)
         members[listed[:, 0], listed[:, 1]] = listed[:, 2:]
-        # A sample beside damage may have lost members to it.
-        whole: Any = members[..., 0].all(axis=0)
+        # A sample beside damage may have lost members to it, which only a sample that is not can show.
+        whole: Any = members[..., 0].all(axis=0) & (
+            len(self._beside_damage.intersection(range(members.shape[1]))) < members.shape[1]
+        )
         kept: Any = np.ones(len(whole), bool)
         kept[[*self._spoilt, *(at for at in self._beside_damage if 0 <= at < len(whole) and not whole[at])]] = False
         keys = [key for key, keep in zip(self._numbers, kept, strict=True) if keep]
         fields = [field.decode(errors="surrogateescape") for field in self._fields]
-        facts = {"fields": fields, "size": size, "copied": copied, "damaged": self._damaged + len(self._spoilt)}
+        facts = {
+            "fields": fields,
+            "size": size,
+            "copied": copied,
+            "links": self._links,
+            "damaged": self._damaged + len(self._spoilt),
+        }
         return Stored(
             facts, [members[:, kept], np.frombuffer(b"".join(keys), np.uint8), splits_of(list(map(len, keys)))]
         )
 
 
-def index(name: str, peek: Peek, size: int, skip: bool, copied: bool = False) -> Stored:
+def index(name: str, peek: Peek, size: int, skip: bool, copied: bool = False, trusted: bool = True) -> Stored:
+    """Unless the bytes are `trusted`, every sample counts as damaged."""
     head = peek(0, BLOCK)
     if not is_header(head) and head[257:262] != b"ustar" and (guess := looks_like(head)):
         raise DataLossError(f"this is not a tar file. It looks like {guess}.", name)
     samples = _Samples(name, skip)
     for found in walk(peek, size):
         samples.add(found)
-    return samples.stored(size, copied)
+    return samples.stored(size, copied, trusted)
 
 
 class ShardOpener(Opener[Shard]):
@@ -136,7 +150,9 @@ class ShardOpener(Opener[Shard]):
         starts = np.where(members[..., 0], members[..., 0], facts["size"]).min(axis=0, initial=facts["size"])
         ranges = Ranges(starts, members[..., 1].max(axis=0, initial=0), facts["size"])
         details = {"fields": facts["fields"], "damaged": facts["damaged"], "keys": keys, "key_splits": key_splits}
-        return Shard(segment, ranges, self.copy_path * facts["copied"], members=members, **details)
+        return Shard(
+            segment, ranges, self.copy_path * facts["copied"], members=members, links=facts["links"], **details
+        )
 
     def cached(self) -> Shard | None:
         stored = array_file.load(self.index_path)
@@ -167,15 +183,21 @@ class ShardOpener(Opener[Shard]):
         return peek
 
     def _copy_and_index(self, file: BinaryIO, packing: str, copy: BinaryIO) -> Stored:
+        trusted = True
+
         def pieces() -> Iterator[bytes]:
+            nonlocal trusted
             try:
                 for piece in unpacked(file, packing):
                     self.advance(file.tell())
                     yield piece
             except BrokenStreamError as error:
-                # If it is skipped, what has come out is an archive that is cut short.
                 if not self.batch.settings:
                     raise DataLossError(str(error), self.source.name) from None
+                # A cut spoils nothing before it. Other damage may have changed any byte that has come out.
+                trusted = str(error).endswith("cut short")
 
         self.write(copy, pieces())
-        return index(self.source.name, self._peeker(copy, False), copy.seek(0, os.SEEK_END), self.batch.settings, True)
+        return index(
+            self.source.name, self._peeker(copy, False), copy.seek(0, os.SEEK_END), self.batch.settings, True, trusted
+        )

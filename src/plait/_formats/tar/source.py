@@ -12,7 +12,7 @@ import numpy as np
 from plait._core.arguments import choice
 from plait._core.chunk import Chunk, Failure, Items, Lacking, Origin, Positions, Struct, weave
 from plait._core.cursor import Cursor, InOrder
-from plait._core.errors import Named, ParseError
+from plait._core.errors import Named, ParseError, printable, warn
 from plait._core.fused.byte_column import narrowed
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherCursor, Node, Run
@@ -67,6 +67,11 @@ class _Shards:
     def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None, skip: bool) -> None:
         shards = (batch := Batch(ShardOpener, files, skip)).open_all()
         warn_of_damage({file.name: shard.damaged for file, shard in zip(files, shards, strict=True)}, "sample")
+        if linked := [(file, shard.links) for file, shard in zip(files, shards, strict=True) if shard.links]:
+            warn(
+                f"{sum(count for _, count in linked):,} members, first in {printable(linked[0][0].name)}, are hard "
+                "links, and are passed over. To keep them, write the shards with tar --hard-dereference."
+            )
         self.table, self._required, self._keys = table_of(batch, shards, None), columns is not None, _Keys(shards)
         self.fields = (KEY, *dict.fromkeys(field for shard in shards for field in shard.fields))
         self.columns = columns or self.fields
@@ -122,10 +127,7 @@ class TarFiles(FileSource):
     @lazy
     def shards(self) -> _Shards:
         shards = self.once("_shards", lambda: _Shards(self.files, self.columns, self.skip_damage))
-        if len(shards.table) and (unknown := [name for name in shards.columns if name not in shards.fields]):
-            raise ParseError(
-                f"is in no sample. The fields are {list(shards.fields)}.", self.files[0].name, None, unknown[0]
-            )
+        self._require_columns(list(shards.fields) if len(shards.table) else [])
         return shards
 
     @lazy
@@ -154,12 +156,18 @@ class TarFiles(FileSource):
 
     def _lots(self, run: Run, skip: int) -> Generator[Chunk, None, None]:
         """Each shard is indexed when its turn comes, so that the first batch need not wait for them all."""
+        fields: dict[str, None] = {}
         for file in self.files:
             run.check()
             count = len((shard := _Shards([file], self.columns, self.skip_damage)).table)
             for start in range(skip, count, _LOT):
                 yield shard.gather(run, np.arange(start, min(start + _LOT, count)))
-            skip = max(skip - count, 0)
+            skip, fields = max(skip - count, 0), fields | dict.fromkeys(shard.fields if count else ())
+        self._require_columns(list(fields))
+
+    def _require_columns(self, fields: list[str]) -> None:
+        if fields and (unknown := [name for name in self.columns or () if name not in fields]):
+            raise ParseError(f"is in no sample. The fields are {fields}.", self.files[0].name, None, unknown[0])
 
 
 def tar_files(names: Any, columns: Any, on_error: Any, options: Any) -> Node:

@@ -134,6 +134,11 @@ class TokenFiles(FileSource):
             documents.append(bounds[0] if bounds else None)
         if self.eos is None:
             return found, documents
+        for file, ids in zip(self.files, found, strict=True):
+            if not np.iinfo(ids.dtype).min <= self.eos <= np.iinfo(ids.dtype).max:
+                raise ValueError(
+                    f"eos is {self.eos}, but {printable(file.name)} holds {ids.dtype}, which has no such id."
+                )
         batch = Batch(EosOpener, self.files, self.eos, dict(zip(self.files, found, strict=True)))
         documents = [stored.arrays[0] for stored in batch.open_all()]
         if all(len(bounds) <= 2 for bounds in documents if bounds is not None) and self.total_bytes > 1 << 20:
