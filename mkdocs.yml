@@ -37,6 +37,7 @@ nav:
       - jobs/pairs.md
       - jobs/generators.md
       - jobs/mixtures.md
+      - jobs/language-model.md
       - jobs/several-formats.md
   - Pipelines:
       - order.md

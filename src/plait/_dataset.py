@@ -716,6 +716,31 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(_ops.batch.batch.ragged_batch(self._node, batch_size, drop_remainder))
 
+    def pack(
+        self,
+        length: int,
+        *,
+        keys: Any = None,
+        split: bool = False,
+        overlong: str = "raise",
+        pad: Any = 0,
+        buffer_size: int = 1000,
+    ) -> Dataset[Any]:
+        """Packs documents of different lengths into rows of `length`, with ``segment_ids`` and ``position_ids``.
+
+        Args:
+            keys: The leaves to pack, by default the variable-length ones. The others are dropped.
+            split: Join the documents in order and cut them where a row ends. By default each stays whole.
+            overlong: What to do with a whole document that is too long: "raise", "truncate" or "drop".
+            pad: A value, or a dict with one for some keys. A negative one is also put at each segment's start.
+            buffer_size: How many documents are fitted together.
+
+        >>> row = Dataset.from_sequence([np.array([1, 2, 3]), np.array([4, 5])]).pack(6)[0]
+        >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["position_ids"].tolist()
+        ([1, 2, 3, 4, 5, 0], [1, 1, 1, 2, 2, 0], [0, 1, 2, 0, 1, 0])
+        """
+        return Dataset(_ops.batch.pack.pack(self._node, length, keys, split, overlong, pad, buffer_size))
+
     def unbatch(self) -> Dataset[Any]:
         """The rows of each element.
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import plait._ops.access
     import plait._ops.batch.batch
     import plait._ops.batch.group
+    import plait._ops.batch.pack
     import plait._ops.batch.rebatch
     import plait._ops.batch.window
     import plait._ops.cache.memory
