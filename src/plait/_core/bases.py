@@ -12,6 +12,7 @@ from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.faults import of_whole_dataset
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
+from plait._core.structure import Path
 from plait._core.traits import Fusion, Order, Values, Work
 
 
@@ -64,6 +65,9 @@ class Reindex(Unary):
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.input.expect(run, *self.locate(run, epochs, positions), share)
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        return self.input.leaf_lengths(run, path, *self.locate(run, epochs, positions))
 
 
 class PassThrough(Reindex):

@@ -18,6 +18,7 @@ from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_data
 from plait._core.lazy import lazy
 from plait._core.seeds import Cell
 from plait._core.stage import stage
+from plait._core.structure import Path
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
 from plait._core.system.weak_list import WeakList
@@ -50,6 +51,8 @@ class Node:
     recorded: ClassVar[bool] = True
     # True if it gives each rank its own part, so that all ranks must agree on its input's order.
     divides: ClassVar[bool] = False
+    # True for a source whose fields are files and settings, so that what is learnt of it can be kept for a later run.
+    in_files: ClassVar[bool] = False
 
     work = Work.PYTHON
     values = Values.UNKNOWN
@@ -143,6 +146,13 @@ class Node:
         return self.instant and self.work is not Work.DECODES and all(node.cheap for node in self.inputs)
 
     @lazy
+    def calls_user(self) -> bool:
+        """Whether reading its elements may run the user's code, other than once to fill a cache."""
+        if self.epochs is Epoch.STORED:
+            return False
+        return self.values is Values.UNKNOWN or any(node.calls_user for node in self.inputs)
+
+    @lazy
     def pacing(self) -> Pacing:
         return Pacing(*map(max, zip(Pacing(), *(node.pacing for node in self.inputs), strict=True)))
 
@@ -234,6 +244,10 @@ class Node:
 
     def hold_blocks(self, run: Run, blocks: Positions) -> None:
         """Tells a `block_source` the blocks of the next `gather`, followed by those that will be needed after it."""
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        """The length of one leaf's first axis in each of these elements, or None if only making them would tell."""
+        return None
 
     def record_set(self) -> Any:
         """The files, if its elements are their records."""

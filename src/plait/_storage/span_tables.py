@@ -55,7 +55,7 @@ def records_at(table: Table, run: Run, positions: Positions) -> Chunk:
 class FileSource(Node):
     """A source over files, which are opened when its length or a position is first needed."""
 
-    shown = "files"
+    shown, in_files = "files", True
     values, order, endless, fusion = Values.COMPUTED, Order.SAME, False, Fusion.STARTS
 
     files: tuple[DataFile, ...]

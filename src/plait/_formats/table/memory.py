@@ -11,6 +11,7 @@ from plait._core.errors import Named, ParseError
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.ragged import splits_of
+from plait._core.structure import Path
 from plait._formats.table.arrow import CastError, form_of, pa, piece_of, small_batches
 from plait._formats.table.columns import Choice, as_choice
 from plait._formats.table.forms import Form, column_name, spec_of
@@ -55,6 +56,9 @@ class FromArrow(Source):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self._rows.take(positions if self.chosen is None else self.chosen[positions])
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        return self._rows.lengths(path, positions if self.chosen is None else self.chosen[positions])
 
 
 def from_arrow(given: Any, columns: Any, fill: Any) -> Node:

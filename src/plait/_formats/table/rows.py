@@ -19,9 +19,9 @@ from plait._core.fused.byte_column import ByteColumn
 from plait._core.fused.columns import Applied
 from plait._core.fused.program import Program
 from plait._core.ragged import Ragged, runs_of, splits_of, unchecked
-from plait._core.structure import Layout, key_of, map_leaves
+from plait._core.structure import Layout, Path, key_of, map_leaves
 from plait._core.values import object_array
-from plait._formats.table.forms import Form, Numbers, Piece, Strings, are_offsets, column_name, leaf_paths
+from plait._formats.table.forms import Form, Lists, Numbers, Piece, Strings, are_offsets, column_name, leaf_paths
 
 Places = NDArray[np.uint32]  # for each row, its piece and its number in that
 Arrays = Iterator[_native.Pieces]
@@ -120,6 +120,21 @@ class Rows:
             reason = f"holds a null, for which its type has no value. Pass fill={{{key_of(paths[leaf])!r}: value}}."
             parts.append(Failure(ParseError(reason, *self.origin(position), column_name(paths[leaf]))))
         return weave(parts, np.where(bad, np.arange(len(bad)), -1))
+
+    def lengths(self, path: Path, positions: Positions) -> Positions | None:
+        """As `Node.leaf_lengths`."""
+        form, before = self.form, list[Form]()
+        for key in path:
+            if isinstance(form, dict) and key in form:
+                before += _outside_lists(dict(itertools.islice(form.items(), list(form).index(key))))
+                form = form[key]
+        if not isinstance(form, Lists) or form.size is not None:
+            size = form.size if isinstance(form, Lists) else next(iter(getattr(form, "shape", ())), None)
+            return None if size is None else np.full(len(positions), size, np.int64)
+        number = sum(len(are_offsets(own)) for own in before if not (self._narrow and _is_narrow(own)))
+        pieces = _native.find_parts(self._firsts, positions)
+        bounds = self._arrays[number].gather(_places(pieces, positions - self._firsts[pieces])).result()
+        return np.asarray(bounds[:, 1] - bounds[:, 0], np.int64)
 
     def _sound(self, positions: Positions) -> Chunk:
         return self.start(positions, True)() if self.form == _BYTES else _Taken(self, positions)

@@ -22,6 +22,7 @@ from plait._core.errors import DataLossError, Named, Stopped
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherCursor, Node, Run
 from plait._core.ragged import splits_of
+from plait._core.structure import Path
 from plait._core.system.threads import thread_count
 from plait._core.traits import Pacing, Work
 from plait._formats.table.forms import Form, Piece, spec_of
@@ -221,6 +222,9 @@ class TableFiles(FileSource):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         held = None if "copy" in self.__dict__ else self._held(run).take(run, epochs, positions)
         return self.copy.take(positions) if held is None else held
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        return self.copy.lengths(path, positions)
 
 
 def _emptying(pieces: list[Piece]) -> Iterator[Piece]:

@@ -21,6 +21,7 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec, as_dtype
+from plait._core.structure import Path
 from plait._formats.tokens.files import EosOpener, Ids, IdxOpener, head_of, ids_in, require_integers
 from plait._runtime.threads import Check, carry_on, each
 from plait._storage.data_file import DataFile, find_files
@@ -196,11 +197,19 @@ class TokenFiles(FileSource):
             return Tokens(
                 self.spec, rows, narrowed(records_at(corpus.table, run, pages), starts, ends, numbers, _origin)
             )
+        return Tokens(self.spec, self._documents(corpus.bounds, positions), records_at(corpus.table, run, positions))
+
+    def _documents(self, bounds: _native.Pieces, positions: Positions) -> Positions:
+        """Each one's width and length."""
+        corpus = self.corpus
         files = _native.find_parts(corpus.bases, positions)
         places = np.column_stack([files, positions - corpus.bases[files]]).astype(np.uint32)
-        widths, sizes = corpus.layouts[files, -1], np.diff(corpus.bounds.gather(places).result().view(np.int64))[:, 0]
-        rows = np.column_stack([widths, sizes // np.abs(widths)])
-        return Tokens(self.spec, rows, records_at(corpus.table, run, positions))
+        widths, sizes = corpus.layouts[files, -1], np.diff(bounds.gather(places).result().view(np.int64))[:, 0]
+        return np.column_stack([widths, sizes // np.abs(widths)])
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        bounds = self.corpus.bounds
+        return np.full(len(positions), self.window) if bounds is None else self._documents(bounds, positions)[:, 1]
 
     def _windows(self, positions: Positions) -> Any:
         return _native.find_windows(self.corpus.bases, self.corpus.layouts, self.window or 0, positions)

@@ -12,6 +12,7 @@ from plait._core.cursor import Feed, Mark, as_mark
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.specs import merge_specs
+from plait._core.structure import Path
 from plait._core.traits import Fusion, Values, Work
 
 
@@ -75,6 +76,14 @@ class Routing(Node):
         owners, places = self.locate(run, epochs, positions)
         for owner, rows in by_owner(owners):
             self.parts[owner].expect(run, epochs[rows], places[rows], share)
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        (owners, places), lengths = self.locate(run, epochs, positions), np.empty_like(positions)
+        for owner, rows in by_owner(owners):
+            if (found := self.parts[owner].leaf_lengths(run, path, epochs[rows], places[rows])) is None:
+                return None
+            lengths[rows] = found
+        return lengths
 
 
 class TurnTaker:

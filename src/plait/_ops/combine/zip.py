@@ -75,6 +75,12 @@ class Zip(Combining):
         for node in self.parts:
             node.expect(run, epochs, positions, share)
 
+    def leaf_lengths(self, run: Run, path: structure.Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        for (place, _), node in zip(structure.leaves(self.tree), self.parts, strict=True):
+            if structure.under(path, [place]):
+                return node.leaf_lengths(run, path[len(place) :], epochs, positions)
+        return None
+
     def seek(self, position: int) -> Any:
         return [Mark(0, position)] * len(self.inputs)
 

@@ -76,6 +76,12 @@ class Slices(Source):
 
         return columns_of(structure.map_leaves(rows, self.arrays), len(positions))
 
+    def leaf_lengths(self, run: Run, path: structure.Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        leaf = dict(structure.leaves(self.arrays)).get(path)
+        if isinstance(leaf, Ragged):
+            return leaf.row_splits[positions + 1] - leaf.row_splits[positions]
+        return None if leaf is None or leaf.ndim < 2 else np.full(len(positions), leaf.shape[1], np.int64)
+
 
 def _as_leaf(path: structure.Path, value: Any, advice: str = "") -> Any:
     try:

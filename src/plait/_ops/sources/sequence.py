@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from plait import _native
 from plait._core.chunk import MOST_BYTES, Array, Chunk, Failure, Items, Positions, concat
-from plait._core.faults import pass_on_interrupt
+from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
 from plait._core.ownership import snapshot
 from plait._core.specs import infer_spec
+from plait._core.structure import Path
 from plait._core.traits import Order, Work
 from plait._ops.sources.memory import over_memory
 from plait._ops.transform.calls import with_failures
@@ -44,6 +46,10 @@ class FromSequence(Calling):
         return Work.LOOKS_UP if type(self.rows) in (list, tuple) and not self.workers.parallel else Work.PYTHON
 
     @lazy
+    def calls_user(self) -> bool:
+        return type(self.rows) not in (list, tuple, np.ndarray, np.memmap)
+
+    @lazy
     def _has_several(self) -> bool:
         """Whether the rows have a `__getitems__` that is not older than a subclass's own `__getitem__`."""
         for kind in type(self.rows).__mro__:
@@ -54,7 +60,7 @@ class FromSequence(Calling):
     @lazy
     def call(self) -> Any:
         rows = self.rows
-        if type(rows) in (list, tuple, np.ndarray, np.memmap):
+        if not self.calls_user:
             return rows.__getitem__
 
         def fetch(wanted: Any) -> Any:
@@ -82,6 +88,17 @@ class FromSequence(Calling):
         # The rows of a list are only referred to, so they take no memory.
         most_bytes = math.inf if self.work is Work.LOOKS_UP else MOST_BYTES
         return self._fetch(run, most_bytes, Array(positions), epochs, positions)
+
+    def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
+        if self.calls_user:
+            return None
+        with suppress(LookupError, TypeError):
+            found = list(map(self.call, positions.tolist()))
+            for key in path:
+                found = list(map(operator.itemgetter(key), found))
+            if set(map(type, found)) <= {np.ndarray, np.memmap, list}:
+                return np.fromiter(map(len, found), np.int64, len(found))
+        return None
 
     def _fetch(self, run: Run, most_bytes: float, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         wanted = positions.tolist()
