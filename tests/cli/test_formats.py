@@ -1,25 +1,28 @@
 import gzip
 import importlib
-import io
 import json
 import os
 import struct
 import subprocess
 import sys
-import tarfile
 
 import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import support
+import tfds_folders
 from array_record.python.array_record_module import ArrayRecordWriter
+from media_samples import encode_sound, encode_video, photo, tones
+from servers import Faulty
 from support import write_records
 
 import plait as package
 from plait._cli import embed
 from plait._cli.sources import formats
 from plait._core.system import progress
+from plait._formats.folder import EXTENSIONS
 from plait.io import serialize_example
 
 PIXELS = [np.full((4, 5, 3), 40 * n, np.uint8) for n in range(4)]
@@ -28,11 +31,7 @@ HOSTILE = "x'\"]})\x1b[2J<script>#"
 
 
 def write_tar(path, members):
-    with tarfile.open(path, "w") as shard:
-        for name, data in members.items():
-            (info := tarfile.TarInfo(name)).size = len(data)
-            shard.addfile(info, io.BytesIO(data))
-    return path
+    return support.write_tar(path, members.items())
 
 
 def write(path, data):
@@ -162,7 +161,69 @@ def test_verify_names_the_damaged_file_and_goes_on(plait, tmp_path, make, spoil)
     if make is csv:
         bad = bad.rename(tmp_path / "bad.csv")
     output = plait("verify", bad, good, code=1).stdout
-    assert f"{bad}: DAMAGED" in output and f"{good}: OK" in output and "2 files, 1 damaged; 4 sound" in output
+    assert f"{bad}: DAMAGED" in output and f"{good}: OK" in output and "2 files, 1 damaged; " in output
+
+
+def places(output):
+    first, *rest = output.splitlines()
+    return [first.partition(": ")[2], *(line.strip().partition(":")[0] for line in rest)]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_verify_lists_each_damaged_header_of_a_tar(plait, tmp_path, pack):
+    data = write_tar(tmp_path / "a", {f"{n}.cls": b"1" for n in range(9)}).read_bytes()
+    path = write(tmp_path / "a", pack(data.replace(b"2.cls", b"2.clt").replace(b"6.cls", b"6.clt")))
+    found = places(plait("verify", path, code=1).stdout)
+    assert found == ["DAMAGED in 2 places, 7 sound samples", "offset 2048", "offset 6144"]
+
+
+def test_verify_lists_each_damaged_group(plait, tmp_path):
+    values = [b"value %02d" % n for n in range(12)]
+    options = {"write_page_checksum": True, "compression": "none", "write_statistics": False, "row_group_size": 3}
+    pq.write_table(pa.table({"a": values}), tmp_path / "row", **options)
+    writer = ArrayRecordWriter(str(tmp_path / "record"), "group_size:3,uncompressed")
+    for value in values:
+        writer.write(value)
+    writer.close()
+    for noun in ("row", "record"):
+        path = tmp_path / noun
+        path.write_bytes(path.read_bytes().replace(values[1], b"damaged!").replace(values[7], b"damaged!"))
+        found = places(plait("verify", path, code=1).stdout)
+        assert found == [f"DAMAGED in 2 places, 6 sound {noun}s", f"{noun}s 0 to 2", f"{noun}s 6 to 8"]
+
+
+def test_verify_lists_each_bad_line_or_says_that_it_stopped(plait, tmp_path):
+    path = write(tmp_path / "encoding=utf8/a.jsonl", b'{"a": 1}\n{"a": \n\n{"a": 2}\r\n[3]\n{"a": 4')
+    lines = [f"line {n} is not one whole JSON object" for n in (2, 5, 6)]
+    assert places(plait("verify", path, code=1).stdout) == ["DAMAGED in 3 places, 2 sound rows", *lines]
+    found = places(plait("verify", write(tmp_path / "a.csv", b'a,b\n1,"2\n'), code=1).stdout)
+    assert (found[0], found[-1]) == ("DAMAGED", "The checking stopped there.")
+
+
+def test_videos_are_decoded_and_a_damaged_frame_is_found(plait, tmp_path):
+    frames = [photo(48, 64, seed) for seed in range(20)]
+    data = write(tmp_path / "a/0.mp4", encode_video("mp4", "mpeg4", frames)).read_bytes()
+    write(tmp_path / "a/1.ts", encode_video("mpegts", "mpeg2video", frames))
+    assert [file["data"].shape for file in run_code(plait("inspect", tmp_path).stdout)] == [(20, 48, 64, 3)] * 2
+    assert "OK, 2 files" in plait("verify", tmp_path).stdout
+    middle = len(data) // 2
+    write(tmp_path / "a/hole.mp4", data[:middle] + bytes(300) + data[middle + 300 :])
+    write(tmp_path / "a/cut.mp4", data[:middle])
+    output = plait("verify", tmp_path, code=1).stdout
+    assert "hole.mp4: DAMAGED" in output and "cut.mp4: DAMAGED" in output and "2 damaged; 2 sound" in output
+
+
+def test_sound_in_a_container_for_video_is_sound(plait, tmp_path):
+    write(tmp_path / "0.m4a", encode_sound("mp4", "aac", 16000, tones(0.2, 16000)))
+    write(tmp_path / "1.webm", encode_sound("webm", "libopus", 48000, tones(0.2, 48000)))
+    assert [file["data"].shape[1:] for file in run_code(plait("inspect", tmp_path).stdout)] == [(2,), (2,)]
+    assert "OK, 2 files" in plait("verify", tmp_path).stdout
+
+
+def test_a_page_in_the_place_of_media_is_damage_under_every_ending(plait, tmp_path):
+    for ending in EXTENSIONS:
+        write(tmp_path / f"0.{ending}", b"<html>Not found</html>")
+    assert f" {len(EXTENSIONS)} damaged; 0 sound" in plait("verify", tmp_path, code=1).stdout
 
 
 def test_verify_decodes_a_folder(plait, tmp_path):
@@ -217,8 +278,77 @@ def test_a_tfds_folder_is_its_shards_and_more(plait, tmp_path, kind):
     assert "OK, 4 records" in plait("verify", root).stdout and "4 records" in plait("index", root).stdout
     assert "Wrote 4 records" in plait("view", root, "-o", tmp_path / "p.html").stdout
     tfds(tmp_path / "pets/2.0.0", kind, 5)
-    assert "pets-train" in plait("verify", tmp_path / "pets/2.0.0", code=1).stderr
+    wrong = "the file has 4 records, but shardLengths in dataset_info.json says 5"
+    assert f"00001: DAMAGED\n  {wrong}" in plait("verify", tmp_path / "pets/2.0.0", code=1).stdout
+    assert f"00001: {wrong}" in plait("index", tmp_path / "pets/2.0.0", code=1).stderr
     assert "several TFDS datasets" in plait("head", root.parent, code=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["tfrecord", "array_record"])
+def test_the_shards_of_a_tfds_folder_are_checked_whatever_its_features(plait, tmp_path, kind):
+    shards, features = [[{"n": n}] for n in range(4)], {"n": tfds_folders.tensor(), "own": {"pythonClassName": "Own"}}
+    root = tfds_folders.write(tmp_path, features, kind, train=shards, test=[])
+    assert "4 files, none damaged" in plait("verify", root).stdout and "4 records" in plait("index", root).stdout
+    for at in (1, 2):
+        (root / f"toy-train.{kind}-0000{at}-of-00004").unlink()
+    output = plait("verify", root, code=1).stdout
+    assert output.count("is missing") == 2 and "4 files, 2 damaged; 2 sound records" in output
+    assert "00001-of-00004: the file is missing" in plait("index", root, code=1).stderr
+
+
+def test_a_tfds_folder_needs_no_listing_and_may_have_an_empty_split(plait, tmp_path):
+    root = tfds_folders.write(tmp_path, {"n": tfds_folders.tensor()}, train=[], test=[[{"n": 7}], [{"n": 8}]])
+    with Faulty() as server:
+        urls = [server.put(f"toy/{path.name}", path.read_bytes()) for path in root.iterdir()]
+        url = urls[0].rpartition("/")[0]
+        assert list(run_code(plait("inspect", url).stdout)) == [{"n": 7}, {"n": 8}]
+        server.put("toy", b"<html>A listing</html>")
+        assert "2 files, none damaged" in plait("verify", url).stdout
+
+
+@pytest.mark.parametrize("command", ["inspect", "head", "verify", "index"])
+@pytest.mark.parametrize(
+    ("files", "title", "passed"),
+    [
+        ({"a.parquet": parquet, "b.csv": csv, "c.jsonl.gz": jsonl}, "Parquet", "b.csv, set/c.jsonl.gz."),
+        ({"labels.csv": csv, "train/0.tar": tar, "train/1.tar": tar}, "CSV", "train/0.tar and more."),
+        ({"0.tar": tar, "val/0.tar": tar}, "tar", "val/0.tar."),
+        ({"a": lambda path: write_records(path, [b"x"]), "b/c.npy": tokens}, "TFRecord", "b/c.npy."),
+        ({"": folder}, "a folder of media", "labels.csv."),
+        ({"1.0.0": lambda path: tfds(path, "tfrecord", 4), "a.csv": csv}, "TFDS", "a.csv."),
+        ({"a.parquet": parquet, "b/a.parquet": parquet}, None, None),
+    ],
+)
+def test_what_is_passed_over_is_named(plait, tmp_path, monkeypatch, command, files, title, passed):
+    monkeypatch.chdir(tmp_path)
+    for name, make in files.items():
+        (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        make(path)
+    said = plait(command, "set").stderr
+    assert f"read as {title}, which passes over set/{passed}" in said if title else not said
+
+
+def test_a_pattern_says_what_it_passes_over(plait, tmp_path):
+    tar(tmp_path / "0.tar"), csv(tmp_path / "1.csv")
+    assert f"passes over {tmp_path / '1.csv'}." in plait("head", tmp_path / "0.tar", tmp_path / "*").stderr
+
+
+def test_a_csv_may_start_as_parquet_does(plait, tmp_path):
+    assert plait("head", write(tmp_path / "a", b"PAR1,b\n1,2\n")).stdout == '{"PAR1": 1, "b": 2}\n'
+
+
+def test_columns_whose_names_would_clash_are_both_shown(plait, tmp_path):
+    path = write(tmp_path / "a", b'{"a/b": 1234, "a": {"b": 5678}}\n')
+    columns = json.loads(plait("inspect", "--json", path).stdout)["columns"]
+    assert {name: column["sample"] for name, column in columns.items()} == {"'a/b'": "1234", "('a', 'b')": "5678"}
+    plait("view", path, "-o", tmp_path / "p.html")
+    assert all(value in (tmp_path / "p.html").read_text("utf-8") for value in ("1234", "5678"))
+
+
+def test_text_gets_no_decoder_that_would_fail_on_it(plait, tmp_path):
+    fields = {"au": b"Ada", "ts": b"12.5", "json": b"[unclosed", "id": b"9" * 20}
+    path = write_tar(tmp_path / "a", {f"0.{field}": text for field, text in fields.items()})
+    assert run_code(plait("inspect", path).stdout)[0] == {"__key__": "0", **fields}
 
 
 def test_megatron_files_by_any_name(plait, tmp_path):

@@ -17,7 +17,6 @@ from tfds_folders import feature, group, picture, sequence, shaped, sound, tenso
 
 from plait import DataLossError, Dataset, ParseError, Ragged, StateError, TensorSpec, TFDSDataset, image
 from plait._formats.tfds import documents
-from plait._formats.tfds.info import splits_in
 from plait.io import ImageFeature
 from plait.testing import check_resume
 
@@ -155,12 +154,8 @@ def test_malformed_features_name_the_file(tmp_path):
 
 def test_other_folders_are_told_apart(tmp_path):
     folder = numbered(tmp_path / "toy/1.0.0")
-    assert splits_in(folder, None) == ["train", "test"]
-    assert splits_in(tmp_path, None) == splits_in(folder / "features.json", None) == []
     with pytest.raises(FileNotFoundError, match=r"Name the folder of one version, such as .*1\.0\.0"):
         TFDSDataset(tmp_path, "train")
-    (tmp_path / "dataset_info.json").write_text('{"features": {}, "splits": {"train": {}}}')
-    assert splits_in(tmp_path, None) == []
     edit_info(folder, lambda info: info.update(fileFormat="riegeli"))
     with pytest.raises(ValueError, match="the shards are 'riegeli' files"):
         TFDSDataset(folder, "train")
@@ -354,7 +349,6 @@ def test_a_url_reads_as_the_folder_does_and_in_order_needs_one_shard_at_a_time(t
     with Faulty() as server:
         urls = [server.put(f"toy/{path.name}", path.read_bytes()) for path in numbered(tmp_path, file_format).iterdir()]
         url = urls[0].rpartition("/")[0]
-        assert (splits_in(url, None), splits_in(f"{url}/none", None)) == (["train", "test"], [])
         server.faults.append(503)
         dataset = TFDSDataset(url, "train")
         server.log.clear()

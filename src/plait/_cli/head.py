@@ -10,7 +10,6 @@ from plait._cli.records import decode, records_from
 from plait._cli.sources.recognise import recognise
 from plait._cli.sources.values import plain
 from plait._cli.terminal import count_option, files_argument, json_text, start_option
-from plait._storage.data_file import find_files
 
 
 @click.command("head", short_help="Print records as JSON Lines.")
@@ -32,7 +31,7 @@ def command(names: tuple[str, ...], count: int, start: int) -> None:
     if found.data:
         elements = found.data.elements(start, count)
     else:
-        elements = (record.data for record in records_from(find_files(found.names), start, count))
+        elements = (record.data for record in records_from(found.files, start, count))
     for element in elements:
         click.echo(json_text(plain(_unpacked(element) if isinstance(element, bytes) else element)))
 

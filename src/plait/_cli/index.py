@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+from typing import Any, cast
 
 import click
 
-from plait._cli.sources.checks import open_splits, touch
+import plait
+from plait._cli.sources.data import argument_in
 from plait._cli.sources.formats import FOLDER
 from plait._cli.sources.recognise import recognise
+from plait._cli.sources.tfds import Shards
 from plait._cli.terminal import counted, files_argument
-from plait._core.errors import printable
-from plait._formats.tfrecord.indexing import open_table
+from plait._core.errors import ParseError, printable
+from plait._dataset import node_of
 from plait._storage import cache_folder
-from plait._storage.data_file import find_files
 
 
 @click.command("index", short_help="Build indexes ahead of training.")
@@ -32,16 +34,31 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
     if data and data.format is FOLDER:
         click.echo(f"Found {counted(len(data.dataset), 'file')}. A folder needs no index.")
         return
-    sources = data.files if data else find_files(found.names)
+    sources = found.files
     # A dataset does without a cache that it cannot write, but here that would be work for nothing.
     os.makedirs(folder, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"The cache folder {folder} cannot be written. Set PLAIT_CACHE_DIR to another.")
     if data:
         with data.explaining():
-            records = counted(touch(data.open(on_error="skip") if skip_damage else data.dataset), data.format.noun)
+            count = _touch(dataset := data.open(on_error="skip") if skip_damage else data.dataset)
     else:
-        records = counted(len(open_table(sources, skip_damage)[0]), "record")
+        count = len(dataset := plait.TFRecordDataset(found.names, on_error="skip" if skip_damage else "raise"))
     if found.tfds and not skip_damage:
-        open_splits(found.tfds)
-    click.echo(f"Indexed {records} of {counted(len(sources), 'file')} in {printable(folder)}.")
+        shards, records = Shards(found.tfds), cast(Any, node_of(dataset, "ds"))
+        for error in filter(None, [*shards.missing(sources), *map(shards.disagreement, sources, records.counts)]):
+            raise error
+    indexed = counted(count, data.format.noun if data else "record")
+    click.echo(f"Indexed {indexed} of {counted(len(sources), 'file')} in {printable(folder)}.")
+
+
+def _touch(dataset: plait.Dataset[Any]) -> int:
+    """The length, once all that a shuffle needs is built."""
+    if count := len(dataset):
+        # A null that has no value is found only after the building.
+        try:
+            list(dataset.select([count - 1, 0]))
+        except ParseError as error:
+            if argument_in(error) != "fill":
+                raise
+    return count

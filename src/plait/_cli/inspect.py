@@ -31,7 +31,6 @@ from plait._formats.example.fields import KIND_DTYPES, Kind
 from plait._formats.example.survey import KeyStats
 from plait._inspect.content import preview
 from plait._storage.cache_folder import size_text
-from plait._storage.data_file import find_files
 from plait._storage.urls import shown
 
 _KINDS = {"example": "Example", "sequence_example": "SequenceExample", "other": "not Examples", "empty": ""}
@@ -50,7 +49,7 @@ def command(names: tuple[str, ...], count: int | None, as_json: bool) -> None:
     if found.data:
         report, show = describe(found.data, count), functools.partial(print_report, found.data)
     else:
-        census = Census(find_files(found.names), count)
+        census = Census(found.files, count)
         for scan in census.scans:
             scan.require_records()
         report, show = _report(census, list(map(shown, found.names))), functools.partial(_print, census)

@@ -17,7 +17,6 @@ from plait._cli.terminal import check_output, count_option, counted, files_argum
 from plait._core.errors import printable
 from plait._storage.atomic import AtomicFile
 from plait._storage.cache_folder import size_text
-from plait._storage.data_file import find_files
 from plait._storage.urls import shown
 
 
@@ -62,7 +61,7 @@ def command(
     settings = Settings({key: _array_form(dtype, shape) for key, dtype, shape in array}, sample_rate)
     found = recognise(names)
     data = found.data
-    sources = data.files if data else find_files(found.names)
+    sources = found.files
     check_output(output, sources)
     with AtomicFile(output) as target:
         if data:

@@ -27,10 +27,12 @@ from plait._storage.listing import Directory, open_directory
 from plait._storage.named_files import file_column, versions_of
 from plait._storage.urls import is_url, shown
 
-_PICTURES = "jpg jpeg jpe jfif png gif bmp ppm pgm pbm pnm webp tif tiff jp2 j2k avif"
-_SOUNDS = "wav flac mp3 ogg oga opus m4a aac aif aiff aifc au caf sph w64 wv wma"
-_VIDEOS = "mp4 m4v mov mkv webm avi mpg mpeg ts mts flv ivf ogv wmv 3gp"
-EXTENSIONS = f"{_PICTURES} {_SOUNDS} {_VIDEOS}".split()
+MEDIA_ENDINGS = {
+    "image": "jpg jpeg jpe jfif png gif bmp ppm pgm pbm pnm webp tif tiff jp2 j2k avif",
+    "audio": "wav flac mp3 ogg oga opus m4a aac aif aiff aifc au caf sph w64 wv wma",
+    "video": "mp4 m4v mov mkv webm avi mpg mpeg ts mts flv ivf ogv wmv 3gp",
+}
+EXTENSIONS = " ".join(MEDIA_ENDINGS.values()).split()
 
 _SPECS = {"data": TensorSpec((), bytes), "label": TensorSpec((), np.int64), "path": TensorSpec((), str)}
 _NO_CLASS = -1

@@ -3,32 +3,43 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import plait
 from plait._cli.sources.columns import batch_size
 from plait._cli.sources.data import Data, argument_in
-from plait._cli.sources.formats import TFDS
+from plait._cli.sources.formats import JSON_LINES, TAR
 from plait._cli.sources.values import medium_of
 from plait._core import faults
-from plait._core.errors import DataLossError, ParseError
+from plait._core.chunk import Failure, pieces
+from plait._core.errors import DataLossError, ParseError, printable
+from plait._core.node import Run
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
+from plait._dataset import node_of
+from plait._formats.table.text import blocks_of, last_line_end, utf8
+from plait._formats.tar.members import BLOCK, Damage, is_header, walk
 from plait._runtime.threads import Check, each
-from plait._storage.data_file import DataFile
+from plait._storage.data_file import DataFile, is_damage
+from plait._storage.inflate import packing_of, unpacked
 from plait._storage.urls import shown
 
 _CACHE = "PLAIT_CACHE_DIR"
-_LOT = 1024
+_LOT = 64
 
 
 class Verdict(NamedTuple):
+    """`sound` is None if the checking could not go on after the last damage."""
+
     name: str
-    sound: int = 0
-    damage: str | None = None
+    sound: int | None = None
+    damage: Sequence[str] = ()
 
 
 @contextlib.contextmanager
@@ -44,30 +55,100 @@ def _empty_cache() -> Iterator[None]:
             os.environ.update({} if before is None else {_CACHE: before})
 
 
+def _line(error: Exception, file: DataFile) -> str:
+    text = str(error).removeprefix(printable(file.name)).lstrip(",: ")
+    return re.sub(r"^\((offset \d+)\)", r"\1", text)
+
+
+def _read_through(data: Data, file: DataFile) -> Verdict:
+    """Goes on past rows that are lost, and lists each run of them."""
+    node, noun = node_of(data.filled(0), "ds"), data.format.noun
+    lost: list[tuple[int, int, str]] = []
+    size, at = 1, 0
+    with (
+        progress(f"Verifying {file.name}", node.length, f"{noun}s") as advance,
+        contextlib.closing(Run(node).open(node, 0)) as cursor,
+    ):
+        while (chunk := cursor.read(size)) is not None:
+            for piece in [chunk] if isinstance(chunk, Failure) else pieces(chunk):
+                start, at = at, at + len(piece)
+                if not isinstance(piece, Failure):
+                    size = batch_size(piece.slice(0, 1).rows())
+                elif not is_damage(piece.error):
+                    raise piece.error
+                else:
+                    reason = getattr(piece.error, "reason", "")
+                    lost.append((lost.pop()[0] if lost and lost[-1][1:] == (start, reason) else start, at, reason))
+            advance(len(chunk))
+    lines = [f"{noun}s {a} to {b - 1}: {why}" if b - a > 1 else f"{noun} {a}: {why}" for a, b, why in lost]
+    return Verdict(file.name, at - sum(stop - start for start, stop, _ in lost), lines)
+
+
+def _rest_of_tar(data: Data, file: DataFile, first: Exception) -> Verdict | None:
+    """Each damaged header. The samples that are sound are those that ``on_error="skip"`` gives."""
+    if (offset := getattr(first, "offset", None)) is None:
+        return None
+    with contextlib.ExitStack() as stack:
+        plain = stack.enter_context(file.open())
+        packing = "" if is_header(head := plain.read(BLOCK)) else packing_of(head)
+        if packing or file.remote:
+            stored, plain = plain, stack.enter_context(tempfile.TemporaryFile())
+            plain.writelines(unpacked(stored, packing))
+
+        def peek(at: int, count: int) -> bytes:
+            plain.seek(at)
+            return plain.read(count)
+
+        later = [one for one in walk(peek, plain.seek(0, os.SEEK_END)) if isinstance(one, Damage) and one[0] > offset]
+    lines = [_line(first, file), *(f"offset {at}: {reason}" for at, reason in later)]
+    with warnings.catch_warnings(action="ignore"):
+        return Verdict(file.name, len(data.open(on_error="skip")), lines)
+
+
+def _rest_of_lines(data: Data, file: DataFile, first: Exception) -> Verdict | None:
+    """Each line that is no object."""
+    lines, sound = [], 0
+    with file.open() as opened:
+        blocks = blocks_of(file.name, utf8(file.name, opened, None, "", lambda _: None), last_line_end)
+        for number, text in enumerate((text for block in blocks for text in block.splitlines()), 1):
+            if text.strip(b" \t\x1a"):
+                with faults.suppress(ValueError, RecursionError):
+                    if isinstance(json.loads(text), dict):
+                        sound += 1
+                        continue
+                lines.append(f"line {number} is not one whole JSON object")
+    return Verdict(file.name, sound, lines) if lines and "one JSON document" not in str(first) else None
+
+
+# For the formats whose readers refuse a whole file at its first damage.
+_REST = {TAR.key: _rest_of_tar, JSON_LINES.key: _rest_of_lines}
+
+
 def check_file(data: Data, file: DataFile) -> Verdict:
-    """Stops at the first damage."""
     one = Data(data.format, [file.remote.address.url if file.remote else file.name])
     with _empty_cache(), one.explaining():
         try:
-            dataset = one.filled(0)
-            count = len(dataset)
-            size = 1 if data.format.gaps else batch_size(list(one.elements(0, 1)))
-            with progress(f"Verifying {file.name}", count, f"{data.format.noun}s") as advance:
-                for _ in dataset if data.format.gaps else dataset.batch(size):
-                    advance(size)
+            return _read_through(one, file)
         except (DataLossError, ParseError) as error:
             # A row with too many cells may follow a title, but may as well be damaged.
             if argument_in(error) not in (None, "skip_rows"):
                 raise
-            return Verdict(file.name, 0, str(error).removeprefix(file.name).lstrip(",: "))
-    return Verdict(file.name, count)
+            with faults.suppress(DataLossError, ValueError):
+                if (rest := _REST.get(data.format.key)) and (verdict := rest(one, file, error)):
+                    return verdict
+            return Verdict(file.name, None, [_line(error, file), "The checking stopped there."])
+
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    "image": plait.image.decode,
+    "audio": plait.audio.load,
+    "video": lambda data: plait.video.load(data, (1, 1), channels=1),
+}
 
 
 def check_media(data: Data) -> Iterator[Verdict]:
-    """Decodes each picture and sound, and opens each video."""
-    dataset = data.dataset
-    decoders: dict[str, Any] = {"image": plait.image.decode, "audio": plait.audio.load, "video": plait.video.info}
-    root = shown(data.names[0]).rstrip("/")
+    """Decodes each file."""
+    dataset, root = data.dataset, shown(data.names[0]).rstrip("/")
 
     def check(position: int, _: Check) -> Verdict:
         try:
@@ -76,35 +157,18 @@ def check_media(data: Data) -> Iterator[Verdict]:
             faults.pass_on_interrupt(error)
             if faults.fault_of(error) is not faults.Fault.ELEMENT:
                 raise
-            return Verdict(str(error.filename or root), 0, error.strerror or str(error))
+            return Verdict(str(error.filename or root), None, [error.strerror or str(error)])
         name = f"{root}/{element['path']}"
         try:
-            decoders.get(medium_of(element["data"], name), len)(element["data"])
-        except ValueError as error:
-            return Verdict(name, 0, str(error))
+            _DECODERS.get(medium_of(element["data"], name), plait.image.decode)(element["data"])
+        except (ValueError, UserWarning) as error:
+            return Verdict(name, None, [str(error)])
         return Verdict(name, 1)
 
     with progress("Verifying", len(dataset), "files") as advance:
         for start in range(0, len(dataset), _LOT):
-            yield from each(check, range(start, min(start + _LOT, len(dataset))), thread_count())
-            advance(_LOT)
-
-
-def open_splits(folder: str) -> None:
-    """Builds what reading a TFDS folder by position needs, which checks the shards against their stated lengths."""
-    from plait._formats.tfds.info import splits_in
-
-    for split in splits_in(folder, None):
-        touch(Data(TFDS, [folder], (split,)).open(decode=False))
-
-
-def touch(dataset: plait.Dataset[Any]) -> int:
-    """The length, once all that a shuffle needs is built."""
-    if count := len(dataset):
-        # A null that has no value is found only after the building.
-        try:
-            list(dataset.select([count - 1, 0]))
-        except ParseError as error:
-            if argument_in(error) != "fill":
-                raise
-    return count
+            with warnings.catch_warnings():
+                warnings.filterwarnings("error", "A video has a damaged frame")
+                verdicts = each(check, range(start, min(start + _LOT, len(dataset))), thread_count())
+            yield from verdicts
+            advance(len(verdicts))

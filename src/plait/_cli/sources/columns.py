@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import collections
 import itertools
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,11 +31,11 @@ from plait._inspect.pictures import names_mask
 _SAMPLED, _MOST_VALUES = 48, 8
 _SAMPLED_BYTES = _BATCH_BYTES = 32 << 20
 _MEDIA = {"image": "ImageFeature", "audio": "AudioFeature", "video": "VideoFeature"}
-# By WebDataset's customs: the ending of a field's name, what its text must be, and its decoder.
-_TEXTS = [
-    (r"cls2?|class|label|index|inx|id", rb"\s*-?\d{1,18}\s*", "int"),
-    (r"json", rb"\s*[\[{].*", "json.loads"),
-    (r"txt|text|caption|transcript", rb".*", "str"),
+# By WebDataset's customs: the ending of a field's name, what must accept its text, and its decoder.
+_TEXTS: list[tuple[str, Callable[[bytes], Any], str]] = [
+    (r"cls2?|class|label|index|inx|id", lambda text: int(text).to_bytes(8, signed=True), "int"),
+    (r"json", json.loads, "json.loads"),
+    (r"txt|text|caption|transcript", bytes.decode, "str"),
 ]
 
 
@@ -156,15 +157,17 @@ class Columns:
         key, strings = str(column.path[-1]) if column.path else "", column.strings
         if not strings or column.missing:
             return None
+        if column.contents == {TEXT}:
+            for name, parse, decoder in _TEXTS:
+                with faults.suppress(ValueError, OverflowError, RecursionError):
+                    if re.fullmatch(rf"(.*\.)?({name})", key, re.I) and list(map(parse, strings)):
+                        return decoder
+            return None
         # Only a tar's fields and a folder's files are named for their kind.
         names = [sample["path"] for sample in self.samples] if self.data.format is FOLDER else None
-        names = names or [key * self.data.format.gaps] * len(strings)
-        media = set(map(medium_of, strings, names))
+        media = set(map(medium_of, strings, names or [key * self.data.format.gaps] * len(strings)))
         if len(media) == 1 and (feature := _MEDIA.get(medium := media.pop())):
             return f"plait.io.{'MaskFeature' if medium == 'image' and names_mask(key) else feature}()"
-        for name, text, decoder in _TEXTS if column.contents == {TEXT} else ():
-            if re.fullmatch(rf"(.*\.)?({name})", key, re.I) and all(re.fullmatch(text, one, re.S) for one in strings):
-                return decoder
         return None
 
     def python(self) -> str:

@@ -28,7 +28,8 @@ _ARGUMENT = re.compile(rf"\b[Pp]ass ({_NAMES})\b|\b({_NAMES})=")
 
 def argument_in(error: Exception) -> str | None:
     """The argument that a reader's error asks for."""
-    match = _ARGUMENT.search(str(error)) if isinstance(error, ValueError) else None
+    # A ParseError's reason lacks the file's name, which may have a hive folder such as encoding=utf8.
+    match = _ARGUMENT.search(getattr(error, "reason", str(error))) if isinstance(error, ValueError) else None
     return match and (match[1] or match[2])
 
 

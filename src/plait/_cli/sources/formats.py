@@ -15,7 +15,7 @@ from plait._formats.tar.members import is_header
 from plait._formats.tokens.files import MEGATRON, NPY, head_of
 from plait._runtime.threads import carry_on
 from plait._storage.data_file import DataFile
-from plait._storage.sniff import RIEGELI, is_json_lines
+from plait._storage.sniff import RIEGELI, is_json_lines, opening_text
 
 _WINDOW = 1024
 
@@ -57,6 +57,11 @@ def _is_tar(head: bytes) -> bool:
     return is_header(head[:512]) or head[257:262] == b"ustar"
 
 
+def _is_parquet(head: bytes) -> bool:
+    # A column of a CSV may have this name.
+    return head.startswith(b"PAR1") and not opening_text(head)
+
+
 def _window(files: Sequence[DataFile]) -> dict[str, Any]:
     """A length for files that list no documents: that of an array's rows, if it has any."""
     head = head_of(files[0], carry_on)
@@ -75,7 +80,7 @@ def _window(files: Sequence[DataFile]) -> dict[str, Any]:
 # The endings are repeated here, since importing a table's module imports PyArrow.
 TAR = Format("tar", "tar", "TarDataset", "sample", (".tar", ".tgz"), _is_tar, gaps=True, seeks=True, skips=True)
 PARQUET = Format(
-    "parquet", "Parquet", "ParquetDataset", "row", (".parquet", ".parq", ".pq"), _starts(b"PAR1"), deep=True, nulls=True
+    "parquet", "Parquet", "ParquetDataset", "row", (".parquet", ".parq", ".pq"), _is_parquet, deep=True, nulls=True
 )
 ARRAY_RECORD = Format(
     "array_record", "ArrayRecord", "ArrayRecordDataset", "record", (".array_record", ".arrayrecord"), _starts(RIEGELI)

@@ -12,11 +12,12 @@ import plait
 from plait._cli.sources.columns import Column, Columns
 from plait._cli.sources.data import Data
 from plait._cli.sources.formats import FOLDER, TFDS, TOKENS
-from plait._cli.sources.values import name_of
+from plait._cli.sources.values import names_of
 from plait._cli.terminal import counted, print_table, share_text, terminal_width
 from plait._core import structure
 from plait._core.errors import clip, printable
 from plait._core.specs import dtype_name
+from plait._formats.tfds.info import read_info
 from plait._inspect.content import preview
 from plait._storage.cache_folder import size_text
 from plait._storage.urls import shown
@@ -43,6 +44,7 @@ def _column(column: Column) -> dict[str, Any]:
 def describe(data: Data, limit: int | None) -> dict[str, Any]:
     with data.explaining():
         found = Columns(data, limit)
+    names = names_of([column.path for column in found.columns], bare_name(data))
     return {
         "format": data.format.key,
         "records": found.count,
@@ -50,22 +52,20 @@ def describe(data: Data, limit: int | None) -> dict[str, Any]:
         "complete": found.complete,
         "files": [{"path": file.name, "bytes": file.size} for file in data.files],
         **({"classes": plait.io.list_classes(data.names[0])} if data.format is FOLDER else {}),
-        "columns": {name_of(column.path, bare_name(data)): _column(column) for column in found.columns},
+        "columns": dict(zip(names, map(_column, found.columns), strict=True)),
         "python": found.python(),
     }
 
 
 def describe_tfds(folder: str) -> dict[str, Any]:
-    from plait._formats.tfds.info import splits_in
-
-    splits = {split: Data(TFDS, [folder], (split,)) for split in splits_in(folder, None)}
-    if not splits:
-        raise ValueError(f"{shown(folder)} lists no splits.")
-    first = splits.get("train") or next(iter(splits.values()))
+    splits = {name: sum(split.lengths) for name, split in read_info(folder, None).splits.items()}
+    if not any(splits.values()):
+        raise ValueError(f"{shown(folder)} lists no split that has records.")
+    first = Data(TFDS, [folder], ("train" if splits.get("train") else next(filter(splits.get, splits)),))
     return {
-        "splits": {split: len(data.dataset) for split, data in splits.items()},
+        "splits": splits,
         "columns": {
-            name_of(path, "example"): {"dtype": dtype_name(spec.dtype), "shape": spec.shape}
+            "/".join(path): {"dtype": dtype_name(spec.dtype), "shape": spec.shape}
             for path, spec in structure.leaves(first.dataset.element_spec)
         },
         "python": f"import plait\n\nds = {first.source()}",

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import base64
+import io
 import json
 import math
-import mimetypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait._cli.records import Example, Record
-from plait._core import structure
+from plait._core import faults, structure
 from plait._core.ragged import Ragged
 from plait._core.values import object_array
+from plait._formats.folder import MEDIA_ENDINGS
 from plait._inspect.content import as_text, content_of
+from plait._media.ffmpeg import container_of, streams_of
+from plait._media.source import Broken
+
+_MEDIA = {ending: medium for medium, endings in MEDIA_ENDINGS.items() for ending in endings.split()}
 
 
 def plain(value: Any) -> Any:
@@ -38,17 +44,21 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else str(value)
 
 
-def name_of(path: structure.Path, bare: str) -> str:
-    """A leaf's name. An element that is only a leaf is called `bare`."""
-    return "/".join(map(str, path)) if path else bare
+def names_of(paths: Sequence[structure.Path], bare: str) -> list[str]:
+    """A name of its own for each leaf. An element that is only a leaf is called `bare`."""
+    names = ["/".join(map(str, path)) if path else bare for path in paths]
+    return names if len(set(names)) == len(names) else [repr(structure.key_of(path)) for path in paths]
 
 
 def medium_of(value: bytes, name: str) -> str:
     """As `Content.medium`, but going by the name's ending for media that has no signature there."""
-    content = content_of(value)
-    ending = name.rpartition(".")[2].lower()
-    kind = mimetypes.types_map.get(f".{ending}", "").partition("/")[0]
-    return content.medium or (kind if kind in ("image", "audio", "video") and ending != "svg" else "")
+    medium = content_of(value).medium or _MEDIA.get(name.rpartition(".")[2].lower(), "")
+    # MP4, WebM and Ogg may hold either.
+    for kind in ("video", "audio") if medium in ("video", "audio") else ():
+        with faults.suppress(Broken, ImportError), container_of(io.BytesIO(value), kind) as container:
+            streams_of(container, kind)
+            return kind
+    return medium
 
 
 def _encoded(value: Any) -> bytes:
@@ -68,5 +78,6 @@ def _feature(leaf: Any) -> NDArray[Any] | None:
 def as_record(element: Any, number: int, bare: str) -> Record:
     if isinstance(element, bytes):
         return Record("", number, element)
-    features = {name_of(path, bare): _feature(leaf) for path, leaf in structure.leaves(element)}
+    leaves = dict(structure.leaves(element))
+    features = dict(zip(names_of(list(leaves), bare), map(_feature, leaves.values()), strict=True))
     return Record("", number, b"", Example(features, {}))

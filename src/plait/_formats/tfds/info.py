@@ -7,11 +7,10 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from plait._core.errors import printable
+from plait._core.errors import DataLossError, printable
 from plait._formats.tfds import documents
 from plait._formats.tfds.documents import MalformedError, Options, expect, number, quoted
 from plait._storage import urls
-from plait._storage.paths import as_path
 
 NAME = "dataset_info.json"
 MOST_SHARDS, MOST_IN_SHARD = 1_000_000, 2**40
@@ -89,11 +88,5 @@ def read_info(folder: str, options: Options) -> Info:
         ) from None
 
 
-def splits_in(folder: Any, options: Options = None) -> list[str]:
-    """The names of the splits, or none if TFDS did not write this folder."""
-    try:
-        file, body = documents.read(as_path(folder), NAME, options)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    # Hugging Face writes a file of the same name.
-    return [] if "features" in body and "name" not in body else list(_parsed(file, body).splits)
+def wrong_length(shard: str, count: int, stated: int) -> DataLossError:
+    return DataLossError(f"the file has {count:,} records, but shardLengths in {NAME} says {stated:,}", shard)
