@@ -419,6 +419,27 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(_ops.order.select.sample(self._node, weights, count, seed))
 
+    def sample_groups(self, labels: Any, groups: int, size: int, *, seed: int | None = None) -> Dataset[T_co]:
+        """Runs of ``groups * size`` elements: `size` from each of `groups` different labels, drawn anew for each run.
+
+        Args:
+            labels: One for each element. No element repeats in a run, unless its label has fewer than `size`.
+
+        >>> labels = np.arange(12) % 3
+        >>> batch = next(iter(Dataset.from_tensor_slices(labels).sample_groups(labels, 2, 3).batch(6)))
+        >>> np.unique(batch, return_counts=True)[1].tolist()
+        [3, 3]
+        """
+        return Dataset(_ops.order.sample_groups.sample_groups(self._node, labels, groups, size, seed))
+
+    def combinations(self) -> Dataset[tuple[T_co, T_co]]:
+        """Each pair of two different elements once, as ``itertools.combinations(ds, 2)`` gives them, in no memory.
+
+        >>> Dataset.range(3).combinations().batch(3)[0]
+        (array([0, 0, 1]), array([1, 2, 2]))
+        """
+        return Dataset(_ops.combine.combinations.combinations(self._node))
+
     def split(self, fractions: Sequence[float], *, shuffle: bool = True, seed: int = 0) -> tuple[Dataset[T_co], ...]:
         """Disjoint datasets that cover this one and are the same in every epoch. The fractions sum to 1.
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import plait._ops.cache.memory
     import plait._ops.cache.save
     import plait._ops.combine.choose
+    import plait._ops.combine.combinations
     import plait._ops.combine.concatenate
     import plait._ops.combine.interleave
     import plait._ops.combine.mix
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     import plait._ops.order.filter
     import plait._ops.order.ignore_errors
     import plait._ops.order.repeat
+    import plait._ops.order.sample_groups
     import plait._ops.order.select
     import plait._ops.order.shuffle
     import plait._ops.order.slice
