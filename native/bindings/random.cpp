@@ -26,6 +26,20 @@ Array shuffle_all(u64 seed, u64 size, const Array& epochs, const Array& position
   return out;
 }
 
+Array permute(const Array& keys, const Array& sizes, const Array& positions) {
+  Array out = copy_positions(keys, positions, INT64_MAX);
+  if (sizes.size() != out.size()) throw nb::value_error("sizes and positions differ in length");
+  const u64* key = keys.words();
+  const i64* size = sizes.ints();
+  check_positions(size, sizes.size(), INT64_MAX);
+  for (size_t begin = 0, end, count = out.size(); begin < count; begin = end) {
+    for (end = begin + 1; end < count && key[end] == key[begin] && size[end] == size[begin];) end++;
+    check_positions(out.ints() + begin, end - begin, u64(size[begin]));
+    Permutation(key[begin], u64(size[begin])).apply(out.ints() + begin, end - begin);
+  }
+  return out;
+}
+
 Array draw_keys(u64 seed, const Array& epochs, const Array& positions) {
   const u64* from = epochs.words();
   Array at = copy_positions(epochs, positions, INT64_MAX), out = new_array(NPY_UINT64, {npy_intp(at.size())});
@@ -75,6 +89,7 @@ Binder binder([](nb::module_& m) {
   m.def("shuffle", shuffle_all, "seed"_a, "size"_a, "epochs"_a, "positions"_a);
   m.def("shuffle_windows", shuffle_in_parts<shuffle_windows>, "seed"_a, "size"_a, "window"_a, "epochs"_a, "positions"_a);
   m.def("shuffle_runs", shuffle_in_parts<shuffle_runs>, "seed"_a, "size"_a, "run"_a, "epochs"_a, "positions"_a);
+  m.def("permute", permute, "keys"_a, "sizes"_a, "positions"_a, "Each position's image under the permutation of its own key and size.");
   m.def("shuffle_buffer", buffer_steps, "key"_a, "step"_a, "size"_a, "fresh"_a, "count"_a,
         "Rows of the buffer followed by the fresh elements: those that come out, and those left in the buffer.");
   m.def("draw_keys", draw_keys, "seed"_a, "epochs"_a, "positions"_a, "fold(fold(seed, epoch), position) for each element.");

@@ -172,6 +172,9 @@ def shuffle_windows(seed: int, size: int, window: int, epochs: numpy.typing.NDAr
 
 def shuffle_runs(seed: int, size: int, run: int, epochs: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]: ...
 
+def permute(keys: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
+    """Each position's image under the permutation of its own key and size."""
+
 def shuffle_buffer(key: int, step: int, size: int, fresh: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """
     Rows of the buffer followed by the fresh elements: those that come out, and those left in the buffer.

@@ -214,6 +214,10 @@ STEPS_BY_NAME = {
     "decode": lambda b, ds: ds.map(lambda x: b"%d" % x).decode(b.pick(int, np.int64)),
     "read_files": lambda b, ds: ds.map(lambda x: ("lines", "fixed")[x % 2]).read_files(root=b.folder).map(len),
     "sample": sampled,
+    "sample_groups": lambda b, ds: (
+        ds.concatenate(Dataset.range(7)).take(7).sample_groups([*"abacabb"], 2, 2, seed=b.seed())
+    ),
+    "combinations": lambda b, ds: ds.take(5).combinations().map(total),
     "split": lambda b, ds: ended(ds).split([0.3, 0.7], shuffle=b.pick(True, False))[b.pick(0, 1)],
     "at_epoch": lambda b, ds: Dataset.zip(ds.at_epoch(b.pick(0, 5)), Dataset.counter()).map(total),
     "enumerate": lambda b, ds: ds.enumerate(2).map(total),

@@ -63,14 +63,14 @@ class Product(Combining):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         places = zip(self.inputs, self._locate(positions), strict=True)
-        return self.assemble([_gather_once(run, node, epochs, at) for node, at in places])
+        return self.assemble([gather_once(run, node, epochs, at) for node, at in places])
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         self.length  # noqa: B018 - raises for an endless input
         return _RowsCursor(self, run, epoch, saved)
 
 
-def _gather_once(run: Run, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
+def gather_once(run: Run, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
     """Gathers a repeated element once, where making it costs more than copying it."""
     if not node.cheap:
         distinct_epochs, places, which = distinct(epochs, positions)

@@ -32,7 +32,7 @@ from plait._ops.transform.calls import annotate
 _ONE_INDEX = "Each element of select's dataset of indices must be one integer"
 
 
-def _finite_length(node: Node, what: str) -> int:
+def finite_length(node: Node, what: str) -> int:
     if node.length == INFINITE:
         raise ValueError(f"{what} needs a finite dataset. Put it before repeat, or after take.")
     return node.length
@@ -146,7 +146,7 @@ class Sample(Reindex):
     cell: Cell
 
     def _length(self) -> int:
-        size = _finite_length(self.input, "sample")
+        size = finite_length(self.input, "sample")
         if size != len(self.totals):
             raise ValueError(f"sample needs one weight for each of the {size} elements, but has {len(self.totals)}.")
         return self.count
@@ -167,12 +167,17 @@ def sample(node: Node, weights: Any, count: Any, seed: Any) -> Node:
     totals = np.cumsum(as_weights("The weights of sample", weights))
     count = len(totals) if count is None else integer("count", count, 0)
     sampled = checked(Sample(node, totals, count, Cell(seed)), "length")
+    warn_if_reshuffled(node, "sample", "weights")
+    return sampled
+
+
+def warn_if_reshuffled(node: Node, operator: str, argument: str) -> None:
+    """For an argument that has one item for each of the node's elements."""
     if any(part.order is Order.RANDOM and cell.counts for part, cell in ordering_cells(node, through_holds=False)):
         warn(
-            "sample's weights go with positions, but the shuffle before it moves the elements in each epoch. Remove "
-            "the shuffle: sample's order is random already."
+            f"{operator}'s {argument} go with positions, but the shuffle before it moves the elements in each epoch. "
+            f"Remove the shuffle: {operator}'s order is random already."
         )
-    return sampled
 
 
 class Part(Reindex):
@@ -194,7 +199,7 @@ class Part(Reindex):
         return Order.POSITIONS if self.seed is None else Order.RANDOM
 
     def _length(self) -> int:
-        return nearest(self.end * _finite_length(self.input, "split")) - self._start
+        return nearest(self.end * finite_length(self.input, "split")) - self._start
 
     def parameters(self) -> dict[str, Any]:
         shuffled = {} if self.seed is None else {"shuffle": True, "seed": str(self.seed)}
