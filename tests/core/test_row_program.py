@@ -16,8 +16,8 @@ from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.fused.program import Job
 from plait._core.traits import Values
-from plait._formats.tfrecord import indexing
 from plait._media import pillow
+from plait._storage import cache_folder
 from plait.io import FixedLenFeature, ImageFeature, MaskFeature, RawFeature, VarLenFeature
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs the native decoder")
@@ -98,7 +98,7 @@ def test_a_record_is_read_once(data, monkeypatch):
         with open("/proc/self/io") as counts:
             return int(counts.readline().split()[1])
 
-    monkeypatch.setattr(indexing.cache_folder, "memory_bytes", lambda: 0)
+    monkeypatch.setattr(cache_folder, "memory_bytes", lambda: 0)
     features = {"mixed": ImageFeature((9, 9)), "mask": MaskFeature(), "list": VarLenFeature(np.int64)}
     ds = from_records(data, **features).random_crop((9, 9), keys="data", masks="mask")
     first_batch(ds)
