@@ -88,6 +88,7 @@ class Pieces {
       bool alike = !shape.empty() && std::equal(shape.begin() + 1, shape.end(), shape_.begin() + 1, shape_.end()) && PyArray_EquivTypes(array.dtype(), first_.dtype());
       if (!alike || !PyArray_IS_C_CONTIGUOUS(array.raw()) || PyDataType_REFCHK(array.dtype()) || shape[0] < pairs) throw nb::value_error("the pieces differ, or are not plain arrays");
       pieces_.push_back({array.data(), u64(shape[0] - pairs)});
+      bytes_ += array.nbytes();
     }
     if (pairs) shape_.push_back(2);
     size_ = stride_ << pairs;
@@ -95,13 +96,15 @@ class Pieces {
 
   static Started gather(nb::pointer_and_handle<Pieces> self, const Array& places) {
     struct Gathering : Job {
-      Gathering(const Pieces& from, const Place* at, size_t rows, u8* to) : Job(rows, rows * (from.size_ + 16)), from(from), at(at), to(to) {}
+      Gathering(const Pieces& from, const Place* at, size_t count, u8* to) : Job(from.is_swept(count) ? 1 : count, count * (from.size_ + 16)), from(from), at(at), count(count), to(to) {}
       void run(size_t, size_t begin, size_t end) override {
+        if (from.is_swept(count)) from.sweep(), end = count;
         size_t size = from.size_;
         (from.*(size == 4 ? &Pieces::copy<4> : size == 8 ? &Pieces::copy<8> : size == 1 ? &Pieces::copy<1> : size == 16 ? &Pieces::copy<16> : &Pieces::copy<0>))(at + begin, end - begin, to + begin * size);
       }
       const Pieces& from;
       const Place* at;
+      size_t count;
       u8* to;
     };
     size_t rows = places.size() / 2;
@@ -171,6 +174,8 @@ class Pieces {
   }
 
  private:
+  static constexpr size_t kMostSwept = 4 << 20;
+
   struct Place {
     u32 piece, row;
   };
@@ -192,11 +197,25 @@ class Pieces {
     return pieces_[piece].data + row * stride_;
   }
 
+  // If so many rows will touch each line of memory anyway, one thread reads the pieces into its cache in order first,
+  // which is several times as fast as missing the cache at random.
+  bool is_swept(size_t count) const { return size_ <= 16 && bytes_ <= kMostSwept && bytes_ <= 64 * count; }
+
+  void sweep() const {
+    for (const Piece& piece : pieces_) {
+      for (size_t at = 0, size = piece.rows * stride_; at < size; at += 64) (void)*static_cast<const volatile u8*>(piece.data + at);
+    }
+  }
+
   template <size_t Size>
   void copy(const Place* at, size_t count, u8* __restrict to) const {
+    const Piece* pieces = pieces_.data();
+    const size_t known = pieces_.size(), stride = stride_, size = size_;
     for (size_t i = 0; i < count; i++) {
-      const u8* from = address(at[i].piece, at[i].row, 1);
-      Size ? void(std::memcpy(to + i * Size, from, Size)) : copy_row(to + i * size_, from, size_);
+      auto [piece, row] = at[i];
+      if (!PLAIT_LIKELY(piece < known && row < pieces[piece].rows)) throw std::out_of_range("a place is outside the pieces");
+      const u8* from = pieces[piece].data + row * stride;
+      Size ? void(std::memcpy(to + i * Size, from, Size)) : copy_row(to + i * size, from, size);
     }
   }
 
@@ -215,7 +234,7 @@ class Pieces {
   nb::tuple arrays_;
   Array first_;
   Shape shape_;
-  size_t stride_, size_;
+  size_t stride_, size_, bytes_ = 0;
   std::vector<Piece> pieces_;
 };
 

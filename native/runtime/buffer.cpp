@@ -17,7 +17,7 @@ namespace plait {
 namespace {
 
 constexpr size_t kSmallest = 64 << 10;  // the system's allocator recycles smaller blocks well
-constexpr size_t kSpare = 48 << 20;     // idle memory kept, or twice the largest idle block if that is more
+constexpr size_t kSpare = 64 << 20;     // idle memory kept, or twice the largest idle block if that is more
 constexpr size_t kLargest = 1 << 30;
 
 struct Block {

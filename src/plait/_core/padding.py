@@ -106,7 +106,7 @@ class Padding(NamedTuple):
 
     def leaves_alone(self, shape: tuple[int, ...], path: Path) -> bool:
         """Whether rows that all have this shape need no padding."""
-        return self.shapes is None or self.shape([shape], path) == shape
+        return self.shapes is None or (self.loose_shape and not shape) or self.shape([shape], path) == shape
 
     def fill(self, like: NDArray[Any], path: Path) -> NDArray[Any]:
         """The padding value for a leaf like this."""

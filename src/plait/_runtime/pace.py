@@ -10,6 +10,8 @@ from plait._core.traits import Pacing
 MOST_ROWS = 4096
 # Planning a read is serial, so a read grows with the threads that share its work.
 BYTES_PER_THREAD = 4 << 20
+# It grows up to so many times further if planning takes longer than this, at the cost of memory and of the CPU's cache.
+_MOST_GROWTH, _PLANNING_SECONDS = 3, 250e-6
 
 
 class Pace:
@@ -25,6 +27,12 @@ class Pace:
         # Workers wait for each other at the end of a read, so theirs are longer.
         self._seconds = max(seconds, 0.1) if pacing.parallel else seconds
         self._bytes = min(BYTES_PER_THREAD * _native.thread_count(), MOST_BYTES)
+        self._planning = 0.0  # a running mean
+
+    @property
+    def growth(self) -> float:
+        """How many times the usual bytes a read may have."""
+        return min(max(self._planning / _PLANNING_SECONDS, 1), _MOST_GROWTH, MOST_BYTES / self._bytes)
 
     @property
     def fixed(self) -> bool:
@@ -36,9 +44,10 @@ class Pace:
             source if self.fixed or source.ahead or source.sized else _Portioned(source, max(4 * self._bytes, 32 << 20))
         )
 
-    def update(self, rows: int, nbytes: int, seconds: float) -> None:
-        """Takes note of a read."""
-        fitting = rows * min(self._bytes / max(nbytes, 1), self._seconds / max(seconds, 1e-9))
+    def update(self, rows: int, nbytes: int, seconds: float, planning: float = 0.0) -> None:
+        """Takes note of a read. If the native pool did its work, `planning` is the seconds before that could begin."""
+        self._planning += (min(planning, 2 * _MOST_GROWTH * _PLANNING_SECONDS) - self._planning) / 8
+        fitting = rows * min(self.growth * self._bytes / max(nbytes, 1), self._seconds / max(seconds, 1e-9))
         wanted = min(int(fitting), 4 * self.rows, self._most)
         self.rows = max(wanted - wanted % self._least, self._least)
 

@@ -55,7 +55,7 @@ class _Producer:
         if self.ended or (self.queue and self.queue[-1].error is not None):
             return False
         if self.depth is None:
-            return len(self.queue) < DEFAULT_CHUNKS
+            return len(self.queue) < DEFAULT_CHUNKS - (self.pace.growth > 2)
         return self.rows < self.depth or (len(self.queue) < 2 and not self.pace.fixed)
 
     def read(self) -> _Read:
@@ -190,7 +190,8 @@ class PrefetchCursor(Buffered):
         self._pieces = pieces(read.chunk, read.finish)
         piece = next(self._pieces)
         if not producer.pace.fixed:
-            producer.pace.update(len(piece), piece.nbytes, read.seconds + time.perf_counter() - began)
+            planning = read.seconds if read.finish and not read.chunk.ready else 0.0
+            producer.pace.update(len(piece), piece.nbytes, read.seconds + time.perf_counter() - began, planning)
         return piece
 
     def mark(self) -> Mark:

@@ -27,7 +27,8 @@ parquet = require("pyarrow.parquet", "Reading Parquet", "pyarrow", "arrow")
 
 ENDINGS = (".parquet", ".parq", ".pq")
 _PIECE_BYTES = 32 << 20
-_BUFFER_BYTES = 64 << 10  # for each column
+_BUFFER_BYTES = 64 << 10  # for each column of a large group
+_OPTIONS = {"pre_buffer": False, "page_checksum_verification": True, "arrow_extensions_enabled": True}
 # The columns of a remote group are fetched beforehand, in few requests, if they are no larger than this.
 _MOST_FETCHED, _GAP_BYTES = 256 << 20, 512 << 10
 
@@ -135,10 +136,12 @@ class ParquetFiles(ArrowFiles):
     def lots(self, file: int, group: int, check: Check) -> Iterator[Lot]:
         source, footer = self.files[file], self.survey.details[file]
         with _opened(source, check) as opened:
-            options = {"pre_buffer": False, "page_checksum_verification": True, "binary_type": pa.large_binary()}
-            reader = parquet.ParquetFile(opened, metadata=footer, buffer_size=_BUFFER_BYTES, **options).reader
-            wanted = [at for at, path in enumerate(reader.column_paths) if _is_wanted(path, self.choice.paths)]
             stored, left = footer.row_group(group), footer.row_group(group).num_rows
+            buffer = _BUFFER_BYTES if stored.total_byte_size > _PIECE_BYTES else 0
+            # PyArrow's default pool hands memory back so soon that each group would be page-faulted in anew.
+            reader = parquet.ParquetReader(pa.system_memory_pool())
+            reader.open(opened, metadata=footer, buffer_size=buffer, binary_type=pa.large_binary(), **_OPTIONS)
+            wanted = [at for at, path in enumerate(reader.column_paths) if _is_wanted(path, self.choice.paths)]
             chunks = list(map(stored.column, wanted))
             if source.remote:
                 starts = [
@@ -151,6 +154,9 @@ class ParquetFiles(ArrowFiles):
                 yield from (({}, min(left - done, 1 << 20)) for done in range(0, left, 1 << 20))
                 return
             most = max(left * _PIECE_BYTES // max(sum(8 * one.num_values for one in chunks), 1), 1)
+            if left > 1 << 14:
+                # PyArrow makes room for a power of two, and copies the columns if it then has fewer values.
+                most = 1 << min(most, left).bit_length() - 1
             # How large strings are, once their dictionary is undone, shows only as they are read.
             size = 1 if any("BYTE_ARRAY" in one.physical_type for one in chunks) else most
             for batch in reader.iter_batches(min(size, left), [group], wanted, False):

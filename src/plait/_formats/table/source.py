@@ -117,8 +117,8 @@ class TableFiles(FileSource):
     def advice(self, root: Node, account: Any) -> str:
         return "Name only the columns that you use."
 
-    def pieces(self, group: int, check: Check, scattered: bool = True) -> Iterator[Piece]:
-        """Exactly that group's rows, in the form that suits `scattered` reads or those in order."""
+    def pieces(self, group: int, check: Check) -> Iterator[Piece]:
+        """Exactly that group's rows."""
         numbering = self.numbering
         file, left = int(numbering.files[group]), int(numbering.lengths[group])
         if (source := self.files[file]).version()[:2] != self._versions[file]:
@@ -127,11 +127,11 @@ class TableFiles(FileSource):
             check()
             if (left := left - piece.rows) < 0:
                 break
-            yield packed(self.survey.form, piece) if scattered else piece
+            yield piece
         if left:
             raise DataLossError(f"the file has {'fewer' if left > 0 else 'more'} rows than it says", source.name)
 
-    def _begin(self, run: Run, group: int, most: int, scattered: bool = True) -> Task[_Decoded]:
+    def _begin(self, run: Run, group: int, most: int) -> Task[_Decoded]:
         """Starts to decode a group on another thread, until there are so many bytes of it."""
 
         def work(cancelled: Check) -> _Decoded:
@@ -141,7 +141,7 @@ class TableFiles(FileSource):
                 if crew.closed:
                     raise Stopped
 
-            found, size, rest = [], 0, self.pieces(group, check, scattered)
+            found, size, rest = [], 0, self.pieces(group, check)
             for piece in rest:
                 found.append(piece)
                 if (size := size + piece.nbytes) > most:
@@ -170,7 +170,7 @@ class TableFiles(FileSource):
     def _lots(self, run: Run, start: int) -> Generator[Chunk, None, None]:
         bounds, ahead = self.numbering.bounds.tolist(), deque[Task[_Decoded]]()
         groups = range(int(np.searchsorted(bounds, start, "right")) - 1, len(bounds) - 1)
-        coming = (self._begin(run, group, _HEAD_BYTES, False) for group in groups)
+        coming = (self._begin(run, group, _HEAD_BYTES) for group in groups)
         try:
             for group in groups:
                 ahead += itertools.islice(coming, min(thread_count(), _MOST_AHEAD) + 1 - len(ahead))
@@ -329,7 +329,7 @@ class _CopyOpener(Opener[list[Piece]]):
             ):
                 counts.append(piece.rows)
                 self.advance(self.source.size * (done := done + piece.rows) // total)
-                yield from (*piece.arrays, piece.nulls)
+                yield from (*packed(source.survey.form, piece).arrays, piece.nulls)
 
         def fill(copy: BinaryIO) -> None:
             self.write(copy, array_file.encoded(counts := list[int](), arrays(counts)))
