@@ -1,5 +1,6 @@
 """`TFDSDataset` against TFDS itself, on folders that it wrote."""
 
+import io
 import os
 
 import numpy as np
@@ -204,6 +205,28 @@ def test_the_older_form_of_features_json_reads_the_same(tfds, every, tmp_path):
     folder = shutil.copytree(every[0]["tfrecord"], tmp_path / "older")
     (folder / "features.json").write_text(json.dumps(tfds.builder_from_directory(folder).info.features.to_json()))
     assert_all_same(TFDSDataset(folder, "train"), every[1])
+
+
+@pytest.mark.filterwarnings("ignore:::pydub")
+def test_sound_files_read_as_tfds_reads_them(tfds, tmp_path):
+    pytest.importorskip("pydub")
+    import soundfile
+
+    def wav(length, channels):
+        samples = np.random.default_rng(length).integers(-32768, 32768, (length, channels), np.int16)
+        soundfile.write(file := io.BytesIO(), samples, 8000, format="WAV")
+        return io.BytesIO(file.getvalue())
+
+    kinds = {
+        "stored": {},
+        "packed": {"encoding": "zlib", "shape": (None, 2), "dtype": np.int16},
+        "lazy": {"lazy_decode": True},
+        "lazy_stereo": {"lazy_decode": True, "shape": (None, 2), "dtype": np.float32},
+    }
+    features = {name: tfds.features.Audio(file_format="wav", **more) for name, more in kinds.items()}
+    examples = [{name: wav(n, len(one.shape)) for name, one in features.items()} for n in (1, 50, 3000)]
+    folder = write(tfds, tmp_path, "tfrecord", features, {"train": examples}, 1)
+    assert_all_same(TFDSDataset(folder, "train"), read(tfds, folder, "train"))
 
 
 def test_real_episodes_read_as_tfds_reads_them(tfds, real):
