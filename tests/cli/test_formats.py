@@ -2,6 +2,7 @@ import gzip
 import importlib
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -190,6 +191,8 @@ def test_verify_lists_each_damaged_group(plait, tmp_path):
         path.write_bytes(path.read_bytes().replace(values[1], b"damaged!").replace(values[7], b"damaged!"))
         found = places(plait("verify", path, code=1).stdout)
         assert found == [f"DAMAGED in 2 places, 6 sound {noun}s", f"{noun}s 0 to 2", f"{noun}s 6 to 8"]
+        shown = plait("head", "--start", 4, path, code=1).stdout
+        assert re.findall(r"value \d+", shown) == ["value 04", "value 05"]
 
 
 def test_verify_lists_each_bad_line_or_says_that_it_stopped(plait, tmp_path):
@@ -280,6 +283,8 @@ def test_a_tfds_folder_is_its_shards_and_more(plait, tmp_path, kind):
     tfds(tmp_path / "pets/2.0.0", kind, 5)
     wrong = "the file has 4 records, but shardLengths in dataset_info.json says 5"
     assert f"00001: DAMAGED\n  {wrong}" in plait("verify", tmp_path / "pets/2.0.0", code=1).stdout
+    assert f"00001: {wrong}" in plait("inspect", tmp_path / "pets/2.0.0").stderr
+    assert "TFDSDataset(" in plait("inspect", "-n", 1, root).stdout
     assert f"00001: {wrong}" in plait("index", tmp_path / "pets/2.0.0", code=1).stderr
     assert "several TFDS datasets" in plait("head", root.parent, code=2).stderr
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -11,10 +11,9 @@ import plait
 from plait._cli.sources.data import argument_in
 from plait._cli.sources.formats import FOLDER
 from plait._cli.sources.recognise import recognise
-from plait._cli.sources.tfds import Shards
+from plait._cli.sources.tfds import Shards, counts_of
 from plait._cli.terminal import counted, files_argument
 from plait._core.errors import ParseError, printable
-from plait._dataset import node_of
 from plait._storage import cache_folder
 
 
@@ -45,9 +44,7 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
     else:
         count = len(dataset := plait.TFRecordDataset(found.names, on_error="skip" if skip_damage else "raise"))
     if found.tfds and not skip_damage:
-        shards, records = Shards(found.tfds), cast(Any, node_of(dataset, "ds"))
-        for error in filter(None, [*shards.missing(sources), *map(shards.disagreement, sources, records.counts)]):
-            raise error
+        Shards(found.tfds).require(sources, counts_of(dataset))
     indexed = counted(count, data.format.noun if data else "record")
     click.echo(f"Indexed {indexed} of {counted(len(sources), 'file')} in {printable(folder)}.")
 

@@ -15,6 +15,7 @@ from plait._cli.census import Census, Samples
 from plait._cli.snippet import python_for
 from plait._cli.sources.recognise import recognise
 from plait._cli.sources.report import describe, describe_tfds, print_report, print_tfds
+from plait._cli.sources.tfds import Shards, counts_of
 from plait._cli.terminal import (
     DAMAGED,
     complain,
@@ -55,6 +56,9 @@ def command(names: tuple[str, ...], count: int | None, as_json: bool) -> None:
         report, show = _report(census, list(map(shown, found.names))), functools.partial(_print, census)
     if found.tfds and not report.get("damaged"):
         try:
+            read = report["files"] if report["complete"] else report["files"][:-1]
+            counts = counts_of(found.data.dataset) if found.data else [file["records"] for file in read]
+            Shards(found.tfds).require(found.files, counts)
             report["tfds"] = describe_tfds(found.tfds)
         except (ValueError, DataLossError, FileNotFoundError) as error:
             complain(f"TFDSDataset cannot read the folder, so only its records are described. {error}", "Warning")

@@ -13,16 +13,14 @@ from typing import Any, NamedTuple
 
 import plait
 from plait._cli.sources.columns import batch_size
-from plait._cli.sources.data import Data, argument_in
+from plait._cli.sources.data import Data, argument_in, cursor_of
 from plait._cli.sources.formats import JSON_LINES, TAR
 from plait._cli.sources.values import medium_of
 from plait._core import faults
 from plait._core.chunk import Failure, pieces
 from plait._core.errors import DataLossError, ParseError, printable
-from plait._core.node import Run
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
-from plait._dataset import node_of
 from plait._formats.table.text import blocks_of, last_line_end, utf8
 from plait._formats.tar.members import BLOCK, Damage, is_header, walk
 from plait._runtime.threads import Check, each
@@ -62,12 +60,12 @@ def _line(error: Exception, file: DataFile) -> str:
 
 def _read_through(data: Data, file: DataFile) -> Verdict:
     """Goes on past rows that are lost, and lists each run of them."""
-    node, noun = node_of(data.filled(0), "ds"), data.format.noun
+    dataset, noun = data.filled(0), data.format.noun
     lost: list[tuple[int, int, str]] = []
     size, at = 1, 0
     with (
-        progress(f"Verifying {file.name}", node.length, f"{noun}s") as advance,
-        contextlib.closing(Run(node).open(node, 0)) as cursor,
+        progress(f"Verifying {file.name}", len(dataset), f"{noun}s") as advance,
+        cursor_of(dataset) as cursor,
     ):
         while (chunk := cursor.read(size)) is not None:
             for piece in [chunk] if isinstance(chunk, Failure) else pieces(chunk):
@@ -89,13 +87,15 @@ def _rest_of_tar(data: Data, file: DataFile, first: Exception) -> Verdict | None
     if (offset := getattr(first, "offset", None)) is None:
         return None
     with contextlib.ExitStack() as stack:
-        plain = stack.enter_context(file.open())
+        plain, advance = stack.enter_context(file.open()), stack.enter_context(progress("Listing the damage"))
         packing = "" if is_header(head := plain.read(BLOCK)) else packing_of(head)
         if packing or file.remote:
             stored, plain = plain, stack.enter_context(tempfile.TemporaryFile())
-            plain.writelines(unpacked(stored, packing))
+            for piece in unpacked(stored, packing):
+                advance(plain.write(piece))
 
         def peek(at: int, count: int) -> bytes:
+            advance(count)
             plain.seek(at)
             return plain.read(count)
 
@@ -108,9 +108,10 @@ def _rest_of_tar(data: Data, file: DataFile, first: Exception) -> Verdict | None
 def _rest_of_lines(data: Data, file: DataFile, first: Exception) -> Verdict | None:
     """Each line that is no object."""
     lines, sound = [], 0
-    with file.open() as opened:
+    with file.open() as opened, progress("Listing the damage", None, "lines") as advance:
         blocks = blocks_of(file.name, utf8(file.name, opened, None, "", lambda _: None), last_line_end)
         for number, text in enumerate((text for block in blocks for text in block.splitlines()), 1):
+            advance(1)
             if text.strip(b" \t\x1a"):
                 with faults.suppress(ValueError, RecursionError):
                     if isinstance(json.loads(text), dict):

@@ -15,6 +15,9 @@ import numpy as np
 import plait
 from plait._cli.sources.formats import Format
 from plait._core import structure
+from plait._core.chunk import pieces
+from plait._core.cursor import Cursor
+from plait._core.node import Run
 from plait._core.ragged import Ragged
 from plait._core.specs import array_dtype
 from plait._core.system.progress import progress
@@ -22,6 +25,7 @@ from plait._dataset import node_of
 from plait._storage.data_file import DataFile
 from plait._storage.urls import shown
 
+_MOST_READ = 256
 _NAMES = "dtype|columns|fill|skip_rows|decimal|encoding|delimiter|header|extensions"
 _ARGUMENT = re.compile(rf"\b[Pp]ass ({_NAMES})\b|\b({_NAMES})=")
 
@@ -104,12 +108,22 @@ class Data:
                 yield structure.map_leaves(_with_nulls, zero, one)
 
     def _from(self, dataset: plait.Dataset[Any], start: int, count: int) -> Iterator[Any]:
-        jumps = self.format.seeks and start > 0
-        elements = iter(dataset.skip(start) if jumps else dataset)
-        with progress("Skipping", start, f"{self.format.noun}s") as advance:
-            for _ in itertools.islice(elements, 0 if jumps else start):
-                advance(1)
-        yield from itertools.islice(elements, count)
+        if self.format.seeks or not start:
+            yield from itertools.islice(dataset.skip(start) if start else dataset, count)
+            return
+        with cursor_of(dataset) as cursor:
+            with progress("Skipping", start, f"{self.format.noun}s") as advance:
+                while cursor.position < start and (chunk := cursor.read(start - cursor.position)) is not None:
+                    advance(len(chunk))
+            while count and (chunk := cursor.read(min(count, _MOST_READ))) is not None:
+                count -= len(chunk)
+                yield from (row for piece in pieces(chunk) for row in piece.force().rows())
+
+
+def cursor_of(dataset: plait.Dataset[Any]) -> contextlib.closing[Cursor]:
+    """Reads in order by chunks, in which what is damaged is a `Failure`."""
+    node = node_of(dataset, "dataset")
+    return contextlib.closing(Run(node).open(node, 0))
 
 
 def _with_nulls(zero: Any, one: Any) -> Any:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from plait._core import faults
 from plait._core.errors import DataLossError
+from plait._dataset import Dataset, node_of
 from plait._formats.tfds import features, info
 from plait._formats.tfds.documents import place
 from plait._storage.data_file import DataFile
@@ -55,3 +57,13 @@ class Shards:
     def disagreement(self, file: DataFile, count: int) -> DataLossError | None:
         stated = self._lengths.get(self._name(file) or "", count)
         return None if count == stated else info.wrong_length(file.name, count, stated)
+
+    def require(self, files: Sequence[DataFile], counts: Sequence[int]) -> None:
+        """Raises for the first fault. The counts may be those of only the first files."""
+        for error in filter(None, [*self.missing(files), *map(self.disagreement, files, counts)]):
+            raise error
+
+
+def counts_of(records: Dataset[Any]) -> Sequence[int]:
+    """The number of records in each file of a `TFRecordDataset` or an `ArrayRecordDataset`."""
+    return node_of(records, "records").counts  # type: ignore[attr-defined, no-any-return]
