@@ -245,11 +245,13 @@ AnyKernel widen(const Array& widths, const Array& splits, const Array& out) {
   return std::make_unique<Widen>(widths.values<std::int8_t>(NPY_INT8), bounds, out.data(), wide);
 }
 
+[[maybe_unused]] constexpr const char* kMappedFile = "plait.mapped_file";
+
 // Python's own mappings each hold a descriptor, and a table may have thousands of files.
 std::optional<Array> map_file([[maybe_unused]] int descriptor, [[maybe_unused]] size_t size) {
 #ifndef _WIN32
   if (void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0); data != MAP_FAILED) {
-    nb::capsule owner(new Bytes{static_cast<u8*>(data), size}, [](void* held) noexcept {
+    nb::capsule owner(new Bytes{static_cast<u8*>(data), size}, kMappedFile, [](void* held) noexcept {
       std::unique_ptr<Bytes> mapped(static_cast<Bytes*>(held));
       munmap(const_cast<u8*>(mapped->data), mapped->size);
     });
@@ -262,6 +264,14 @@ std::optional<Array> map_file([[maybe_unused]] int descriptor, [[maybe_unused]] 
   return {};
 }
 
+void release_pages([[maybe_unused]] const Array& mapped) {
+#ifndef _WIN32
+  // Memory of any other kind would be lost.
+  if (!PyArray_BASE(mapped.raw()) || !PyCapsule_IsValid(PyArray_BASE(mapped.raw()), kMappedFile)) throw nb::value_error("not an array that map_file gave");
+  madvise(mapped.data(), mapped.nbytes(), MADV_DONTNEED);
+#endif
+}
+
 // Without branches, since shuffled positions would mispredict every one.
 Array find_parts(const Array& splits, const Array& positions) {
   const i64 *bounds = splits.ints(), *at = positions.ints();
@@ -271,6 +281,19 @@ Array find_parts(const Array& splits, const Array& positions) {
   std::fill_n(found, count, 0);
   for (size_t span = parts; span > 1; span -= span / 2) {
     for (size_t i = 0, half = span / 2; i < count; i++) found[i] += i64(half) & -i64(bounds[size_t(found[i]) + half] <= at[i]);
+  }
+  return out;
+}
+
+Array find_places(const Array& splits, const Array& positions) {
+  if (splits.size() < 2) throw nb::value_error("there are no pieces");
+  Array parts = find_parts(splits, positions), out = new_array(NPY_UINT32, {npy_intp(positions.size()), 2});
+  const i64 *bounds = splits.ints(), *at = positions.ints(), *part = parts.ints();
+  u32* to = out.values<u32>(NPY_UINT32);
+  for (size_t i = 0, count = positions.size(); i < count; i++) {
+    u64 row = u64(at[i] - bounds[part[i]]);
+    if (row >> 32) throw nb::value_error("a piece has more than the limit of 2**32 rows");
+    *to++ = u32(part[i]), *to++ = u32(row);
   }
   return out;
 }
@@ -306,7 +329,9 @@ Binder binder([](nb::module_& m) {
   m.def("pack", pack, "arrays"_a, "rows"_a, "Columns as rows of bytes, side by side.");
   m.def("find_windows", find_windows, "bases"_a, "layouts"_a, "length"_a, "positions"_a);
   m.def("find_parts", find_parts, "splits"_a, "positions"_a, "For each position below the last split, the number of the last that is not above it.");
+  m.def("find_places", find_places, "splits"_a, "positions"_a, "The same as places for `Pieces`.");
   m.def("map_file", map_file, "descriptor"_a, "size"_a, "A whole file as bytes, if it can be mapped.");
+  m.def("release_pages", release_pages, "mapped"_a, "Takes a mapped file out of this process's memory until it is next read.");
   m.def("widen", widen, "widths"_a, "splits"_a, "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
 });
 

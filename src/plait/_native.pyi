@@ -465,8 +465,16 @@ def find_parts(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArra
     For each position below the last split, the number of the last that is not above it.
     """
 
+def find_places(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
+    """The same as places for `Pieces`."""
+
 def map_file(descriptor: int, size: int) -> numpy.typing.NDArray[Any] | None:
     """A whole file as bytes, if it can be mapped."""
+
+def release_pages(mapped: numpy.typing.NDArray[Any]) -> None:
+    """
+    Takes a mapped file out of this process's memory until it is next read.
+    """
 
 def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any], out: numpy.typing.NDArray[Any]) -> Kernel: ...
 

@@ -484,3 +484,8 @@ def test_first_passes_show_progress(plait, tmp_path, monkeypatch, make, titles):
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
     shown = plait("index", make(tmp_path / "a")).stderr
     assert all(title in shown for title in titles), shown
+
+
+def test_a_name_need_not_be_unicode(plait, case, tmp_path):
+    _, path, last, _ = case
+    np.testing.assert_equal(run_code(plait("inspect", path.rename(tmp_path / "\udcff")).stdout)[3], last)

@@ -4,18 +4,21 @@ import contextlib
 import errno
 import gzip
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tracemalloc
 
 import numpy as np
 import pytest
 from framing import flipped, framed, until_loss
+from support import values
 
-from plait import TFRecordDataset, _native
+from plait import TarDataset, TFRecordDataset, TokenDataset, _native
 from plait._formats.tfrecord import indexing
-from plait._storage import cache_folder, index_file, opening
+from plait._storage import cache_folder, entry_bytes, index_file, opening
 
 RECORDS = [b"one", b"", b"three"]
 GOLDEN = bytes.fromhex(
@@ -116,9 +119,47 @@ def test_a_sound_index_of_the_wrong_offsets_is_an_error(path, cache_dir, offsets
     assert until_loss(TFRecordDataset(path).shuffle())[1] is not None
 
 
-def test_a_large_index_is_mapped(path, monkeypatch):
-    monkeypatch.setattr(index_file, "_MOST_LOADED_BYTES", 0)
-    assert list(TFRecordDataset(path)) == list(TFRecordDataset(path)) == RECORDS
+def written_as(kind, folder, files, count):
+    """A function that opens so many files of so many records."""
+    folder.mkdir()
+    first = folder / "0.bin"
+    if kind == "records":
+        first.write_bytes(framed([b"x"]) * count)
+    elif kind == "tokens":
+        np.tile(np.uint16([7, 0]), count).tofile(first)
+    else:
+        with tarfile.open(first, "w", format=tarfile.USTAR_FORMAT) as shard:
+            for number in range(count):
+                shard.addfile(tarfile.TarInfo(f"{number}.txt"))
+    for number in range(1, files):
+        shutil.copy(first, folder / f"{number}.bin")
+    reader = {"records": TFRecordDataset, "tars": TarDataset}.get(kind)
+    return lambda: reader(folder / "*") if reader else TokenDataset(folder, dtype=np.uint16, eos=0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="nothing is mapped there")
+@pytest.mark.parametrize(("kind", "count"), [("records", 20_000), ("tokens", 20_000), ("tars", 2000)])
+def test_indexes_are_mapped_once_a_process_holds_enough(tmp_path, cache_dir, monkeypatch, kind, count):
+    make = written_as(kind, tmp_path / "data", 8, count)
+    wanted = values(make().shuffle(seed=0).take(50))
+    monkeypatch.setattr(entry_bytes, "MOST_READ_BYTES", 0)
+    tracemalloc.start()
+    try:
+        assert values((ds := make()).shuffle(seed=0).take(50)) == wanted
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert len(ds) == 8 * count
+    assert held < sum(index.stat().st_size for index in cache_dir.rglob("*.index")) / 5
+
+
+def test_a_mapped_index_is_verified(path, cache_dir, monkeypatch):
+    monkeypatch.setattr(entry_bytes, "MOST_READ_BYTES", 0)
+    path.write_bytes(framed(RECORDS * 400))
+    len(TFRecordDataset(path))
+    (index,) = cache_dir.glob("*/*.index")
+    index.write_bytes(flipped(index.read_bytes(), 5000))
+    assert list(TFRecordDataset(path).select(range(1200))) == RECORDS * 400
 
 
 @pytest.mark.parametrize("harm", [os.unlink, lambda copy: os.truncate(copy, 20)])

@@ -265,6 +265,15 @@ def test_page_checksums_are_verified(tmp_path, order):
         list(order(ParquetDataset(path)))
 
 
+def test_footers_that_are_not_kept_are_read_again(tmp_path, monkeypatch):
+    for number in range(4):
+        path = write(tmp_path / f"{number}.parquet", {"n": np.arange(7) + 7 * number}, row_group_size=3)
+    monkeypatch.setattr("plait._formats.table.parquet._MOST_FOOTER_BYTES", pq.read_metadata(path).serialized_size)
+    ds = ParquetDataset(tmp_path)
+    assert sorted(row["n"] for row in ds.shuffle(6, 0, blocks=True)) == [row["n"] for row in ds] == list(range(28))
+    assert sum(footer is not None for footer in ds._node.survey.details) == 1
+
+
 def test_only_random_access_makes_a_copy(tmp_path, cache_dir):
     path = write(tmp_path / "0.parquet", {"n": np.arange(5000)}, row_group_size=500)
     for ds in (ParquetDataset(path), ParquetDataset(path).shuffle(1000, 0, blocks=True)):

@@ -25,6 +25,7 @@ from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
 from plait._core.structure import Layout
 
 Positions = NDArray[np.int64]
+Places = NDArray[np.uint32]  # for each row, its piece and its number in that
 Finish = Callable[[], "Chunk"]
 
 # About the most that one read should make.

@@ -1,4 +1,4 @@
-"""A file of arrays and some plain data, for what formats keep in the cache folder. It is mapped if it is large.
+"""A file of arrays and some plain data, for what formats keep in the cache folder.
 
 The arrays lie at multiples of 64. After them come a JSON table of them, its length and CRC32C, and `_END`.
 """
@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import faults
 from plait._storage import cache_folder
+from plait._storage.entry_bytes import entry_bytes
 
 VERSION = 1
 _END = b"PLAITARR" + VERSION.to_bytes(4, "little")
 _TRAILER = struct.Struct("<QI12s")
-# A larger file is mapped, so that the ranks on a host share one copy.
-_MOST_LOADED_BYTES = 256 << 10
 
 
 class Stored(NamedTuple):
@@ -48,11 +47,9 @@ def encoded(facts: Any, arrays: Iterable[NDArray[Any]]) -> Iterator[Any]:
 
 def decoded(file: BinaryIO, verified: bool = True) -> Stored | None:
     """None if it is damaged or of another version. Unless it is `verified`, the arrays are not read."""
-    size, _ = file.seek(0, 2), file.seek(0)
-    if size < _TRAILER.size:
+    data, mapped = entry_bytes(file)
+    if len(data) < _TRAILER.size:
         return None
-    mapped = _native.map_file(file.fileno(), size) if size > _MOST_LOADED_BYTES else None
-    data = np.frombuffer(file.read(), np.uint8) if mapped is None else mapped
     length, checksum, end = _TRAILER.unpack(data[-_TRAILER.size :].tobytes())
     text = data[: -_TRAILER.size][-length:].tobytes() if end == _END else b""
     if not text or _native.crc32c(text) != checksum:
@@ -60,9 +57,11 @@ def decoded(file: BinaryIO, verified: bool = True) -> Stored | None:
     (facts, table), arrays = json.loads(text), []
     for name, shape, at, checksum in table:
         stored = data[at : at + math.prod(shape) * np.dtype(name).itemsize]
-        if (verified or mapped is None) and _native.crc32c(stored) != checksum:
+        if (verified or not mapped) and _native.crc32c(stored) != checksum:
             return None
         arrays.append(stored.view(name).reshape(shape))
+    if mapped:
+        _native.release_pages(data)
     return Stored(facts, arrays)
 
 
@@ -75,4 +74,4 @@ def load(path: str) -> Stored | None:
 def store(path: str, stored: Stored) -> Stored:
     """Keeps it in the cache folder, and returns the copy of it to use."""
     cache_folder.store(path, *encoded(*stored))
-    return (load(path) if sum(array.nbytes for array in stored.arrays) > _MOST_LOADED_BYTES else None) or stored
+    return load(path) or stored

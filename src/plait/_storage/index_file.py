@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import faults
 from plait._storage import cache_folder
+from plait._storage.entry_bytes import entry_bytes
 
 Offsets = NDArray[np.uint64]
 
@@ -21,8 +22,6 @@ MAGIC = b"PLAITIDX"
 VERSION = 1
 # Magic, version, checksum, records, size of the record stream, damaged places, 1 if inflated. The offsets follow.
 _HEADER = struct.Struct("<8sIIQQQQ")
-# A larger index is mapped, so that the ranks on a host share one copy.
-_MOST_LOADED_BYTES = 16 << 20
 
 
 class Index(NamedTuple):
@@ -93,15 +92,17 @@ def decode(data: np.ndarray[tuple[int, ...], np.dtype[np.uint8]]) -> Index | Non
 def load(path: str) -> Index | None:
     try:
         with open(path, "rb") as file:
-            large = file.seek(0, 2) > _MOST_LOADED_BYTES
-            file.seek(0)
-            return decode(np.memmap(file, np.uint8, "r") if large else np.frombuffer(file.read(), np.uint8))
+            data, mapped = entry_bytes(file)
     except OSError as error:
         faults.pass_on_interrupt(error)
         return None
+    index = decode(data)
+    if mapped:
+        _native.release_pages(data)
+    return index
 
 
 def store(path: str, index: Index) -> Index:
     """Keeps the index in the cache, and returns the copy of it to use."""
     cache_folder.store(path, _header(index), index.offsets.view(np.uint8).data)
-    return (load(path) if index.offsets.nbytes > _MOST_LOADED_BYTES else None) or index
+    return load(path) or index

@@ -97,7 +97,7 @@ class ArrayRecordFiles(TableFiles):
                         raise DataLossError(
                             "this is not an ArrayRecord file." + f" It looks like {guess}." * bool(guess), source.name
                         )
-                reader = _library().ArrayRecordReader(path, "readahead_buffer_size:0,max_parallelism:0")
+                reader = _library().ArrayRecordReader(os.fsencode(path), "readahead_buffer_size:0,max_parallelism:0")
                 if not reader.ok():
                     reader.close()
                     raise RuntimeError("its index cannot be read")

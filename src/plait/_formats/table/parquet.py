@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait._core import faults
 from plait._core.errors import DataLossError, printable
@@ -29,6 +30,8 @@ ENDINGS = (".parquet", ".parq", ".pq")
 _PIECE_BYTES = 32 << 20
 _BUFFER_BYTES = 64 << 10  # for each column of a large group
 _OPTIONS = {"pre_buffer": False, "page_checksum_verification": True, "arrow_extensions_enabled": True}
+# Parsed, footers take about ten times this. Those past it are read again with each group.
+_MOST_FOOTER_BYTES = 2 << 20
 # The columns of a remote group are fetched beforehand, in few requests, if they are no larger than this.
 _MOST_FETCHED, _GAP_BYTES = 256 << 20, 512 << 10
 
@@ -79,7 +82,7 @@ def _opened(source: DataFile, check: Check) -> Iterator[Any]:
     with _Ranges(source, check) if source.remote else source.open() as file:
         try:
             # A file of PyArrow's own is read without the GIL.
-            with contextlib.nullcontext(file) if source.remote else pa.OSFile(source.path) as readable:
+            with contextlib.nullcontext(file) if source.remote else pa.OSFile(os.fsencode(source.path)) as readable:
                 yield readable
         except (pa.ArrowException, OSError, UnicodeError) as error:
             faults.pass_on_interrupt(error)
@@ -95,10 +98,12 @@ def _opened(source: DataFile, check: Check) -> Iterator[Any]:
             raise DataLossError(reason, source.name) from None
 
 
-def _footer(source: DataFile, check: Check) -> tuple[Any, Any]:
-    with _opened(source, check) as file:
-        opened = parquet.ParquetFile(file, pre_buffer=False)
-        return opened.metadata, opened.schema_arrow
+class _Footer(NamedTuple):
+    """What is known of a file. `parsed` is None if there was no room to keep it."""
+
+    schema: Any
+    groups: list[int]
+    parsed: Any
 
 
 def _is_wanted(stored: Sequence[str], paths: list[Path] | None) -> bool:
@@ -118,24 +123,33 @@ class ParquetFiles(ArrowFiles):
         return self
 
     def look(self) -> Survey:
+        schemas, room = dict[bytes, Any](), _MOST_FOOTER_BYTES
+
+        def read(source: DataFile, check: Check) -> _Footer:
+            nonlocal room
+            advance(1)
+            with _opened(source, check) as file:
+                opened = parquet.ParquetFile(file, pre_buffer=False)
+                parsed, schema = opened.metadata, opened.schema_arrow.remove_metadata()
+                schema = schemas.setdefault(schema.serialize().to_pybytes(), schema)
+            groups = [parsed.row_group(at).num_rows for at in range(parsed.num_row_groups)]
+            if min(groups, default=0) < 0 or sum(groups) >= 2**48:
+                raise DataLossError("the footer is damaged: it states an impossible number of rows", source.name)
+            room -= parsed.serialized_size
+            return _Footer(schema, groups, parsed if room >= 0 else None)
+
         with progress("Reading footers", len(self.files), "files") as advance:
-
-            def read(source: DataFile, check: Check) -> tuple[Any, Any]:
-                advance(1)
-                return _footer(source, check)
-
             footers = each(read, self.files, MOST_REQUESTS if any(file.remote for file in self.files) else 2)
-        schemas = [[(field.name, field.type) for field in schema] for _, schema in footers]
-        form = self.form_for(self.joined_types(schemas), [schema.names for _, schema in footers])
-        groups = [[footer.row_group(at).num_rows for at in range(footer.num_row_groups)] for footer, _ in footers]
-        for file, own in zip(self.files, groups, strict=True):
-            if min(own, default=0) < 0 or sum(own) >= 2**48:
-                raise DataLossError("the footer is damaged: it states an impossible number of rows", file.name)
-        return Survey(form, groups, [footer for footer, _ in footers])
+        fields = {id(schema): [(field.name, field.type) for field in schema] for schema in schemas.values()}
+        names = {id(schema): schema.names for schema in schemas.values()}
+        types = self.joined_types([fields[id(footer.schema)] for footer in footers])
+        form = self.form_for(types, [names[id(footer.schema)] for footer in footers])
+        return Survey(form, [footer.groups for footer in footers], [footer.parsed for footer in footers])
 
     def lots(self, file: int, group: int, check: Check) -> Iterator[Lot]:
         source, footer = self.files[file], self.survey.details[file]
         with _opened(source, check) as opened:
+            footer = parquet.read_metadata(opened) if footer is None else footer
             stored, left = footer.row_group(group), footer.row_group(group).num_rows
             buffer = _BUFFER_BYTES if stored.total_byte_size > _PIECE_BYTES else 0
             # PyArrow's default pool hands memory back so soon that each group would be page-faulted in anew.

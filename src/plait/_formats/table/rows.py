@@ -13,7 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._core.chunk import Array, Chunk, Failure, Finish, Origin, Positions, Struct, columns_of, tree_of, weave
+from plait._core.chunk import (
+    Array,
+    Chunk,
+    Failure,
+    Finish,
+    Origin,
+    Places,
+    Positions,
+    Struct,
+    columns_of,
+    tree_of,
+    weave,
+)
 from plait._core.errors import ParseError
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.fused.columns import Applied
@@ -23,7 +35,6 @@ from plait._core.structure import Layout, Path, key_of, map_leaves
 from plait._core.values import object_array
 from plait._formats.table.forms import Form, Lists, Numbers, Piece, Strings, are_offsets, column_name, leaf_paths
 
-Places = NDArray[np.uint32]  # for each row, its piece and its number in that
 Arrays = Iterator[_native.Pieces]
 
 _BYTES = Strings(bytes)
@@ -143,8 +154,7 @@ class Rows:
         return self.origin(position)
 
     def start(self, positions: Positions, lazy_bytes: bool) -> Finish:
-        pieces = _native.find_parts(self._firsts, positions)
-        places = _places(pieces, positions - self._firsts[pieces])
+        places = _native.find_places(self._firsts, positions)
         outs = tuple([_native.empty((len(places), *column.shape), column.dtype) for column in self._narrow])
         unpacking = self._arrays[-1].unpack(places, outs) if outs else None
         taking = _Taking(places, positions, iter(self._arrays), iter(outs), self._name if lazy_bytes else None)

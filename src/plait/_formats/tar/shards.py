@@ -124,9 +124,10 @@ class _Samples:
             "links": self._links,
             "damaged": self._damaged + len(self._spoilt),
         }
-        return Stored(
-            facts, [members[:, kept], np.frombuffer(b"".join(keys), np.uint8), splits_of(list(map(len, keys)))]
-        )
+        members = np.ascontiguousarray(members[:, kept])
+        starts = np.where(members[..., 0], members[..., 0], size).min(axis=0, initial=size)
+        ends, text = members[..., 1].max(axis=0, initial=0), np.frombuffer(b"".join(keys), np.uint8)
+        return Stored(facts, [starts, ends, members, text, splits_of(list(map(len, keys)))])
 
 
 def index(name: str, peek: Peek, size: int, skip: bool, copied: bool = False, trusted: bool = True) -> Stored:
@@ -144,11 +145,10 @@ class ShardOpener(Opener[Shard]):
     """Its batch's setting is whether damage is skipped."""
 
     def _shard(self, stored: Stored, segment: Any) -> Shard | None:
-        facts, (members, keys, key_splits) = stored
+        facts, (starts, ends, members, keys, key_splits) = stored
         if (segment.end if segment else self.source.size) != facts["size"] or (facts["copied"] and not segment):
             return None
-        starts = np.where(members[..., 0], members[..., 0], facts["size"]).min(axis=0, initial=facts["size"])
-        ranges = Ranges(starts, members[..., 1].max(axis=0, initial=0), facts["size"])
+        ranges = Ranges(starts, ends, facts["size"])
         details = {"fields": facts["fields"], "damaged": facts["damaged"], "keys": keys, "key_splits": key_splits}
         return Shard(
             segment, ranges, self.copy_path * facts["copied"], members=members, links=facts["links"], **details

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from plait import _native
 from plait._core.arguments import choice
-from plait._core.chunk import Chunk, Failure, Items, Lacking, Origin, Positions, Struct, weave
+from plait._core.chunk import Chunk, Failure, Items, Lacking, Origin, Places, Positions, Struct, weave
 from plait._core.cursor import Cursor, InOrder
 from plait._core.errors import Named, ParseError, printable, warn
 from plait._core.fused.byte_column import narrowed
@@ -30,34 +31,27 @@ _LOT = 256
 _DECODE = operator.methodcaller("decode", "utf-8", "surrogateescape")
 
 
-def _joined(shards: Sequence[Shard], field: str) -> Any:
-    """Where this field of each sample starts and ends."""
-    found = [
-        shard.members[shard.fields.index(field)]
-        if field in shard.fields
-        else np.zeros((shard.index.records, 2), np.uint64)
-        for shard in shards
-    ]
-    return found[0] if len(found) == 1 else np.concatenate(found)
+def _members(shards: Sequence[Shard], field: str) -> _native.Pieces:
+    """Where this field of each sample starts and ends. As all else here, it stays in the shards' indexes."""
+    absent = np.zeros((max(shard.index.records for shard in shards), 2), np.uint64)
+    found = [shard.members[shard.fields.index(field)] if field in shard.fields else absent for shard in shards]
+    return _native.Pieces(tuple(found), False)
 
 
 class _Keys:
     """The samples' keys, by position."""
 
     def __init__(self, shards: Sequence[Shard]) -> None:
-        self._bases = splits_of([shard.index.records for shard in shards])
-        self._text = np.concatenate([shard.keys for shard in shards]).tobytes()
-        self._splits = splits_of(np.concatenate([np.diff(shard.key_splits) for shard in shards]))
+        self.bases = splits_of([shard.index.records for shard in shards])
+        self._text = _native.Pieces(tuple(shard.keys for shard in shards), False)
+        self._splits = _native.Pieces(tuple(shard.key_splits for shard in shards), True)
 
-    def at(self, positions: Positions) -> list[str]:
-        spans = map(slice, self._splits[positions].tolist(), self._splits[positions + 1].tolist())
-        return list(map(_DECODE, map(self._text.__getitem__, spans)))
+    def at(self, places: Places) -> list[str]:
+        return list(map(_DECODE, self._text.strings(places, self._splits.gather(places).result(), False)))
 
     def origin(self, field: str, path: str, position: int) -> Origin:
-        number, (key,) = (
-            position - self._bases[np.searchsorted(self._bases, position, "right") - 1],
-            self.at(np.array([position])),
-        )
+        places = _native.find_places(self.bases, np.array([position]))
+        number, (key,) = int(places[0, 1]), self.at(places)
         return Origin(path, Named(number, f"key {key}" if field == KEY else f"member {key}.{field}"))
 
 
@@ -79,14 +73,18 @@ class _Shards:
             raise ValueError(
                 f"The shards have more than {MOST_FIELDS} different fields. Name those to read in columns."
             )
-        self._members = {field: _joined(shards, field) for field in self.columns if field != KEY}
+        self._members = {field: _members(shards, field) for field in self.columns if field != KEY}
         self._namers = {field: functools.partial(self._keys.origin, field) for field in (KEY, *self.columns)}
 
+    def _bounds(self, positions: Positions) -> dict[str, Any]:
+        places = _native.find_places(self._keys.bases, positions)
+        return {field: members.gather(places).result() for field, members in self._members.items()}
+
     def gather(self, run: Run, positions: Positions) -> Chunk:
-        samples = records_at(self.table, run, positions)
-        present = np.array([found[positions, 0] > 0 for found in self._members.values()]).reshape(-1, len(positions))
+        samples, bounds = records_at(self.table, run, positions), self._bounds(positions)
+        present = np.array([found[:, 0] > 0 for found in bounds.values()]).reshape(-1, len(positions))
         if present.all():
-            return self._fields(samples, positions, self.columns)
+            return self._fields(samples, positions, self.columns, bounds)
         # Samples go together if they have the same fields. One that lacks what is required is an error of its own.
         owners = np.unique(present, axis=1, return_inverse=True)[1].ravel()
         owners = np.where(present.all(axis=0), -1, np.arange(len(positions)) if self._required else owners)
@@ -97,7 +95,8 @@ class _Shards:
         return weave(parts, owners)
 
     def _without(self, samples: Chunk, positions: Positions, lacking: list[str]) -> Chunk:
-        rest = self._fields(samples, positions, tuple(field for field in self.columns if field not in lacking))
+        fields = tuple(field for field in self.columns if field not in lacking)
+        rest = self._fields(samples, positions, fields, self._bounds(positions))
         if not lacking:
             return rest
         nothing = np.zeros(len(positions), np.uint64)
@@ -107,11 +106,11 @@ class _Shards:
         path, record = trace.origin(0) or (None, None)
         return Failure(ParseError("is missing.", path, record, lacking[0]))
 
-    def _fields(self, samples: Chunk, positions: Positions, fields: tuple[str, ...]) -> Struct:
+    def _fields(self, samples: Chunk, positions: Positions, fields: tuple[str, ...], bounds: dict[str, Any]) -> Struct:
         def column(field: str) -> Chunk:
             if field == KEY:
-                return Items(self._keys.at(positions), owned=True)
-            starts, ends = np.ascontiguousarray(self._members[field][positions].T)
+                return Items(self._keys.at(_native.find_places(self._keys.bases, positions)), owned=True)
+            starts, ends = np.ascontiguousarray(bounds[field].T)
             return narrowed(samples, starts, ends, positions, self._namers[field])
 
         return Struct(Layout(dict, fields), list(map(column, fields)), len(positions))

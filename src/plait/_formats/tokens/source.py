@@ -202,9 +202,8 @@ class TokenFiles(FileSource):
     def _documents(self, bounds: _native.Pieces, positions: Positions) -> Positions:
         """Each one's width and length."""
         corpus = self.corpus
-        files = _native.find_parts(corpus.bases, positions)
-        places = np.column_stack([files, positions - corpus.bases[files]]).astype(np.uint32)
-        widths, sizes = corpus.layouts[files, -1], np.diff(bounds.gather(places).result().view(np.int64))[:, 0]
+        places = _native.find_places(corpus.bases, positions)
+        widths, sizes = corpus.layouts[places[:, 0], -1], np.diff(bounds.gather(places).result().view(np.int64))[:, 0]
         return np.column_stack([widths, sizes // np.abs(widths)])
 
     def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
