@@ -830,16 +830,22 @@ class Dataset(Generic[T_co]):
             )
         )  # fmt: skip
 
-    def distribute(self, num_replicas: int, rank: int, *, allow_empty: bool = False) -> Dataset[T_co]:
+    def distribute(
+        self, num_replicas: int, rank: int, *, allow_empty: bool = False, mask: str | None = None
+    ) -> Dataset[Any]:
         """After `batch`, this rank's slice of every global batch. All ranks take the same number of steps.
 
         Args:
             allow_empty: Give a rank no rows of a short last batch, in place of repeating some.
+            mask: Fill every slice up to one size by repeating rows, and add a boolean leaf of this name (last, in a
+                tuple) that is false for those.
 
         >>> list(Dataset.range(8).batch(4).distribute(2, 1))
         [array([2, 3]), array([6, 7])]
+        >>> Dataset.range(7).batch(4).distribute(2, 1, mask="valid")[1]
+        (array([6, 4]), array([ True, False]))
         """
-        return Dataset(_ops.ranks.distribute.distribute(self._node, num_replicas, rank, allow_empty))
+        return Dataset(_ops.ranks.distribute.distribute(self._node, num_replicas, rank, allow_empty, mask))
 
     # Running
 

@@ -175,6 +175,11 @@ class Node:
         return any(node.batched for node in self.inputs)
 
     @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        """How many rows those batches have when they are full."""
+        return frozenset[int]().union(*(node.batch_sizes for node in self.inputs if node.batched))
+
+    @lazy
     def free_length(self) -> bool:
         """Whether `length` reads no data, and so may be checked while the pipeline is being built."""
         return all(node.free_length for node in self.inputs) if self.inputs else not self.indexed

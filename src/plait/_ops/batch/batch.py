@@ -12,7 +12,7 @@ from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.bases import Unary
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Positions, columns_of
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.cursor import Cursor, Feed, Mark, as_mark
 from plait._core.errors import warn
@@ -23,6 +23,7 @@ from plait._core.padding import Padding
 from plait._core.ragged import runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
 from plait._core.traits import Fusion, Order, Pacing, Values, Work
+from plait._ops.ranks.mask import FilledShare, Marked
 from plait._ops.ranks.share import Share, cut_rows
 
 
@@ -46,9 +47,15 @@ class Batch(Unary):
         return length // self.size if self.drop_remainder else -(-length // self.size)
 
     def _spec(self) -> Any:
-        size = self.size if self.share is None else self.share.size(self.size)
+        (size,) = self.batch_sizes
         rows = self.input.spec if self.style.padding is None else open_ended(self.input)
+        if isinstance(self.share, FilledShare):
+            return self.share.marked_spec(batch_spec(rows, size, self.style), self.size)
         return batch_spec(rows, size if self.drop_remainder else None, self.style)
+
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset([self.size if self.share is None else self.share.size(self.size)])
 
     def parameters(self) -> dict[str, Any]:
         return {"batch size": self.size, "drop_remainder": self.drop_remainder}
@@ -72,7 +79,7 @@ class Batch(Unary):
         return not self.drop_remainder and self.input.length > 0 and self.input.length % self.size > 0
 
     def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> Node | None:
-        if self.size < share.replicas and not share.allow_empty:
+        if self.size < share.replicas and not (share.allow_empty or isinstance(share, FilledShare)):
             warn(
                 f"A batch of {self.size} has fewer rows than the {share.replicas} ranks, so every step repeats rows. "
                 "The batch size is that of the global batch."
@@ -87,6 +94,10 @@ class Batch(Unary):
         """Where the rows are in the input, and the bounds of the batches among them."""
         if self.input.length == INFINITE:
             require_within(self, int(positions.max()) * self.size + self.size - 1)
+        if isinstance(self.share, FilledShare):
+            slots = self.share.slots(self.size)[0]
+            rows = (positions[:, None] * self.size + slots % self._sizes(positions)[:, None]).ravel()
+            return epochs.repeat(len(slots)), rows, even_bounds(len(rows), len(slots))
         if self.share is not None:
             starts, counts = self.share.span(self._sizes(positions))
             rows, bounds = runs_of(positions * self.size + starts, counts)
@@ -100,6 +111,9 @@ class Batch(Unary):
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         epochs, rows, bounds = self._rows(epochs, positions)
         chunk = Batched(run.gather(self.input, epochs, rows), bounds, self.style)
+        if isinstance(self.share, FilledShare):
+            (slots, own), sizes = self.share.slots(self.size), self._sizes(positions)
+            return columns_of(Marked(chunk, own & (slots < sizes[:, None]), sizes), len(sizes))
         if self.share and self.share.allow_empty and (empty := self._sizes(positions) <= self.share.rank).any():
             # An empty batch gets its dtypes and shapes from the row that would have been repeated.
             return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))

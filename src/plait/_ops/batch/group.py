@@ -158,6 +158,10 @@ class Buckets(_Grouping):
     to_boundary: bool
     drop_remainder: bool
 
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset([max(self.sizes)])
+
     def _spec(self) -> Any:
         return batch_spec(self.input.spec if self.style.padding is None else open_ended(self.input), None, self.style)
 

@@ -55,6 +55,10 @@ class Unbatch(Unary):
     def batched(self) -> bool:
         return self._batches is not None and self._batches[1].batched
 
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset() if self._batches is None else self._batches[1].batch_sizes
+
     def holds_batches(self) -> bool:
         return self.batched
 
@@ -187,6 +191,10 @@ class UnevenRebatch(Unary):
 
     sizes: tuple[int, ...]
     drop_remainder: bool
+
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset([max(self.sizes)])
 
     @lazy
     def _splits(self) -> Positions:

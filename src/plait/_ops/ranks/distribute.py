@@ -14,9 +14,11 @@ from plait._core.arguments import integer
 from plait._core.bases import Elementwise, PassThrough
 from plait._core.chunk import Chunk, Positions
 from plait._core.errors import warn
-from plait._core.node import Epochs, Node, Run
+from plait._core.lazy import lazy
+from plait._core.node import Epochs, Node, Run, checked
 from plait._core.specs import reshaped
 from plait._core.traits import Values
+from plait._ops.ranks.mask import Filled, FilledShare, Masked
 from plait._ops.ranks.shard import require_seeded
 from plait._ops.ranks.share import Share, cut_rows
 
@@ -34,6 +36,10 @@ class Sliced(Elementwise):
             return reshaped(leaf, (self.share.size(leaf.shape[0]), *leaf.shape[1:])) if known else leaf
 
         return structure.map_leaves(local, self.input.spec)
+
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset(map(self.share.size, self.input.batch_sizes))
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         return cut_rows(chunk, lambda _, size: self.share.rows(size))
@@ -73,12 +79,18 @@ def _cut(node: Node, share: Share, doubts: list[str]) -> Node:
     )
     source = node.name if node.indexed else "a stream"
     doubts.append(f"After {source}, every rank computes each whole global batch and keeps a slice of it. {advice}")
-    return Sliced(node, share)
+    return Filled(node, share, max(node.batch_sizes)) if isinstance(share, FilledShare) else Sliced(node, share)
 
 
-def distribute(node: Node, num_replicas: Any, rank: Any, allow_empty: Any) -> Node:
+def distribute(node: Node, num_replicas: Any, rank: Any, allow_empty: Any, mask: Any) -> Node:
     replicas = integer("num_replicas", num_replicas, 1)
-    share = Share(replicas, integer("rank", rank, 0, replicas - 1), bool(allow_empty))
+    if not isinstance(mask, str | None):
+        raise TypeError(f'mask is the name of the leaf to add, such as "valid", not {mask!r}.')
+    if mask is not None and allow_empty:
+        raise ValueError("With a mask no slice is empty, so omit allow_empty.")
+    share = (Share if mask is None else FilledShare)(
+        replicas, integer("rank", rank, 0, replicas - 1), bool(allow_empty)
+    )
     if not node.batched:
         raise ValueError(
             "distribute slices global batches, so it needs a batch before it: "
@@ -86,7 +98,9 @@ def distribute(node: Node, num_replicas: Any, rank: Any, allow_empty: Any) -> No
         )
     require_seeded(node, "distribute")
     doubts: list[str] = []
-    local = node if replicas == 1 else _cut(node, share, doubts)
-    for doubt in dict.fromkeys(doubts):
+    local = node if replicas == 1 and mask is None else _cut(node, share, doubts)
+    for doubt in dict.fromkeys(doubts if replicas > 1 else ()):
         warn(doubt)
+    if mask is not None:
+        local = checked(Masked(local, mask, len(node.batch_sizes) == 1), "spec")
     return Distribute(local, share)

@@ -41,12 +41,16 @@ class Share(NamedTuple):
         return int(rows.stop - rows.start)
 
 
+def has_rows(leaf: Any) -> bool:
+    return isinstance(leaf, Ragged) or len(getattr(leaf, "shape", ())) > 0
+
+
 def cut_rows(chunk: Chunk, rows_of: Callable[[int, int], slice]) -> Chunk:
     """Cuts each leaf that has rows to ``rows_of(its element's place in the chunk, its length)``."""
 
     def cut(element: Any, at: int) -> Any:
         def leaf(value: Any) -> Any:
-            if not (isinstance(value, Ragged) or len(getattr(value, "shape", ()))):
+            if not has_rows(value):
                 return value
             # A view would keep the whole global batch in memory.
             return copy_element(value[rows_of(at, len(value))])
