@@ -99,6 +99,28 @@ std::optional<nb::list> split_dicts(const nb::list& rows) {
   return out;
 }
 
+// Some items of a list or a tuple, or None if it is too short. Each is asked for early, since few are in the cache.
+std::optional<nb::list> take_items(const Any& rows, const Array& positions) {
+  bool list = PyList_CheckExact(rows.ptr());
+  if (!list && !PyTuple_CheckExact(rows.ptr())) throw nb::type_error("not a list or a tuple");
+  const i64* at = positions.ints();
+  std::vector<PyObject*> items(positions.size());
+  // Making it can run a finaliser, which could change the rows.
+  nb::list out = nb::steal<nb::list>(PyList_New(Py_ssize_t(items.size())));
+  if (!out.is_valid()) throw nb::python_error();
+  u64 size = nb::len(rows);
+  for (size_t i = 0; i < items.size(); i++) {
+    if (u64(at[i]) >= size) return {};
+    items[i] = list ? NB_LIST_GET_ITEM(rows.ptr(), at[i]) : NB_TUPLE_GET_ITEM(rows.ptr(), at[i]);
+  }
+  for (size_t i = 0; i < items.size(); i++) {
+    if (i + 16 < items.size()) PLAIT_PREFETCH(items[i + 16]), PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(items[i + 16]) + 64));
+    Py_INCREF(items[i]);
+    NB_LIST_SET_ITEM(out.ptr(), Py_ssize_t(i), items[i]);
+  }
+  return out;
+}
+
 // Equality that also tells apart types and key order, and takes arrays.
 bool equal_objects(PyObject* a, PyObject* b);
 PLAIT_INLINE bool identical(PyObject* a, PyObject* b) { return a == b || equal_objects(a, b); }
@@ -144,6 +166,7 @@ Binder binder([](nb::module_& m) {
         "columns"_a, "row"_a, "element"_a.none(), "narrow"_a);
   m.def("stack_scalars", stack_scalars, "values"_a);
   m.def("split_dicts", split_dicts, "rows"_a);
+  m.def("take_items", take_items, "rows"_a, "positions"_a);
   m.def("identical", [](const Any& a, const Any& b) { return identical(a.ptr(), b.ptr()); }, "a"_a.none(), "b"_a.none());
 });
 

@@ -36,6 +36,8 @@ def stack_scalars(values: list[Any]) -> numpy.typing.NDArray[Any] | None: ...
 
 def split_dicts(rows: list[Any]) -> list[Any] | None: ...
 
+def take_items(rows: Any, positions: numpy.typing.NDArray[Any]) -> list[Any] | None: ...
+
 def identical(a: Any | None, b: Any | None) -> bool: ...
 
 class Parser:
@@ -98,6 +100,16 @@ def bytes_in(element: Any | None, fallback: Any) -> int:
 
 def compact(elements: list[Any], fallback: Any) -> list[Any]:
     """The elements, with copies in place of views of far larger arrays."""
+
+def measure_documents(documents: list[Any], like: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any] | None:
+    """
+    Their lengths, or None unless all are contiguous arrays of positions like this one.
+    """
+
+def fit_documents(sizes: numpy.typing.NDArray[Any], length: int, run: int) -> Pending:
+    """Gives each one's number in its run, row by row, and how it is placed."""
+
+def write_packed(sources: list[Any], segments: numpy.typing.NDArray[Any], bounds: numpy.typing.NDArray[Any], length: int, pads: Sequence[numpy.typing.NDArray[Any]], pads_starts: Sequence[bool]) -> Pending: ...
 
 def span(epoch: int, start: int, count: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of `count` neighbours."""

@@ -4,6 +4,7 @@
 
 #include "harness.h"
 #include "kernels/blend.h"
+#include "kernels/packing.h"
 #include "kernels/pad.h"
 #include "kernels/random.h"
 #include "runtime/copy.h"
@@ -71,11 +72,59 @@ static void padding() {
   REQUIRE((to == std::vector<u8>{1, 2, 'a', 'b', 3, 4, 'a', 'b', 'a', 'b', 'a', 'b'}));
 }
 
+// Fits some documents into rows, which must hold each that is not empty once, and returns the sizes in each row.
+static std::vector<std::vector<size_t>> fitted(const std::vector<i32>& sizes, i32 length) {
+  std::vector<u32> order(sizes.size());
+  std::vector<u8> placed(sizes.size()), seen(sizes.size());
+  fit_documents(sizes.data(), u32(sizes.size()), length, order.data(), placed.data());
+  std::vector<std::vector<size_t>> rows;
+  for (size_t at = 0; at < order.size(); at++) {
+    REQUIRE(!seen.at(order[at])++ && (placed[at] == kLeftOut) == !sizes[order[at]]);
+    if (placed[at] == kOpensRow) rows.emplace_back();
+    if (placed[at] != kLeftOut) rows.at(rows.size() - 1).push_back(size_t(sizes[order[at]]));
+  }
+  for (auto& row : rows) REQUIRE(std::accumulate(row.begin(), row.end(), size_t(0)) <= size_t(length));
+  return rows;
+}
+
+static void packed_row(const std::vector<size_t>& sizes, size_t length, bool pads_starts) {
+  const std::string pad = "ab";
+  const size_t step = 3 * pad.size();
+  std::vector<std::vector<u8>> documents;
+  std::vector<u8> out(length * step), wanted;
+  std::vector<i32> ids(length, -1), places(length, -1), wanted_ids, wanted_places;
+  PackedRows rows{length, {{out.data(), pad, step, pads_starts}}, ids.data(), places.data(), {0, sizes.size()}, sizes, {}};
+  for (size_t size : sizes) {
+    const std::vector<u8>& own = documents.emplace_back(noise(size * step));
+    rows.values.push_back(own.data());
+    for (size_t at = 0; at < own.size(); at++) wanted.push_back(pads_starts && at < step ? pad[at % 2] : own[at]);
+    for (size_t at = 0; at < size; at++) wanted_ids.push_back(i32(documents.size())), wanted_places.push_back(i32(at));
+  }
+  while (wanted.size() < out.size()) wanted.push_back(pad[wanted.size() % 2]);
+  wanted_ids.resize(length), wanted_places.resize(length);
+  twins_agree([&] { return rows.write(0), std::make_pair(ids, places); });
+  REQUIRE(out == wanted && ids == wanted_ids && places == wanted_places);
+}
+
+static void packing() {
+  for (i32 length : {1, 7, 255, 256, 1000, 65536, INT32_MAX}) {
+    for (size_t count : {0, 1, 2, 100}) {
+      std::vector<i32> sizes(count);
+      for (size_t at = 0; at < count; at++) sizes[at] = i32(fold(count, at) % (u64(length) + 1) >> at % 4);
+      if (count) sizes.back() = length;
+      for (auto& row : fitted(sizes, length)) {
+        if (length <= 1000) packed_row(row, size_t(length), row.size() % 2);
+      }
+    }
+  }
+}
+
 int main() {
   checksums();
   permutations();
   blends();
   copies();
   padding();
+  packing();
   std::puts("kernels: ok");
 }

@@ -85,9 +85,9 @@ class FromSequence(Calling):
         return values, failed
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        # The rows of a list are only referred to, so they take no memory.
-        most_bytes = math.inf if self.work is Work.LOOKS_UP else MOST_BYTES
-        return self._fetch(run, most_bytes, Array(positions), epochs, positions)
+        if self.work is Work.LOOKS_UP and (found := _native.take_items(self.rows, np.ascontiguousarray(positions))):
+            return Items(found)
+        return self._fetch(run, MOST_BYTES, Array(positions), epochs, positions)
 
     def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
         if self.calls_user:
