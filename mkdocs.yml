@@ -39,6 +39,7 @@ nav:
       - jobs/mixtures.md
       - jobs/language-model.md
       - jobs/several-formats.md
+      - jobs/episodes.md
   - Pipelines:
       - order.md
       - resume.md

@@ -788,6 +788,21 @@ class Dataset(Generic[T_co]):
         """
         return Dataset(_ops.batch.window.window(self._node, size, shift, stride, drop_remainder, Dataset))
 
+    def unroll(self, windows: Mapping[Any, Any]) -> Dataset[Any]:
+        """One element for each step of each episode. It is indexed, so shuffle after it.
+
+        Args:
+            windows: For each key, an offset from the step, or a sequence of offsets, which gives an axis. A key covers
+                the leaves under it, and other leaves are repeated. An offset past an end of the episode is clamped,
+                and ``element["in_episode"]`` marks those that were not.
+
+        >>> episodes = Dataset.from_sequence([{"action": np.arange(3)}, {"action": np.arange(10, 12)}])
+        >>> step = episodes.unroll({"action": [0, 1]})[2]
+        >>> step["action"].tolist(), step["in_episode"]["action"].tolist()
+        ([2, 2], [True, False])
+        """
+        return Dataset(_ops.batch.unroll.unroll(self._node, windows))
+
     def group_by_window(
         self,
         key_func: Callable[..., Any],

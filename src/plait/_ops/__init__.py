@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import plait._ops.batch.group
     import plait._ops.batch.pack
     import plait._ops.batch.rebatch
+    import plait._ops.batch.unroll
     import plait._ops.batch.window
     import plait._ops.cache.memory
     import plait._ops.cache.save
