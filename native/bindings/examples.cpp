@@ -1,5 +1,7 @@
 // Parsing and surveying Examples.
 #include "bindings/python.h"
+#include "formats/cutter.h"
+#include "formats/framing.h"
 #include "formats/survey.h"
 #include "kernels/parse.h"
 
@@ -53,7 +55,7 @@ Column read_column(nb::handle spec) {
   return column;
 }
 
-void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare) {
+void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare, bool wrapped) {
   std::vector<Column> columns;
   std::vector<Layout> layouts;
   for (nb::handle spec : specs) {
@@ -68,7 +70,7 @@ void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare) {
                                : column.form != Form::Fixed || items == column.count;
     if (!fits || PyDataType_REFCHK(layout.descriptor()) != column.strings()) throw nb::value_error("an inconsistent column");
   }
-  new (self) Parser{Plan(std::move(columns), closed, bare), std::move(layouts), nullptr};
+  new (self) Parser{Plan(std::move(columns), closed, bare, wrapped), std::move(layouts), nullptr};
   self->single = std::make_unique<RecordParser>(self->plan);
 }
 
@@ -178,9 +180,35 @@ struct Surveyor {
   }
 };
 
+// The records must be framed as a TFRecord file's are.
+void cut_records(Cutter& cutter, const Spans& records) {
+  guard_mappings();
+  nb::gil_scoped_release release;
+  Reading reading(records);
+  SpanReader reader(reading, 0, records.size());
+  Buffer scratch;
+  for (size_t row = 0; row < records.size(); row++) {
+    Span span = records.place(row);
+    try {
+      cutter.add(reader.next(scratch), span.offset + kHeaderSize, u32(span.number));
+    } catch (DataError& error) {
+      reading.verify();
+      std::tie(error.path, error.record) = span.segment->origin(span);
+      throw;
+    }
+  }
+  reading.verify();
+}
+
+std::vector<Array> cut_so_far(const Cutter& self) {
+  auto words = [](int type, const auto& values) { return copy_of(type, values.data(), values.size()); };
+  return {words(NPY_UINT64, self.starts), words(NPY_UINT64, self.ends), words(NPY_UINT64, self.seals),
+          words(NPY_INT64, self.first_pieces), words(NPY_INT64, self.steps), words(NPY_BOOL, self.scattered)};
+}
+
 Binder binder([](nb::module_& m) {
   nb::class_<Parser>(m, "Parser")
-      .def("__init__", make_parser, "columns"_a, "closed"_a, "bare"_a)
+      .def("__init__", make_parser, "columns"_a, "closed"_a, "bare"_a, "wrapped"_a)
       .def("single", parse_single, "record"_a, "One record as a dict, for plans with no feature lists.");
   nb::class_<Parsing, Kernel>(m, "Parse")
       .def(nb::init<const Parser&, size_t>(), "parser"_a, "rows"_a, nb::keep_alive<1, 2>())
@@ -188,6 +216,11 @@ Binder binder([](nb::module_& m) {
       .def("columns", &Parsing::columns, "begin"_a, "end"_a, "Hands over columns that were wanted.")
       .def("feature", &Parsing::feature, "column"_a, nb::keep_alive<0, 1>())
       .def_ro("unlabelled", &Parsing::unlabelled);
+  nb::class_<Cutter>(m, "Cutter")
+      .def("__init__", [](Cutter* self, const Parser& parser, std::vector<i64> counts) { new (self) Cutter(parser.plan, std::move(counts)); },
+           "parser"_a, "counts"_a, nb::keep_alive<1, 2>())
+      .def("add", cut_records, "records"_a)
+      .def("arrays", cut_so_far, "Starts, ends, seals, first pieces, steps, and whether each column is scattered.");
   nb::class_<Surveyor>(m, "Surveyor").def(nb::init<>()).def("add", &Surveyor::add, "records"_a).def("report", &Surveyor::report);
 });
 

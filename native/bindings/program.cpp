@@ -143,6 +143,7 @@ Binder binder([](nb::module_& m) {
   m.def("given", given, "arrays"_a, nb::keep_alive<0, 1>());
   m.def("given_rows", given_rows, "source"_a, "positions"_a, nb::keep_alive<0, 1>());
   m.def("either", []() -> AnyKernel { return std::make_unique<Either>(); });
+  m.def("stack", []() -> AnyKernel { return std::make_unique<Stack>(); });
   m.def("tied", []() -> AnyKernel { return std::make_unique<Tied>(); });
   m.def("blend", blend_kernel, "weights"_a, "windows"_a.none(), "sides"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>());
   m.def("one_hot", [](i64 depth, double smoothing) -> AnyKernel { return std::make_unique<OneHot>(depth, smoothing); }, "depth"_a, "smoothing"_a);

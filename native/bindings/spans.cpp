@@ -52,12 +52,21 @@ std::tuple<Array, Array, std::vector<std::tuple<u64, u64, std::string>>, u64> sa
   return {offsets_array(found.starts), offsets_array(found.ends), damage, found.stop};
 }
 
-Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing) {
+const u64* seals_of(const std::optional<Array>& seals, size_t count) {
+  if (seals && seals->size() != count) throw nb::value_error("the arrays differ in length");
+  return seals ? seals->words() : nullptr;
+}
+
+Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing,
+                 const std::optional<Array>& seals) {
   if (starts.size() != ends.size() || starts.size() != numbers.size()) throw nb::value_error("the arrays differ in length");
   Spans spans;
-  const u64 *from = starts.words(), *to = ends.words();
+  const u64 *from = starts.words(), *to = ends.words(), *seal = seals_of(seals, starts.size());
   const i64* number = numbers.ints();
-  for (size_t i = 0, count = starts.size(); i < count; i++) spans.add(segment, {segment.get(), framing, from[i], to[i], number[i]});
+  for (size_t i = 0, count = starts.size(); i < count; i++) {
+    Span span{segment.get(), framing, from[i], to[i], number[i]};
+    spans.add(segment, seal ? sealed(span, seal[i]) : span);
+  }
   return spans;
 }
 
@@ -147,7 +156,9 @@ void bind_segments(nb::module_& m) {
 }
 
 void bind_spans(nb::module_& m) {
-  nb::class_<Framing>(m, "Framing").def_static("of_records", [] { return &kRecordFraming; }, nb::rv_policy::reference);
+  nb::class_<Framing>(m, "Framing")
+      .def_static("of_records", [] { return &kRecordFraming; }, nb::rv_policy::reference)
+      .def_static("of_pieces", [] { return &kPieceFraming; }, nb::rv_policy::reference);
   nb::class_<Spans>(m, "Spans")
       .def("__len__", &Spans::size)
       .def_prop_ro("nbytes", &Spans::bytes)
@@ -160,7 +171,7 @@ void bind_spans(nb::module_& m) {
         return self.within(starts.words(), ends.words(), numbers.ints());
       }, "starts"_a, "ends"_a, "numbers"_a)
       .def_static("join", &Spans::join, "parts"_a)
-      .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
+      .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none(), "seals"_a.none() = nb::none())
       .def_static("of_bytes", of_bytes, "values"_a)
       .def_static("of_files", of_files, "root"_a, "paths"_a, "resolved"_a)
       .def("secured", secured, "The same spans, with those in loose copies read now; and the copies that are gone.")
@@ -178,11 +189,11 @@ void bind_spans(nb::module_& m) {
       .def(nb::init<>())
       .def("__len__", &Table::size)
       .def_prop_ro("nbytes", &Table::bytes)
-      .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends, const Framing* framing) {
+      .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends, const Framing* framing, const std::optional<Array>& seals) {
         if (starts.size() != ends.size()) throw nb::value_error("the arrays differ in length");
-        self.add(segment, framing, starts.words(), ends.words(), starts.size());
-        self.arrays.insert(self.arrays.end(), {starts, ends});
-      }, "segment"_a, "starts"_a, "ends"_a, "framing"_a.none())
+        self.add(segment, framing, starts.words(), ends.words(), starts.size(), seals_of(seals, starts.size()));
+        self.arrays.insert(self.arrays.end(), {starts, ends, seals.value_or(ends)});
+      }, "segment"_a, "starts"_a, "ends"_a, "framing"_a.none(), "seals"_a.none() = nb::none())
       .def("spans", [](const std::shared_ptr<Table>& self, const Array& positions) {
         const i64* at = positions.ints();
         check_positions(at, positions.size(), self->size());

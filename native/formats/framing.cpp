@@ -104,13 +104,17 @@ void write_frame(Bytes payload, u8* to) {
   store<u32>(end, masked_crc32c(payload));
 }
 
-const Framing kRecordFraming{[](Bytes& frame) -> const char* {
+const Framing kRecordFraming{[](Bytes& frame, u32) -> const char* {
   if (frame.size < kFrameOverhead) return kCut;
   if (!valid_header(frame.data)) return kBadHeader;
   if (load<u64>(frame.data) != frame.size - kFrameOverhead) return "the file has changed since it was indexed";
   if (!valid_payload(frame.data, frame.size - kFrameOverhead)) return kBadPayload;
   frame = {frame.data + kHeaderSize, frame.size - kFrameOverhead};
   return nullptr;
+}};
+
+const Framing kPieceFraming{[](Bytes& piece, u32 checksum) {
+  return crc32c(piece) == checksum ? nullptr : "the checksum of a step's data is wrong";
 }};
 
 Scan scan(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {

@@ -18,6 +18,8 @@ void write_frame(Bytes payload, u8* to);
 
 // A frame must fill its span exactly, and both of its checksums must hold.
 extern const Framing kRecordFraming;
+// A piece of a record has no frame, and must have the CRC32C that its span states.
+extern const Framing kPieceFraming;
 
 struct Scan {
   std::vector<u64> offsets;  // each whole record's start, then where the scan stopped

@@ -118,7 +118,14 @@ void RecordParser::refuse_unknown(const Entry& entry, bool list) {
 
 PLAIT_INLINE Values RecordParser::values(size_t index) {
   const Found& found = found_[plan_.slots[index]];
-  return PLAIT_LIKELY(found.stamp == stamp_) ? reader_.read(found.entry) : plan_.bare ? Values{Kind::Bytes, {}, &record_, 1} : Values{};
+  return PLAIT_LIKELY(found.stamp == stamp_) ? reader_.read(found.entry) : plan_.bare ? bare_values(index) : Values{};
+}
+
+Values RecordParser::bare_values(size_t index) {
+  Kind kind = plan_.columns[index].kind;
+  if (plan_.wrapped) return reader_.read({{}, record_});
+  if (kind == Kind::Float && record_.size % 4) wire::malformed("a list of floats is cut short");
+  return kind == Kind::Float || kind == Kind::Int ? Values{kind, record_} : Values{Kind::Bytes, {}, &record_, 1};
 }
 
 PLAIT_INLINE size_t RecordParser::ints(const Values& values, i64* out, size_t room) const {
@@ -277,6 +284,40 @@ void RecordParser::collect_steps(size_t index, Collected& out) {
     refuse_missing(column);
   }
   out.row_lengths.push(steps);
+}
+
+Bytes RecordParser::message(size_t index) const {
+  const Found& found = found_[plan_.slots[index]];
+  return found.stamp != stamp_ ? Bytes{record_.data, 0} : found.entry.pieces ? Bytes{} : found.entry.value;
+}
+
+i64 RecordParser::cut(size_t index, size_t count, std::vector<Bytes>& pieces) {
+  const Column& column = plan_.columns[index];
+  const bool raw = column.form == Form::Raw || column.form == Form::RawList;
+  Collected checked;
+  if (column.form == Form::Raw) dense(index, nullptr);
+  else collect(index, checked);
+  auto add = [&](const Values& found) {
+    if (!raw) pieces.insert(pieces.end(), found.strings, found.strings + found.string_count);
+    Bytes run = raw && found.string_count ? found.strings[0] : found.packed;
+    if (found.kind != Kind::Int) {
+      for (size_t at = 0, size = raw ? count : 4 * count; size <= run.size - at; at += size) pieces.push_back({run.data + at, size});
+      return;
+    }
+    for (size_t at = 0, start = 0, seen = 0; at < run.size; at++) {
+      if (run.data[at] < 128 && ++seen % count == 0) pieces.push_back({run.data + start, at + 1 - start}), start = at + 1;
+    }
+  };
+  if (column.form != Form::Steps) {
+    add(values(index));
+    return i64(pieces.size() / (column.strings() ? count : 1));
+  }
+  if (const Found& list = found_lists_[plan_.slots[index]]; list.stamp == stamp_) {
+    list.entry.each_piece([&](Bytes steps) {
+      wire::each(steps, 1, [&](Bytes step) { column.count ? add(reader_.read({{}, step})) : pieces.push_back(step); });
+    });
+  }
+  return checked.row_lengths.data()[0];
 }
 
 }  // namespace plait

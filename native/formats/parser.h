@@ -29,6 +29,11 @@ class RecordParser {
   // The value of a column of one string.
   Bytes string(size_t column);
   void collect(size_t column, Collected& out);
+  // A column's Feature message, which is empty if it is missing, and null if it comes in several pieces.
+  Bytes message(size_t column) const;
+  // Checks a column, and returns how many steps of `count` values it has. It lists each string, or each step's raw
+  // bytes, packed numbers, or Feature message if steps differ in length. Unusually encoded numbers are not in the record.
+  i64 cut(size_t column, size_t count, std::vector<Bytes>& pieces);
 
   Unlabelled unlabelled;
 
@@ -40,6 +45,7 @@ class RecordParser {
 
   void refuse_unknown(const Entry& entry, bool list);
   PLAIT_INLINE Values values(size_t column);
+  Values bare_values(size_t column);
   PLAIT_INLINE const u8* dense_values(size_t column, u8* spare);
   PLAIT_INLINE size_t ints(const Values& values, i64* out, size_t room) const;
   PLAIT_INLINE size_t append(const Values& values, Collected& out);

@@ -42,8 +42,9 @@ struct Column {
 class Plan {
  public:
   // A `closed` plan refuses a record that has values under a key it does not know. For a `bare` one a record is no
-  // Example, but itself the one string of the only key.
-  Plan(std::vector<Column> columns, bool closed, bool bare = false) : columns(std::move(columns)), closed(closed), bare(bare) {
+  // Example, but itself the one string or the packed numbers of the only key; or if `wrapped`, its Feature message.
+  Plan(std::vector<Column> columns, bool closed, bool bare = false, bool wrapped = false)
+      : columns(std::move(columns)), closed(closed), bare(bare || wrapped), wrapped(wrapped) {
     for (const Column& column : this->columns) {
       slots.push_back((column.form == Form::Steps ? list_keys : keys).add(column.key));
       row_bytes.push_back(column.row_bytes());
@@ -54,7 +55,7 @@ class Plan {
   std::vector<u32> slots;  // each column's key number
   std::vector<size_t> row_bytes;
   KeyTable keys, list_keys;
-  bool closed, bare;
+  bool closed, bare, wrapped;
 };
 
 }  // namespace plait

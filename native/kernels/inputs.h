@@ -72,6 +72,22 @@ class Tied : public Kernel {
   }
 };
 
+// Its inputs, which are arrays of up to three axes, along a new first axis.
+class Stack : public Kernel {
+  void run(Row& row) override {
+    const Value& first = row.in(0);
+    size_t count = row.step.inputs.size(), size = first.format.bytes();
+    Format format = first.format;
+    for (size_t input = 0; input < count; input++) {
+      if (!row.in(input).format.same_as(format) || format.rank == Format::kMaxRank || row.in(input).bytes.size != size) throw DataError(DataError::Parse, "");
+    }
+    std::copy_n(first.format.shape, format.rank++, format.shape + 1);
+    format.shape[0] = i64(count);
+    u8* to = row.make(format);
+    for (size_t input = 0; input < count; input++) to = std::copy_n(row.in(input).bytes.data, size, to);
+  }
+};
+
 // The value of whichever input has this row.
 class Either : public Kernel {
   void run(Row& row) override {

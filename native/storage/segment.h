@@ -13,7 +13,7 @@ class Segment;
 
 // How a format wraps its bytes. `open` checks them and narrows them to what they wrap, or returns what is wrong.
 struct Framing {
-  const char* (*open)(Bytes& frame);
+  const char* (*open)(Bytes& frame, u32 checksum);
 };
 
 // Where some bytes are, and how to check them.
@@ -21,7 +21,8 @@ struct Span {
   const Segment* segment;
   const Framing* framing;  // null for plain bytes
   u64 offset, end;
-  i64 number;  // in its segment
+  i64 number;        // in its segment
+  u32 checksum = 0;  // for a framing whose checksum is not in the file
 };
 
 // Bytes [begin, end) of the file called `name`, inflated if it is compressed.

@@ -20,10 +20,11 @@ DataError lost(const char* reason, const Span& span) {
 
 }  // namespace
 
-void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count) {
+void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count, const u64* seals) {
   if (!count) return;
+  sealed_ |= seals != nullptr;
   bytes_ += segment->end - segment->begin;
-  files_.push_back({std::move(segment), framing, starts, ends});
+  files_.push_back({std::move(segment), framing, starts, ends, seals});
   firsts_.push_back(size() + count);
 }
 
@@ -38,11 +39,15 @@ Span SpanTable::place(u64 position) const {
   size_t file = file_of(position);
   u64 number = position - firsts_[file];
   const File& found = files_[file];
-  return {found.segment.get(), found.framing, found.starts[number], found.ends[number], i64(number)};
+  Span span{found.segment.get(), found.framing, found.starts[number], found.ends[number], i64(number)};
+  return found.seals ? sealed(span, found.seals[number]) : span;
 }
 
 Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
-    : table_(std::move(table)), positions_(std::move(positions)) {}
+    : table_(std::move(table)), positions_(std::move(positions)) {
+  // Pieces differ too much in size for an estimate, so they are listed.
+  if (Spans none; table_->is_sealed()) *this = join({this, &none});
+}
 
 void Spans::add(const SegmentPtr& segment, const Span& span) {
   if (segments_.empty() || segments_.back() != segment) segments_.push_back(segment);
@@ -199,7 +204,7 @@ Bytes SpanReader::next(Buffer& scratch) {
     auto sound = [&] { return PLAIT_LIKELY(!page_faults.load(std::memory_order_relaxed)) || !segment.faulted(); };
     if (sound()) {
       Bytes bytes{segment.at(span.offset), span.end - span.offset};
-      const char* fault = span.framing ? span.framing->open(bytes) : nullptr;
+      const char* fault = span.framing ? span.framing->open(bytes, span.checksum) : nullptr;
       // Checking may itself have met a lost page.
       if (sound()) return PLAIT_LIKELY(!fault) ? bytes : throw lost(fault, span);
     }
@@ -207,7 +212,7 @@ Bytes SpanReader::next(Buffer& scratch) {
   }
   Bytes bytes = segment.read(span, scratch);
   if (!bytes.data) throw lost(kCut, span);
-  if (const char* fault = span.framing ? span.framing->open(bytes) : nullptr) throw lost(fault, span);
+  if (const char* fault = span.framing ? span.framing->open(bytes, span.checksum) : nullptr) throw lost(fault, span);
   return bytes;
 }
 

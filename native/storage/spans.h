@@ -7,10 +7,14 @@
 
 namespace plait {
 
+// A piece of a record has a seal: the record's number in its upper half, and the piece's checksum in its lower.
+inline Span sealed(Span span, u64 seal) { return span.number = i64(seal >> 32), span.checksum = u32(seal), span; }
+
 // Indexed files, numbered through as one sequence. The index arrays stay the caller's.
 class SpanTable {
  public:
-  void add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count);
+  void add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count, const u64* seals = nullptr);
+  bool is_sealed() const { return sealed_; }
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
@@ -20,7 +24,7 @@ class SpanTable {
   struct File {
     SegmentPtr segment;
     const Framing* framing;
-    const u64 *starts, *ends;
+    const u64 *starts, *ends, *seals;
   };
 
   size_t file_of(u64 position) const;
@@ -28,6 +32,7 @@ class SpanTable {
   std::vector<File> files_;
   std::vector<u64> firsts_{0};
   u64 bytes_ = 0;
+  bool sealed_ = false;
 };
 
 // Some spans in some order: positions in a table, or a list.

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
+from plait._core.episodes import Episodes, Relayed
 from plait._core.faults import of_whole_dataset
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
@@ -68,6 +69,10 @@ class Reindex(Unary):
 
     def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
         return self.input.leaf_lengths(run, path, *self.locate(run, epochs, positions))
+
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        inner = self.input.episodes(stepped, parser)
+        return inner and Relayed(inner, self.locate)
 
 
 class PassThrough(Reindex):

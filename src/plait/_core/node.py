@@ -13,6 +13,7 @@ from plait import _native
 from plait._core import seeds
 from plait._core.chunk import Chunk, Failure, Positions, pieces
 from plait._core.cursor import START, Cursor, Mark, Stride
+from plait._core.episodes import Episodes
 from plait._core.errors import StateError, Stopped
 from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_dataset
 from plait._core.lazy import lazy
@@ -252,6 +253,13 @@ class Node:
 
     def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
         """The length of one leaf's first axis in each of these elements, or None if only making them would tell."""
+        return None
+
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        """A way to read single steps of these leaves, if it has one that makes less than whole elements.
+
+        With a `parser`, its elements are records, and the leaves are those that the parser makes of them.
+        """
         return None
 
     def record_set(self) -> Any:

@@ -28,6 +28,8 @@ from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, needed, requests
 
 # Fetching this much takes about as long as starting a request, so a smaller gap is read through.
 _GAP_BYTES = 512 << 10
+# Between the neighbouring pieces of a record lie their tags and lengths, which do not part a run.
+_SEAM_BYTES = 32
 # Finding a block costs time for each that is held. A window of 2**20 records, the largest announced, has 1,024 runs.
 _MOST_BLOCKS = 4096
 _SCATTERED_BEFORE_WARNING = 1000
@@ -55,10 +57,15 @@ class _Block:
 
     def __init__(self, source: DataFile, index: Index | Ranges, base: int, first: int, stop: int) -> None:
         self.source, self.base, self.first, self.stop = source, base, base + first, base + stop
-        self.starts, self.ends = index.starts, index.ends
+        self.starts, self.ends, self._seals = index.starts, index.ends, index.seals
         self.begin, self.end = int(self.starts[first]), int(self.ends[stop - 1])
         self.segment: _native.Segment | None = None
         self._task: Task[_native.Segment] | None = None
+
+    @property
+    def first_record(self) -> int:
+        """Its number in the file."""
+        return self.first - self.base if self._seals is None else int(self._seals[self.first - self.base]) >> 32
 
     def fetch(self, check: Check) -> Task[_native.Segment]:
         # The task must not refer to the block, whose end cancels it.
@@ -93,7 +100,8 @@ class _Block:
     def spans(self, positions: Positions, check: Check, framing: _native.Framing | None) -> _native.Spans:
         numbers = positions - self.base
         segment = self.segment or self._arrived(check)
-        return _native.Spans.of(segment, self.starts[numbers], self.ends[numbers], numbers, framing)
+        seals = None if self._seals is None else self._seals[numbers]
+        return _native.Spans.of(segment, self.starts[numbers], self.ends[numbers], numbers, framing, seals)
 
     def _arrived(self, check: Check) -> _native.Segment:
         task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
@@ -198,8 +206,9 @@ class RemoteTable:
         """
         cuts = _cuts(np.diff(turns) != 1)
         if 2 * len(cuts) > len(positions):
-            return self._exact(positions, 0)
-        return [block for start, stop in itertools.pairwise(cuts) for block in self._exact(positions[start:stop], 0)]
+            return self._exact(positions, _SEAM_BYTES)
+        runs = (positions[start:stop] for start, stop in itertools.pairwise(cuts))
+        return [block for run in runs for block in self._exact(run, _SEAM_BYTES)]
 
     def _aligned(self, positions: Positions) -> list[_Block]:
         """The large blocks that sorted positions are in: for data that the cache holds whole, and so fetches once."""
@@ -348,7 +357,7 @@ class RemoteTable:
             except (OSError, DataLossError) as error:
                 faults.pass_on_interrupt(error)
                 if isinstance(error, DataLossError):
-                    error.offset, error.record = block.begin, block.first - block.base
+                    error.offset, error.record = block.begin, block.first_record
                 parts.append(Failure(error, stop - start))
         return weave(parts, owners)
 

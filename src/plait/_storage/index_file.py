@@ -37,6 +37,10 @@ class Index(NamedTuple):
         return len(self.offsets) // 2 if self.damaged else len(self.offsets) - 1
 
     @property
+    def seals(self) -> None:
+        return None
+
+    @property
     def starts(self) -> Offsets:
         return self.offsets[: self.records]
 
@@ -46,11 +50,12 @@ class Index(NamedTuple):
 
 
 class Ranges(NamedTuple):
-    """The same for a format that keeps its own index."""
+    """The same for a format that keeps its own index. Pieces of records have `seals`, as in native/storage/spans.h."""
 
     starts: Offsets
     ends: Offsets
     size: int
+    seals: Offsets | None = None
 
     @property
     def records(self) -> int:

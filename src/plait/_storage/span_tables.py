@@ -33,16 +33,19 @@ def _remake(batch: Batch[Any], source: DataFile, old: Indexed) -> None:
         raise gone(source.name)
 
 
-def table_of(batch: Batch[Any], opened: Sequence[Indexed], framing: _native.Framing | None) -> Table:
-    copies = Copies()
-    for source, found in zip(batch.sources, opened, strict=True):
+def table_of(
+    batch: Batch[Any], opened: Sequence[Indexed], framing: _native.Framing | None, sources: Sequence[DataFile] = ()
+) -> Table:
+    """The table of the batch's files, or of only some `sources` among them."""
+    copies, sources = Copies(), sources or batch.sources
+    for source, found in zip(sources, opened, strict=True):
         copies.add(found, functools.partial(_remake, batch, source, found))
     if any(found.segment is None for found in opened):
-        return RemoteTable(batch.sources, opened, framing, copies)
+        return RemoteTable(sources, opened, framing, copies)
     table = _native.SpanTable()
     for found in opened:
         if found.segment is not None:
-            table.add(found.segment, found.index.starts, found.index.ends, framing)
+            table.add(found.segment, found.index.starts, found.index.ends, framing, found.index.seals)
     return CopiedTable(table, copies) if copies else table
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from plait._core.chunk import Chunk, Items, VarLen
 from plait._core.ragged import unchecked
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, as_dtype, as_shape, dtype_name
 from plait._core.values import cast, fill_value
+from plait._formats.example.features import FixedLenFeature, RawFeature, VarLenFeature
 from plait._formats.example.fields import KIND_DTYPES, Column, Field, Form, Kind
 from plait._formats.example.partitions import partitioned
 
@@ -44,6 +46,10 @@ def _fixed_shape(shape: Any) -> tuple[int, ...]:
     return known
 
 
+def _step(name: str, feature: Any) -> Callable[[], Field]:
+    return functools.partial(compile_feature, name, feature, False)
+
+
 def _fixed_len(name: str, feature: Any) -> Field:
     (kind, dtype), shape = _kind(feature.dtype), _fixed_shape(feature.shape)
     size, fallback = math.prod(shape), []
@@ -53,7 +59,8 @@ def _fixed_len(name: str, feature: Any) -> Field:
             raise ValueError(f"default_value has {default.size} values, but shape {shape} needs {size}.")
         fallback = [_as_bytes(value) for value in default.flat] if kind is Kind.BYTES else [default.tobytes()]
     column = Column(name, name, Form.FIXED, kind, array_dtype(dtype), shape, size, str(shape), not fallback, fallback)
-    return Field((column,), TensorSpec(shape, dtype), direct=True)
+    step = _step(name, FixedLenFeature(shape[1:], dtype)) if shape and not fallback else None
+    return Field((column,), TensorSpec(shape, dtype), direct=True, step=step)
 
 
 def _as_bytes(value: Any) -> bytes:
@@ -78,7 +85,9 @@ def _var_len(name: str, feature: Any) -> Field:
     column = Column(name, _value_key(name, feature), Form.LIST, kind, array_dtype(dtype), required=False)
     if getattr(feature, "partitions", ()):
         return partitioned(column, dtype, feature.partitions)
-    return Field((column,), VarLenSpec((None,), dtype), _rows, direct=True)
+    return Field(
+        (column,), VarLenSpec((None,), dtype), _rows, direct=True, step=_step(name, FixedLenFeature((), dtype))
+    )
 
 
 def _fixed_sequence(name: str, feature: Any) -> Field:
@@ -92,7 +101,8 @@ def _fixed_sequence(name: str, feature: Any) -> Field:
 
     column = Column(name, name, Form.LIST, kind, array_dtype(dtype), (), size, str(shape), required=False)
     padding = fill_value(feature.default_value, np.empty(0, column.dtype))
-    return Field((column,), VarLenSpec((None, *shape), dtype), finish, direct=not shape, padding=padding)
+    step = _step(name, FixedLenFeature(shape, dtype))
+    return Field((column,), VarLenSpec((None, *shape), dtype), finish, direct=not shape, padding=padding, step=step)
 
 
 def _raw(name: str, feature: Any) -> Field:
@@ -105,11 +115,13 @@ def _raw(name: str, feature: Any) -> Field:
         )
     known = _fixed_shape([axis for axis in shape if axis is not None])
     size, described = math.prod(known) * dtype.itemsize, f"shape {shape} of {dtype.name}"
+    step = _step(name, RawFeature(shape[1:], dtype)) if shape and None not in shape[1:] else None
     if None not in shape:
         return Field(
             (Column(name, name, Form.RAW, Kind.BYTES, dtype, known, size, described),),
             TensorSpec(shape, dtype),
             direct=True,
+            step=step,
         )
 
     def finish(column: Any) -> Chunk:
@@ -120,7 +132,11 @@ def _raw(name: str, feature: Any) -> Field:
 
     spec = (VarLenSpec if shape[0] is None else TensorSpec)(shape, dtype)
     return Field(
-        (Column(name, name, Form.RAW_LIST, Kind.BYTES, dtype, (), size, described),), spec, finish, direct=not known
+        (Column(name, name, Form.RAW_LIST, Kind.BYTES, dtype, (), size, described),),
+        spec,
+        finish,
+        direct=not known,
+        step=step,
     )
 
 
@@ -159,7 +175,8 @@ def _fixed_steps(name: str, feature: Any) -> Field:
     def finish(column: Any) -> Chunk:
         return VarLen(unchecked(column[0].reshape(-1, *shape), column[1]))
 
-    return Field((column,), VarLenSpec((None, *shape), dtype), finish, padding=padding)
+    step = _step(name, FixedLenFeature(shape, dtype))
+    return Field((column,), VarLenSpec((None, *shape), dtype), finish, padding=padding, step=step)
 
 
 def _ragged_steps(name: str, feature: Any) -> Field:
@@ -172,7 +189,7 @@ def _ragged_steps(name: str, feature: Any) -> Field:
         values, row_splits, step_splits = column
         return VarLen(unchecked(unchecked(values, step_splits), row_splits))
 
-    return Field((column,), RaggedSpec((None, None), dtype), finish)
+    return Field((column,), RaggedSpec((None, None), dtype), finish, step=_step(name, VarLenFeature(dtype)))
 
 
 # By the class's name, which serves for TensorFlow's specs without importing it.

@@ -64,6 +64,7 @@ class Field(NamedTuple):
         padding: For a feature that `parse_example` gives dense, the value to pad with.
         warns: A record with no label gets a warning.
         decoder: Takes the place of `finish`, for a column of one string.
+        step: Makes the field for one item of its first axis, if that is a fixed part of its one column.
     """
 
     columns: tuple[Column, ...]
@@ -74,6 +75,7 @@ class Field(NamedTuple):
     padding: Any = None
     warns: bool = False
     decoder: Decoder | None = None
+    step: Callable[[], Field] | None = None
 
     @property
     def in_place(self) -> bool:

@@ -110,7 +110,8 @@ class Parsed(Applied):
         if self.settings.bare and self.settings.decoders:
             # With nothing between them, the decoder can have only a part of the bytes read.
             (name,), encoded = self.settings.fields, load(program, leaves(program, self.sources[0]))
-            return {name: self.settings.decoders[0].apply(encoded, functools.partial(self.blame, feature=name))}
+            decoded = self.settings.decoders[0].apply(encoded, functools.partial(self.blame, feature=name))
+            return tree_of(self.settings.assemble([decoded], len(self)))
         (kernel, opened), columns, first = self._open(program), list[Chunk](), 0
         for field in self.settings.every:
             columns.append(feature := _Feature(self, kernel, opened, field, first))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,8 @@ class Parser:
     Args:
         advise: Marks the spec as inferred, so that an unknown key is an error. Given the records that failed,
             it returns what to add to the error.
-        bare: The records are no Examples, but each the bytes of the one feature.
+        bare: The records are no Examples, but each the string or the packed numbers of the one feature.
+        wrapped: Each is the Feature message of that.
 
     Attributes:
         in_step: Groups of fields, by number, that must be equally long in each record.
@@ -45,6 +47,7 @@ class Parser:
         sequence_features: Spec | None = None,
         advise: Callable[[Any], str] | None = None,
         bare: bool = False,
+        wrapped: bool = False,
     ) -> None:
         self.fields = _compile("features", features, False)
         self.lists = None if sequence_features is None else _compile("sequence_features", sequence_features, True)
@@ -52,7 +55,7 @@ class Parser:
         self.advise, self.bare = advise, bare
         self.every = every = [*self.fields.values(), *(self.lists or {}).values()]
         self.columns: list[Column] = [column for field in every for column in field.columns]
-        self.native = _native.Parser(self.columns, advise is not None, bare)
+        self.native = _native.Parser(self.columns, advise is not None, bare, wrapped)
         self.decoders = [field.decoder for field in every if field.decoder]
         self.heavy, self.warns = any(field.heavy for field in every), any(field.warns for field in every)
         self.direct = self.lists is None and all(field.direct for field in every)
@@ -81,6 +84,33 @@ class Parser:
         if self.lists is None:
             return context
         return Struct(_PAIR, [context, Struct(self._layouts[1], chunks[len(self.fields) :], count)], count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """A feature spec whose field is made already."""
+
+    field: Field
+
+    def _field(self, name: str) -> Field:
+        return self.field
+
+
+class LeafParser(Parser):
+    """Parses to the value of one field, and not to a dict of it."""
+
+    def __init__(self, field: Field, bare: bool = False, wrapped: bool = False) -> None:
+        super().__init__({field.columns[0].name: Compiled(field)}, bare=bare, wrapped=wrapped)
+
+    @property
+    def spec(self) -> Any:
+        return self.every[0].spec
+
+    def __eq__(self, other: Any) -> bool:
+        return self is other
+
+    def assemble(self, chunks: list[Chunk], count: int) -> Chunk:
+        return chunks[0]
 
 
 def snapshot(spec: Any) -> Any:

@@ -19,7 +19,7 @@ from plait._core.specs import RaggedSpec, Shape, TensorSpec, VarLenSpec, fits, r
 from plait._formats.example.compile import MAX_FEATURE_BYTES, compile_feature
 from plait._formats.example.features import FixedLenFeature, FixedLenSequenceFeature, RaggedFeature, RawFeature
 from plait._formats.example.fields import Field
-from plait._formats.example.parser import Parser
+from plait._formats.example.parser import Compiled, Parser
 from plait._formats.tfds.features import Leaf, Stored
 
 _NUMBERS = {
@@ -56,7 +56,7 @@ def _listed(key: str, levels: Shape, shape: Shape, dtype: Any, default: Any = No
         axes = [-1 if axis is None else axis for axis in whole]
         return Items([row.reshape(axes) for row in field.finish(column).rows()], owned=True)
 
-    return field._replace(spec=TensorSpec(whole, dtype), finish=finish, direct=False)
+    return field._replace(spec=TensorSpec(whole, dtype), finish=finish, direct=False, step=None)
 
 
 def _small(shape: Any) -> Any:
@@ -75,8 +75,11 @@ def _values(key: str, leaf: Leaf) -> Field:
     least: Any = 0 if dtype.kind in "bu" else np.iinfo(dtype).min if dtype.kind == "i" else float(np.finfo(dtype).min)
     least = -math.inf if dtype == np.float64 else least
     field = _listed(key, leaf.levels, leaf.shape, stored, least if leaf.optional else None)
-    if dtype == stored:
-        return field
+    return field if dtype == stored else _cast(key, field, dtype)
+
+
+def _cast(key: str, field: Field, dtype: np.dtype[Any]) -> Field:
+    step = (inner := field.step) and (lambda: _cast(key, inner(), dtype))
 
     def finish(column: Any, *others: Any) -> Chunk:
         values, splits = column if isinstance(column, tuple) else (column, None)
@@ -87,7 +90,7 @@ def _values(key: str, leaf: Leaf) -> Field:
             raise ParseError(f"holds {values.flat[at]}, which does not fit its dtype, {dtype}.", None, row, key)
         return field.finish(cast if splits is None else (cast, splits), *others)
 
-    return field._replace(spec=reshaped(field.spec, field.spec.shape, dtype), finish=finish, direct=False)
+    return field._replace(spec=reshaped(field.spec, field.spec.shape, dtype), finish=finish, direct=False, step=step)
 
 
 def _unpacked(data: bytes, shape: Shape, dtype: np.dtype[Any], compressed: bool) -> NDArray[Any]:
@@ -149,17 +152,10 @@ def _encoded(key: str, leaf: Leaf) -> Field:
             return VarLen(unchecked(join_rows(rows), splits_of(list(map(len, rows)))))
         return Items(rows, owned=True) if ragged_rank or None in whole else Array(np.stack(rows))
 
+    step = (lambda: _encoded(key, dataclasses.replace(leaf, levels=(), in_steps=False))) if len(levels) == 1 else None
     plain = (VarLenSpec if variable else TensorSpec)(whole, dtype)
     spec = RaggedSpec((*(strings.spec.shape or ()), *shape), dtype, ragged_rank) if ragged_rank else plain
-    return Field((*strings.columns, *(sizes.columns if sizes else ())), spec, finish, heavy=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Compiled:
-    field: Field
-
-    def _field(self, name: str) -> Field:
-        return self.field
+    return Field((*strings.columns, *(sizes.columns if sizes else ())), spec, finish, heavy=True, step=step)
 
 
 def field_of(key: str, leaf: Leaf) -> Field:
@@ -176,7 +172,7 @@ class NestedParser(Parser):
 
     def __init__(self, tree: dict[str, Any]) -> None:
         leaves = {"/".join(path): leaf for path, leaf in structure.leaves(tree)}
-        super().__init__({key: _Compiled(field_of(key, leaf)) for key, leaf in leaves.items()})
+        super().__init__({key: Compiled(field_of(key, leaf)) for key, leaf in leaves.items()})
         self._tree, episodes = tree, collections.defaultdict(list)
         for number, leaf in enumerate(leaves.values()):
             if leaf.episode is not None and leaf.levels[0] is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -109,11 +109,16 @@ class _Opener(Opener[Indexed]):
             return self._salvaged(plain, broken, False)
 
 
-def open_table(sources: Sequence[DataFile], skip: bool, alone: bool = True) -> tuple[Table, list[int]]:
-    """All the files' records as one sequence, and each file's count.
+class Opened(NamedTuple):
+    """All the files' records as one sequence, and each file with its index."""
 
-    They are not `alone` if they are only some of a dataset's files.
-    """
+    table: Table
+    files: list[Indexed]
+    batch: Batch[Indexed]
+
+
+def open_table(sources: Sequence[DataFile], skip: bool, alone: bool = True) -> Opened:
+    """The files are not `alone` if they are only some of a dataset's."""
     opened = (batch := Batch(_Opener, sources, skip)).open_all()
     indexes: list[Any] = [found.index for found in opened]
     empty = alone and not any(index.records for index in indexes)
@@ -121,4 +126,4 @@ def open_table(sources: Sequence[DataFile], skip: bool, alone: bool = True) -> t
         if index.damaged and not index.records:
             refuse_foreign(source, index.size, empty)
     warn_of_damage({source.name: index.damaged for source, index in zip(sources, indexes, strict=True)}, "record")
-    return table_of(batch, opened, FRAMING), [index.records for index in indexes]
+    return Opened(table_of(batch, opened, FRAMING), opened, batch)

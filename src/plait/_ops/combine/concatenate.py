@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from plait._core.arguments import integer
 from plait._core.bases import with_input
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Positions, grouped_order, weave
 from plait._core.cursor import START, Cursor, Mark, as_mark
+from plait._core.episodes import Episodes, Wanted, most_work
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run
+from plait._core.structure import Path
 from plait._core.traits import Order, Work
-from plait._ops.combine.taking_turns import Routing, check_specs
+from plait._ops.combine.taking_turns import Routing, by_owner, check_specs
 
 _FLAT, _MOST_NESTED = "flat", 250
 
@@ -63,6 +66,12 @@ class Concatenate(Routing):
         owners = self._owners(positions)
         return owners, positions - self._starts[owners]
 
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        from plait._ops.batch.whole_episodes import episodes_of
+
+        parts: Any = [node.episodes(stepped, parser) if parser else episodes_of(node, stepped) for node in self.parts]
+        return _JoinedEpisodes(self, parts) if all(parts) else None
+
     def seek(self, position: int) -> Any:
         owner = int(self._owners(np.array([position]))[0])
         return self.place(owner, Mark(0, position - int(self._starts[owner])))
@@ -89,6 +98,33 @@ class Concatenate(Routing):
 
 def _flat(node: Node) -> tuple[Node, ...]:
     return node.inputs if isinstance(node, Concatenate) else (node,)
+
+
+class _JoinedEpisodes(Episodes):
+    def __init__(self, node: Concatenate, parts: Sequence[Episodes]) -> None:
+        self._node, self._parts, self.work = node, parts, most_work(*(part.work for part in parts))
+
+    def _routed(self, run: Run, wanted: Wanted) -> tuple[Positions, list[tuple[Episodes, Wanted]]]:
+        owners, places = self._node.locate(run, wanted.epochs, wanted.positions)
+        return owners, [
+            (self._parts[at], wanted._replace(positions=places).take(rows)) for at, rows in by_owner(owners)
+        ]
+
+    def lengths(self, run: Run, epochs: Epochs, positions: Positions) -> Positions:
+        (owners, routed), lengths = self._routed(run, Wanted(epochs, positions, {})), np.empty_like(positions)
+        lengths[grouped_order(owners)] = np.concatenate([part.lengths(run, *own[:2]) for part, own in routed])
+        return lengths
+
+    def read(self, run: Run, wanted: Wanted) -> Chunk:
+        owners, routed = self._routed(run, wanted)
+        return weave([part.read(run, own) for part, own in routed], owners)
+
+    def expect(self, run: Run, wanted: Wanted, share: float) -> None:
+        for part, own in self._routed(run, wanted)[1]:
+            part.expect(run, own, share)
+
+    def notes(self) -> Sequence[str]:
+        return [note for part in self._parts for note in part.notes()]
 
 
 class _ConcatenateCursor(Cursor):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from plait import _native
@@ -12,15 +12,17 @@ from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Positions
 from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
+from plait._core.episodes import Episodes
 from plait._core.errors import DataLossError
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
+from plait._core.structure import Path
 from plait._core.traits import Order, Values, Work
 from plait._core.values import object_array
-from plait._formats.tfrecord.indexing import open_table
+from plait._formats.tfrecord.indexing import Opened, open_table
 from plait._formats.tfrecord.reading import streams
 from plait._ops.order.shuffle import Shuffle
 from plait._ops.sources.memory import Slices
@@ -38,17 +40,17 @@ class RecordFiles(FileSource):
     skip_damage: bool
 
     @lazy
-    def opened(self) -> tuple[Table, list[int]]:
-        """The files with their indexes, and each one's count. The first need for it builds them."""
+    def opened(self) -> Opened:
+        """The files with their indexes. The first need for it builds them."""
         return self.once("opened", lambda: open_table(self.files, self.skip_damage, self.alone))
 
     @property
     def table(self) -> Table:
-        return self.opened[0]
+        return self.opened.table
 
     @property
     def counts(self) -> list[int]:
-        return self.opened[1]
+        return [found.index.records for found in self.opened.files]
 
     def _length(self) -> int:
         return len(self.table)
@@ -65,6 +67,12 @@ class RecordFiles(FileSource):
 
     def record_set(self) -> RecordFiles:
         return self
+
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        from plait._ops.sources.record_steps import RecordSteps
+
+        steps = parser and RecordSteps(self, parser, stepped)
+        return steps if steps and steps.counted else None
 
     def advice(self, root: Node, account: Any) -> str:
         if any(part.order is Order.RANDOM for part in walk(root)):

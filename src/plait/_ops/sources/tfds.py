@@ -12,6 +12,7 @@ from plait import _native
 from plait._core import faults, structure
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, InOrder
+from plait._core.episodes import Episodes, Relayed
 from plait._core.errors import DataLossError, printable
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherCursor, Node, Run
@@ -25,7 +26,7 @@ from plait._formats.tfds.slices import stretches
 from plait._formats.tfds.tensors import NestedParser, field_of
 from plait._ops.sources.records import RecordFiles
 from plait._ops.transform.decode import Decode
-from plait._ops.transform.parse import Parse
+from plait._ops.transform.parse import Parse, parse_with
 from plait._storage.data_file import DataFile, find_files
 from plait._storage.paths import as_path
 from plait._storage.remote import as_options
@@ -69,9 +70,7 @@ class TFDSFiles(FileSource):
 
     @lazy
     def _parse(self) -> Parse:
-        parse = Parse(self._records, None, None)
-        parse.__dict__["parser"] = NestedParser(self.features)
-        return parse
+        return parse_with(self._records, NestedParser(self.features))
 
     @lazy
     def _bounds(self) -> Positions:
@@ -108,6 +107,14 @@ class TFDSFiles(FileSource):
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self._checked.expect(run, epochs, self._located(positions), share)
+
+    def episodes(self, stepped: Sequence[structure.Path], parser: Any) -> Episodes | None:
+        def locate(run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+            self._checked  # noqa: B018 - the positions mean nothing unless the files are as long as is stated
+            return epochs, self._located(positions)
+
+        inner = self._parse.episodes(stepped, parser)
+        return inner and Relayed(inner, locate)
 
     def seek(self, position: int) -> Any:
         return position

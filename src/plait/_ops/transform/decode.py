@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from plait import _native
 from plait._core import structure
 from plait._core.chunk import Chunk, Finish, Items, Origin, Positions, columns_of, require_keys, tree_of
 from plait._core.collate import Batched, Style
+from plait._core.episodes import Episodes
 from plait._core.errors import ParseError, place_name
 from plait._core.faults import Fault, by_user, fault_of, pass_on_interrupt
 from plait._core.fused.columns import BYTES, Applied, Column, Later, describe, leaves
 from plait._core.fused.program import Program
+from plait._core.fused.windows import Windows
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.ownership import copy_element
@@ -29,7 +31,7 @@ from plait._formats.example.parser import Parser, snapshot
 from plait._media.decoder import Decoder
 from plait._ops.transform.parse import DECODING_ADVICE, Decoding
 from plait._ops.transform.result_spec import result_spec
-from plait._ops.transform.strings import Unlisted, convert_strings, find_leaves, listed_spec
+from plait._ops.transform.strings import Unlisted, convert_strings, find_leaves, listed_spec, stepwise
 
 _ANYTHING = TensorSpec(None, object)
 
@@ -82,6 +84,10 @@ class Decoded(Applied):
             if (entry := entries.get(path)) is None:
                 return leaf
             spec, exact = describe(leaf)
+            if entry.parser and isinstance(leaf, Column) and (found := leaf.unbatched()):
+                size, plan = found[1][1], _Plan(None, (entry,), None)
+                items = Decoded(plan, self.draws.repeat(size), found[0])
+                return Windows(items, size, listed_spec(spec, entry.spec), entry.name)
             trace = leaf.trace() or self.trace()
             if entry.parser and exact and spec == BYTES:
                 leaf = Items(leaf.rows(), True, source=trace) if leaf.ready else leaf
@@ -188,6 +194,9 @@ class Decode(Decoding):
         if self._plan.lock:
             return "Its functions run on one thread. Move them into a map with num_parallel_calls."
         return DECODING_ADVICE
+
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        return None if parser else stepwise(self, stepped)
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         if (found := chunk.unbatched()) is None:

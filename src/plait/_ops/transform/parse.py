@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
 from plait._core.collate import Batched, Style
+from plait._core.episodes import Episodes
 from plait._core.fused.columns import BYTES, Column
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
+from plait._core.structure import Path
 from plait._core.traits import Fusion, Lineage, Values, Work
 from plait._formats.example.functions import as_record
 from plait._formats.example.parsed import Parsed
@@ -85,6 +88,9 @@ class Parse(Decoding):
             )
         return DECODING_ADVICE
 
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        return None if parser else self.input.episodes(stepped, self.parser)
+
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         records, bounds = chunk.unbatched() or (chunk, None)
         if isinstance(records, Column) and records.exact and records.spec == BYTES:
@@ -119,6 +125,10 @@ def parse(node: Node, features: Any, sequence_features: Any) -> Node:
     parser = Parser(features, sequence_features)
     if not (parser.fields or parser.lists):
         raise ValueError("The spec names no feature. Call parse() with no arguments to have it inferred.")
+    return parse_with(node, parser)
+
+
+def parse_with(node: Node, parser: Parser) -> Parse:
     parsed = Parse(node, parser.features, parser.sequence_features)
     parsed.__dict__["parser"] = parser
     return parsed

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
+from plait._core.episodes import Episodes
 from plait._core.errors import warn
 from plait._core.faults import pass_on_interrupt
 from plait._core.fused.columns import BYTES
@@ -19,7 +20,7 @@ from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Values, Work
 from plait._ops.transform.calls import annotate
-from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, strings_in
+from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, stepwise, strings_in
 from plait._storage.named_files import file_column, versions_of
 from plait._storage.paths import absolute, as_path
 from plait._storage.remote import as_options
@@ -81,6 +82,9 @@ class ReadFiles(Elementwise):
             return concat([refer(piece.slice(at, at + 1), slice(rows.start + at, None)) for at in range(len(piece))])
 
         return map_pieces(chunk, refer)
+
+    def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
+        return None if parser else stepwise(self, stepped)
 
     def _names(self, node: Node) -> Iterator[Any]:
         with contextlib.closing(Run(node).open(node, 0)) as cursor:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from plait._core import structure
+from plait._core.bases import Elementwise
 from plait._core.chunk import Array, Chunk, Items, Origin, Positions, VarLen
 from plait._core.collate import Batched, Style
+from plait._core.episodes import Episodes, Relayed
 from plait._core.errors import ParseError
 from plait._core.fused.columns import BYTES
 from plait._core.ragged import Ragged, flat_values, splits_of, unchecked
@@ -53,6 +55,15 @@ def find_leaves(tree: Any, keys: Iterable[Any] | None, operator: str) -> list[Pa
         if paths.count(path) > 1:
             raise ValueError(f"{operator} was given {structure.path_name(path)} twice.")
     return paths
+
+
+def stepwise(node: Elementwise, stepped: Sequence[Path]) -> Episodes | None:
+    """`Node.episodes` for a stage that converts each string alone: if the steps are its input's, only those are."""
+    from plait._ops.batch.whole_episodes import episodes_of
+
+    specs = dict(structure.leaves(node.input.spec))
+    inner = episodes_of(node.input, stepped) if all(path in specs and specs[path].shape for path in stepped) else None
+    return inner and Relayed(inner, transform=node.transform, work=node.work)
 
 
 def listed_spec(outer: TensorSpec, inner: TensorSpec) -> TensorSpec:

@@ -1,0 +1,92 @@
+"""The step index: where each step of each record lies, and its checksum. docs/stored-formats.md has the format."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from plait import _native
+from plait._core.chunk import Positions
+from plait._core.ragged import splits_of
+from plait._formats.example.parser import Parser
+from plait._formats.tfrecord.indexing import Opened
+from plait._formats.tfrecord.reading import FRAMING
+from plait._storage import array_file
+from plait._storage.array_file import Stored
+from plait._storage.index_file import Ranges
+from plait._storage.opening import Batch, Opener
+from plait._storage.span_tables import Table, table_of
+
+FORMAT = {"format": "plait.steps", "version": 1}
+# In the place of a column's count of values in each step, as in native/formats/cutter.h.
+PASSED, WHOLE = -1, 0
+_LOT_BYTES = 8 << 20
+
+
+class StepIndex(NamedTuple):
+    """The pieces of some files, numbered through. `firsts` and `steps` have a row for each record.
+
+    Args:
+        firsts: The number of each column's first piece.
+        scattered: Whether each column lacks its pieces in some record.
+    """
+
+    table: Table
+    firsts: Positions
+    steps: Positions
+    scattered: list[bool]
+
+
+class _StepOpener(Opener[Stored]):
+    """Its batch's context is the opened records, the parser and the counts."""
+
+    def identity(self) -> Any:
+        return self.source.identity, self.source.compression, FORMAT, self.batch.settings
+
+    def cached(self) -> Stored | None:
+        stored = array_file.load(self.index_path)
+        return stored if stored and stored.facts == self._facts() else None
+
+    def _facts(self) -> dict[str, Any]:
+        index = self.batch.context[0][self.source.path].index
+        return {**FORMAT, "size": index.size, "records": index.records}
+
+    def build(self, file: BinaryIO) -> Stored:
+        files, records, parser, counts = self.batch.context
+        found, cutter = files[self.source.path], _native.Cutter(parser.native, counts)
+        # A table of its own lets go of a remote file's blocks as soon as it is done.
+        index, table, start = found.index, table_of(records, [found], FRAMING, [self.source]), 0
+        while start < index.records:
+            self.advance(int(index.starts[start]) * self.source.size // index.size)
+            stop = max(int(np.searchsorted(index.ends, index.starts[start] + _LOT_BYTES)), start + 1)
+            cutter.add(table.spans(np.arange(start, start := stop)))
+        *pieces, firsts, steps, scattered = cutter.arrays()
+        arrays = [*pieces, firsts.reshape(-1, len(counts)), steps.reshape(-1, len(counts)), scattered]
+        return array_file.store(self.index_path, Stored(self._facts(), arrays))
+
+
+def open_steps(records: Opened, parser: Parser, counts: Sequence[int]) -> StepIndex:
+    """Indexes the steps of these columns, unless that has been done. `counts` has an entry for each of the parser's."""
+    sources = records.batch.sources
+    columns = [
+        (column.key, int(column.form), int(column.kind), column.size, column.required, count)
+        for column, count in zip(parser.columns, counts, strict=True)
+    ]
+    files = {source.path: found for source, found in zip(sources, records.files, strict=True)}
+    settings = records.batch.settings, parser.advise is not None, columns
+    stored = Batch(_StepOpener, sources, settings, (files, records.batch, parser, counts)).open_all("Indexing steps")
+    starts, _, _, firsts, steps, scattered = zip(*(own.arrays for own in stored), strict=True)
+    pieces = [
+        dataclasses.replace(found, index=Ranges(own.arrays[0], own.arrays[1], found.index.size, own.arrays[2]))
+        for found, own in zip(records.files, stored, strict=True)
+    ]
+    bases = splits_of(list(map(len, starts)))
+    return StepIndex(
+        table_of(records.batch, pieces, _native.Framing.of_pieces()),
+        np.concatenate([own + base for own, base in zip(firsts, bases, strict=False)]),
+        np.concatenate(steps),
+        np.any(scattered, axis=0).tolist(),
+    )
