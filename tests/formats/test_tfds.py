@@ -257,6 +257,32 @@ def test_an_episode_whose_leaves_differ_in_length_is_its_own_error(tmp_path, aft
     assert [episode["steps"] for episode in values(ds.ignore_errors())] == [{"action": [1, 2], "reward": [3, 4]}]
 
 
+@pytest.mark.parametrize("encoding", ["bytes", "zlib"])
+@pytest.mark.parametrize("shape", [(), (2, 3), (None,), (None, 2), (2, None)])
+@pytest.mark.parametrize("within", [None, "Sequence", "Dataset", 2])
+def test_encoded_tensors_are_the_same_alone_and_together(tmp_path, encoding, shape, within):
+    rng, pack = np.random.default_rng(0), zlib.compress if encoding == "zlib" else bytes
+    kind = tensor(shape, "int16", encoding=encoding)
+    if within:
+        name, length = ("Sequence", 2) if within == 2 else (within, -1)
+        kind = feature(name, sequence={"feature": kind, "length": str(length)})
+    counts = [1] * 4 if within is None else [2] * 4 if within == 2 else [2, 0, 3, 1]
+    rows = [
+        rng.integers(-999, 999, (count, *(axis or 1 + at for axis in shape)), np.int16)
+        for at, count in enumerate(counts)
+    ]
+    examples = [{"x": [pack(item.tobytes()) for item in row]} if len(row) else {} for row in rows]
+    examples.insert(3, {"x": [pack(b"odd")] * counts[0]})
+    ds = TFDSDataset(write(tmp_path, {"x": kind}, train=[examples]), "train")
+    wanted = [{"x": (row if within else row[0]).tolist()} for row in rows]
+    assert values(ds.select([0, 1, 2, 4])) == [plain(ds[at]) for at in (0, 1, 2, 4)] == wanted
+    assert values(ds.ignore_errors()) == wanted
+    with pytest.raises(ParseError, match=r"record 3: 'x' .*3 bytes|record 3: 'x' .*past the 2 bytes"):
+        list(ds)
+    first = next(iter(ds))["x"]
+    assert not isinstance(first, np.ndarray) or (first.flags.writeable and first.dtype == np.int16)
+
+
 def test_sequences_batch_to_ragged_rows(tmp_path):
     features = {"a": sequence(tensor((), "int8")), "b": sequence(sequence(tensor((), "int16", encoding="bytes")))}
     examples = [{"a": [1, 2], "b/ragged_flat_values": [b"\1\0", b"\0\1"], "b/ragged_row_lengths_0": [0, 2]}, {}]
@@ -322,6 +348,22 @@ def test_encoded_sound_gives_its_integer_samples(tmp_path):
     assert dataset[0]["mono"].dtype == np.int64
     for at, reason in ((1, "has 2 channels"), (2, "is not 16-bit")):
         with pytest.raises(ParseError, match=f"record {at}: 'mono' {reason}"):
+            dataset[at]
+
+
+@pytest.mark.parametrize(("kind", "endian"), [("WAV", "LITTLE"), ("WAV", "BIG"), ("WAVEX", "FILE")])
+def test_sound_is_16_bit_by_its_samples_whatever_its_header(tmp_path, kind, endian):
+    import soundfile
+
+    samples, examples = np.array([[-32768, 32767, 1], [0, -1, 12345]], np.int16), []
+    for subtype in ("PCM_16", "PCM_24", "FLOAT", "ULAW"):
+        soundfile.write(file := io.BytesIO(), samples, 8000, subtype, endian, kind)
+        examples.append({"x": file.getvalue()})
+    examples.append({"x": examples[0]["x"][:-3]})
+    dataset = TFDSDataset(write(tmp_path, {"x": sound((None, 3))}, train=[examples]), "train")
+    assert plain(dataset[0]) == {"x": samples.tolist()}
+    for at, reason in enumerate(["is not 16-bit"] * 3 + ["is cut short"], 1):
+        with pytest.raises(ParseError, match=f"record {at}: 'x' {reason}"):
             dataset[at]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import wave
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from plait._core.values import OBJECT
 from plait._formats.example.fields import Column, Field, Form, Kind
 from plait._formats.tfds.features import Leaf, Stored
 from plait._formats.tfds.tensors import number_dtype
-from plait._media import pictures, pillow, png, sound
+from plait._media import pictures, pillow, png, sound, wav
 from plait._media.decoder import Decoder
 from plait._media.source import Broken
 
@@ -54,11 +53,8 @@ def _picture_decoder(leaf: Leaf) -> Decoder:
 def _sample_bits(data: bytes) -> int | None:
     if data.startswith(b"fLaC"):
         return (int.from_bytes(data[20:22]) >> 4 & 31) + 1
-    try:
-        with wave.open(io.BytesIO(data)) as file:
-            return 8 * int(file.getsampwidth())
-    except (wave.Error, EOFError, RuntimeError):
-        return None
+    layout = wav.layout_of(io.BytesIO(data))
+    return 8 * layout.width if layout and layout.kind == wav.PCM else None
 
 
 def _sound_decoder(leaf: Leaf) -> Decoder:

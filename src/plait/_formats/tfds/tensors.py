@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from plait._core import structure
 from plait._core.chunk import Array, Chunk, Items, VarLen, columns_of
 from plait._core.errors import ParseError
+from plait._core.faults import suppress
 from plait._core.ragged import Ragged, flat_values, join_rows, splits_of, unchecked
 from plait._core.specs import RaggedSpec, Shape, TensorSpec, VarLenSpec, fits, reshaped
 from plait._formats.example.compile import MAX_FEATURE_BYTES, compile_feature
@@ -93,17 +94,24 @@ def _cast(key: str, field: Field, dtype: np.dtype[Any]) -> Field:
     return field._replace(spec=reshaped(field.spec, field.spec.shape, dtype), finish=finish, direct=False, step=step)
 
 
-def _unpacked(data: bytes, shape: Shape, dtype: np.dtype[Any], compressed: bool) -> NDArray[Any]:
-    """The array in one string. One axis may be unknown."""
-    size = math.prod(axis for axis in shape if axis is not None) * dtype.itemsize
+def _inflated(data: bytes, most: int) -> bytes:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(data, most + 1)
+    if not inflater.eof or inflater.unused_data:
+        raise ValueError(f"its zlib stream is cut short, or goes on past the {most:,} bytes that it may hold")
+    return data
+
+
+def _unpacked(strings: list[bytes], shape: Shape, dtype: np.dtype[Any], compressed: bool) -> tuple[Any, list[int]]:
+    """The values of the arrays in these strings, end to end, and the bytes of each. One axis may be unknown."""
+    size, varies = math.prod(axis for axis in shape if axis is not None) * dtype.itemsize, None in shape
     if compressed:
-        inflater, most = zlib.decompressobj(), MAX_FEATURE_BYTES if None in shape else min(size, MAX_FEATURE_BYTES)
-        data = inflater.decompress(data, most + 1)
-        if not inflater.eof or inflater.unused_data:
-            raise ValueError(f"its zlib stream is cut short, or goes on past the {most:,} bytes that it may hold")
-    if len(data) % max(size, 1) if None in shape else len(data) != size:
-        raise ValueError(f"its {len(data):,} bytes do not make shape {shape} of {dtype}")
-    return np.frombuffer(data, dtype).reshape([-1 if axis is None else axis for axis in shape]).copy()
+        most = MAX_FEATURE_BYTES if varies else min(size, MAX_FEATURE_BYTES)
+        strings = [_inflated(data, most) for data in strings]
+    for found in set(sizes := list(map(len, strings))):
+        if found % max(size, 1) if varies else found != size:
+            raise ValueError(f"its {found:,} bytes do not make shape {shape} of {dtype}")
+    return np.frombuffer(bytearray().join(strings), dtype), sizes
 
 
 def _nested_like(strings: Any, values: Any) -> Any:
@@ -121,7 +129,22 @@ def _encoded(key: str, leaf: Leaf) -> Field:
     sizes = _listed(f"{key}/shape", levels, (len(shape),), np.int64) if shaped else None
     ragged_items = leaf.in_steps and shape[:1] == (None,) and not shaped
     whole, ragged_rank = (*levels, *shape), max(len(levels) - 1, 0) + ragged_items
-    variable = whole[:1] == (None,) and None not in whole[1:]
+    variable, compressed = whole[:1] == (None,) and None not in whole[1:], leaf.stored is Stored.ZLIB
+    joins = None not in shape or (None not in shape[1:] and (not levels or (ragged_items and levels[0] is None)))
+
+    def joined(outer: Any) -> Chunk:
+        """All the rows at once, where their items make one array."""
+        values, sizes = _unpacked(flat_values(outer).ravel().tolist(), shape, dtype, compressed)
+        if None in shape:
+            values = values.reshape(-1, *shape[1:])
+            items = unchecked(values, splits_of(sizes) // (math.prod(values.shape[1:]) * dtype.itemsize))
+            return VarLen(_nested_like(outer, items))
+        values = values.reshape(*flat_values(outer).shape, *shape)
+        return VarLen(_nested_like(outer, values)) if isinstance(outer, Ragged) else Array(values)
+
+    def item_of(data: bytes, own: Shape) -> NDArray[Any]:
+        values: NDArray[Any] = _unpacked([data], own, dtype, compressed)[0]
+        return values.reshape([-1 if axis is None else axis for axis in own])
 
     def row_of(outer: Any, stated: Any) -> Any:
         flat = flat_values(outer).tolist() if levels else [outer]
@@ -130,7 +153,7 @@ def _encoded(key: str, leaf: Leaf) -> Field:
         )
         if shaped and (len(shapes) != len(flat) or not all(fits(own, shape) and min(own) >= 0 for own in shapes)):
             raise ValueError(f"the shapes that are stored with it do not fit {shape}")
-        arrays = [_unpacked(*pair, dtype, leaf.stored is Stored.ZLIB) for pair in zip(flat, shapes, strict=True)]
+        arrays = [item_of(*pair) for pair in zip(flat, shapes, strict=True)]
         if not levels:
             return arrays[0]
         none = np.empty((0, *(axis or 0 for axis in shape[ragged_items:])), dtype)
@@ -141,7 +164,12 @@ def _encoded(key: str, leaf: Leaf) -> Field:
         return _nested_like(outer, np.stack(arrays) if arrays else none)
 
     def finish(*columns: Any) -> Chunk:
-        outers, rows = strings.finish(*columns[: len(strings.columns)]).rows(), list[Any]()
+        stored: Any = strings.finish(*columns[: len(strings.columns)])
+        if joins:
+            # Going row by row finds the one that is at fault.
+            with suppress(ValueError, zlib.error):
+                return joined(stored.values)
+        outers, rows = stored.rows(), list[Any]()
         stated = sizes.finish(*columns[len(strings.columns) :]).rows() if sizes else outers
         for pair in zip(outers, stated, strict=True):
             try:
