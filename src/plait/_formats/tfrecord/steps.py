@@ -48,7 +48,20 @@ class _StepOpener(Opener[Stored]):
 
     def cached(self) -> Stored | None:
         stored = array_file.load(self.index_path)
-        return stored if stored and stored.facts == self._facts() else None
+        return stored if stored and stored.facts == self._facts() and self._fits(stored.arrays) else None
+
+    def _fits(self, arrays: list[Any]) -> bool:
+        """Whether the arrays agree with each other, so that every step has its pieces."""
+        _, _, parser, counts = self.batch.context
+        total, table = arrays[0].size if arrays else 0, (self._facts()["records"], len(counts))
+        forms = [("<u8", (total,))] * 3 + [("<i8", table)] * 2 + [("|b1", table[1:])]
+        if [(array.dtype.str, array.shape) for array in arrays] != forms:
+            return False
+        firsts, steps, scattered = arrays[3:]
+        strings = [column.dtype.hasobject for column in parser.columns]
+        room = (total - firsts) // np.where(strings, np.maximum(counts, 1), 1)
+        enough = (firsts >= 0) & (room >= np.maximum(steps, np.equal(counts, WHOLE)))
+        return bool(((steps >= 0) & (steps <= self._facts()["size"]) & (enough | scattered)).all())
 
     def _facts(self) -> dict[str, Any]:
         index = self.batch.context[0][self.source.path].index
