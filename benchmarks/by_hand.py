@@ -16,6 +16,7 @@ import wave
 
 import cv2
 import numpy as np
+from episodes import steps_in_memory
 from workloads import BATCH, DATA, EXCERPT, FOLDER_CLASSES, MEAN, MEL, RATE, SIDE, STD
 
 cv2.setNumThreads(1)
@@ -255,6 +256,8 @@ def batches_of(name, usual=False):
     """The number of files, and the function from a list of their numbers to a batch."""
     if name == "tars":
         return tar_batches()
+    if name == "episodes":
+        return steps_in_memory()
     files = sorted((DATA / ("sounds" if name == "sound" else "pictures")).glob("*/*"))
     paths, labels = list(map(str, files)), np.array([int(file.parent.name) for file in files])
     if name == "sound":

@@ -27,6 +27,7 @@ CASES = {
     "recipe": (1.3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
     "sound": (3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
     "tars": (1.25, ["spdl-by-hand", "grain-by-hand"]),
+    "episodes": (1.3, ["spdl-by-hand", "grain-by-hand", "tf-unbatch"]),
     "table": (1.2, ["polars", "pyarrow"]),
     "tokens": (2, ["numpy"]),
 }

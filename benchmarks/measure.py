@@ -24,6 +24,7 @@ LOADERS = {
     "spdl-by-hand": ("by_hand", "spdl_pipeline"),
     "grain-by-hand": ("by_hand", "grain_pipeline"),
     "torch-usual": ("by_hand", "usual_pipeline"),
+    "tf-unbatch": ("episodes", "tf_pipeline"),
     "polars": ("with_tables", "table_pipeline", "polars"),
     "pyarrow": ("with_tables", "table_pipeline", "pyarrow"),
     "numpy": ("with_tables", "token_pipeline"),

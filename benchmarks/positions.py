@@ -14,9 +14,9 @@ def pairs():
     return Dataset.product(Dataset.range(10**6), Dataset.range(10**6)).shuffle(seed=0).batch(32).prefetch()
 
 
-def state_at(step):
+def state_at(step, pipeline=pairs):
     """The state after this many steps, written as docs/resume.md describes it, since taking 10^9 would take hours."""
-    state = iter(pairs()).state_dict()
+    state = iter(pipeline()).state_dict()
     del state["checksum"]
     state["mark"] = [0, step, None]
     return json.dumps(

@@ -12,6 +12,14 @@ SESSION = {
     **dict.fromkeys(LIST_KEYS, RaggedFeature(np.int64)),
     **dict.fromkeys(SCALAR_KEYS, FixedLenFeature((), np.int64)),
 }
+EPISODE = {
+    "image": plait.io.VarLenFeature(bytes),
+    "action": plait.io.FixedLenSequenceFeature((workloads.JOINTS,), np.float32, allow_missing=True),
+}
+
+
+def unrolled(paths):
+    return plait.TFRecordDataset(paths).parse(EPISODE).unroll({"image": workloads.SEEN, "action": workloads.AHEAD})
 
 
 def recipe(name):
@@ -74,6 +82,8 @@ def pipeline(name):
     elif name == "tars":
         ds = plait.TarDataset(workloads.DATA / "shards").shuffle().repeat()
         ds = ds.decode({"jpg": ImageFeature((224, 224)), "cls": int})
+    elif name == "episodes":
+        ds = unrolled(files("robot")).shuffle().repeat().decode({"image": ImageFeature()})
     elif name == "table":
         ds = plait.ParquetDataset(workloads.DATA / "rows").shuffle(workloads.WINDOW, blocks=True)
         return ds.repeat().padded_batch(n, [workloads.HISTORY]).prefetch()

@@ -24,6 +24,7 @@ BATCH = {
     "recipe": 64,
     "sound": 32,
     "tars": 64,
+    "episodes": 64,
     "table": 1024,
     "tokens": 16,
 }
@@ -34,6 +35,8 @@ RATE, EXCERPT, MEL = 16_000, 32_000, (400, 160, 80)
 GROUP, GROUPS, HISTORY, WINDOW = 50_000, 10, 8, 100_000
 # Each corpus has a weight and a number of tokens.
 SEQUENCE, CORPORA = 2048, {"web": (0.5, 25_000_000), "code": (0.3, 15_000_000), "books": (0.2, 10_000_000)}
+# The offsets of the frames and the actions of a step.
+SEEN, AHEAD, FRAME_SIDE, JOINTS = [-1, 0], [0, 1, 2, 3], 128, 7
 LIST_KEYS = [
     f"session/history/recent_{thing}/hashed_ids"
     for thing in ("queries", "clicks", "views", "carts", "orders", "brands", "sellers", "categories")
@@ -198,10 +201,41 @@ def write_formats():
             ids(50_000, tokens // 2).astype(np.uint16).tofile(DATA / f"corpora/{corpus}-{part}.bin")
 
 
+def write_episodes():
+    """320 episodes of 40 to 120 steps, in each of which a camera wanders over a photograph."""
+    import io
+
+    import skimage.data
+    import tensorflow as tf
+    from PIL import Image
+
+    rng, T, margin = np.random.default_rng(0), tf.train, 64
+    originals = [getattr(skimage.data, name)() for name in ("astronaut", "coffee", "chelsea", "rocket")]
+    small = [Image.fromarray(one).resize((FRAME_SIDE, FRAME_SIDE), Image.Resampling.BOX) for one in originals]
+    padded = [Image.fromarray(np.pad(one, ((margin, margin), (margin, margin), (0, 0)), "reflect")) for one in small]
+
+    def frame(scene, x, y, degrees):
+        view = scene.rotate(degrees, Image.Resampling.BILINEAR, translate=(x, y))
+        view.crop((margin, margin, *[margin + FRAME_SIDE] * 2)).save(out := io.BytesIO(), "JPEG", quality=85)
+        return out.getvalue()
+
+    for shard in range(4):
+        with tf.io.TFRecordWriter(str(DATA / f"robot-{shard}.tfrecord")) as writer:
+            for _ in range(80):
+                scene, actions = padded[rng.integers(4)], rng.normal(size=(rng.integers(40, 121), JOINTS))
+                frames = [frame(scene, *pose[:3]) for pose in actions.cumsum(axis=0)]
+                features = {
+                    "image": T.Feature(bytes_list=T.BytesList(value=frames)),
+                    "action": T.Feature(float_list=T.FloatList(value=actions.ravel())),
+                }
+                writer.write(T.Example(features=T.Features(feature=features)).SerializeToString())
+
+
 def make():
     writers = {
         "done": write_main,
         "sessions.done": write_sessions,
+        "robot.done": write_episodes,
         "folders.done": write_folders,
         "shards.done": write_formats,
     }
