@@ -30,6 +30,7 @@ CASES = {
     "episodes": (1.3, ["spdl-by-hand", "grain-by-hand", "tf-unbatch"]),
     "table": (1.2, ["polars", "pyarrow"]),
     "tokens": (2, ["numpy"]),
+    "packing": (1.2, ["numba"]),
 }
 
 

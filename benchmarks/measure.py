@@ -28,6 +28,7 @@ LOADERS = {
     "polars": ("with_tables", "table_pipeline", "polars"),
     "pyarrow": ("with_tables", "table_pipeline", "pyarrow"),
     "numpy": ("with_tables", "token_pipeline"),
+    "numba": ("packing", "numba_pipeline"),
 }
 # glibc gives large blocks back to the system, so each batch of a peer's would be page-faulted in anew. Making it keep
 # them speeds tf.data up threefold on padded batches. plait runs without this.

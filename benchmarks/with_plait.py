@@ -89,6 +89,8 @@ def pipeline(name):
         return ds.repeat().padded_batch(n, [workloads.HISTORY]).prefetch()
     elif name == "tokens":
         ds = Dataset.mix([corpus(own).shuffle() for own in CORPORA], [weight for weight, _ in CORPORA.values()])
+    elif name == "packing":
+        ds = Dataset.from_sequence(workloads.documents()).shuffle().repeat().pack(workloads.SEQUENCE)
     elif name == "ragged":
         ds = read("sessions", **SESSION).shuffle().repeat()
     elif name == "interleave":

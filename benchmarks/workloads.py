@@ -1,5 +1,6 @@
 """The measured workloads and their data, which is written once. TensorFlow writes the record files."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -27,6 +28,7 @@ BATCH = {
     "episodes": 64,
     "table": 1024,
     "tokens": 16,
+    "packing": 16,
 }
 SIDE, MEAN, STD, FOLDER_CLASSES = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 100
 # MEL is the length of the transform, the hop and the number of mels.
@@ -52,6 +54,14 @@ def stems():
     rng = np.random.default_rng(0)
     keys = ["x_mixed", "y_src0", "y_src1", "y_src2", "y_src3"]
     return [{k: rng.random((n, 128), np.float32) for k in keys} for n in rng.integers(32, 129, 1000)]
+
+
+@functools.cache
+def documents():
+    """200,000 arrays of token ids, of log-normal length with a mean of about 400."""
+    rng = np.random.default_rng(5)
+    lengths = np.clip(rng.lognormal(5.69, 0.8, 200_000), 8, SEQUENCE).astype(np.int64)
+    return np.split(rng.integers(50_000, size=lengths.sum(), dtype=np.int32), lengths.cumsum()[:-1])
 
 
 def clips():
