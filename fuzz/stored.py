@@ -130,9 +130,24 @@ def state(folder: Path) -> Target:
         Dataset.sample_from_datasets([odd, numbers]),
         Dataset.mix([odd, numbers]).take(20).window(2).flat_map(lambda window: window),
     ]
+
+    def grown(count: int, size: int) -> Dataset[Any]:
+        inputs = dict(zip("abc"[:count], [odd, Dataset.range(9).shuffle(), numbers], strict=False))
+        mixed = Dataset.mix(inputs, {key: int(key == "a") for key in inputs}, schedule={90: dict.fromkeys(inputs, 1)})
+        return mixed.shuffle(3).batch(size).map(np.negative)
+
+    alone = Dataset.mix({"a": Dataset.range(9)}).filter(lambda x: x % 2)
     originals = []
-    for pipeline in pipelines:
+    for pipeline in [*pipelines, odd.repeat().shuffle(2).batch(3), alone]:
         elements = iter(pipeline)
+        list(itertools.islice(elements, 7))
+        originals.append((pipeline, elements.state_dict()))
+    # Each of these is given the state of the one before it, and its own.
+    for count in (1, 2, 3):
+        elements = iter(pipeline := grown(count, count + 1))
+        if count > 1:
+            originals.append((pipeline, before := originals[-1][1]))
+            elements.load_state_dict(before, allow_changes=True)
         list(itertools.islice(elements, 7))
         originals.append((pipeline, elements.state_dict()))
 
@@ -145,10 +160,11 @@ def state(folder: Path) -> Target:
         )
         changed["checksum"] = states._checksum(changed)
         with contextlib.suppress(StateError), iter(pipeline) as elements:
-            elements.load_state_dict(changed)
+            elements.load_state_dict(changed, allow_changes=data.ConsumeBool())
             # A place very far into an endless stream is valid, and takes as long to reach as it says.
             if pipeline._node.indexed or all(
-                not isinstance(at[key], int) or at[key] < 1000 for at, key in slots(changed["mark"])
+                not isinstance(at[key], int) or at[key] < 1000
+                for at, key in slots([changed["mark"], changed.get("first row"), changed["pipeline"][:2]])
             ):
                 list(itertools.islice(elements, 3))
 

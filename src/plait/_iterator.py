@@ -16,6 +16,8 @@ from plait._core.errors import Stopped
 from plait._core.faults import Fault, fault_of, interrupted_frame, not_the_end
 from plait._core.node import Node, Run, counting_cells, walk
 from plait._ops.order.epoch import outer_epochs
+from plait._ops.resume.fit import fit
+from plait._ops.resume.growth import keep_draws
 from plait._runtime.handout import Handout
 from plait._runtime.pace import MOST_ROWS, Pace
 
@@ -26,7 +28,7 @@ class _Standing(NamedTuple):
     """Where an iterator is. It is replaced at one stroke, so that a signal's handler always finds a true one."""
 
     run: Run
-    epoch: int
+    start: states.Place
     mark: Mark  # after the last of the rows
     rows: list[Any]  # made but not yet received, last first
     ended: bool = False
@@ -58,15 +60,17 @@ class Iterator(Generic[T_co]):
             epoch = seeds.next_epoch(self._cells)
             for part in walk(node, through_holds=False):
                 part.check_unnamed_epoch(epoch)
-        self._go_to(states.Place(epoch, START, False, {}))
+        self._go_to(states.Place(node, epoch, START))
 
     def _go_to(self, place: states.Place) -> None:
-        run = Run(self._node)
+        run = Run(place.root)
         run.seeds.update(place.seeds)
-        run.released = frozenset(self._held)
+        run.released = frozenset([*self._held, *outer_epochs(place.root)])
+        if place.grown:
+            keep_draws(run, place.grown)
         self._pieces: Pieces[Chunk] = iter(())
         self._handout = Handout()
-        self._now = _Standing(run, place.epoch, place.mark, [], place.ended)
+        self._now = _Standing(run, place, place.mark, [], place.ended)
         self._failed = self._unsettled = self._closed = False
 
     @property
@@ -78,7 +82,7 @@ class Iterator(Generic[T_co]):
         >>> iter(ds).epoch, iter(ds).epoch
         (0, 1)
         """
-        return self._now.epoch
+        return self._now.start.epoch
 
     def __iter__(self) -> Self:
         return self
@@ -104,7 +108,8 @@ class Iterator(Generic[T_co]):
             raise StopIteration
         if self._unsettled:
             # The cursors may have been left halfway through a read, so they start again from the last element received.
-            self._restart(states.Place(self._now.epoch, self._now.mark, False, self._now.run.seeds))
+            now = self._now
+            self._restart(now.start._replace(mark=now.mark, ended=False, seeds=now.run.seeds, reached={}))
         self._unsettled = True
         if self._failed:
             # Until now the state pointed at the element that failed, so that a resume would try it again.
@@ -126,17 +131,17 @@ class Iterator(Generic[T_co]):
             if fault_of(piece.error) is Fault.OUTSIDE:
                 explain_depth(self._node, piece.error)
             raise piece.error
-        (run, epoch, mark, _, _), rows = self._now, self._handout.rows(piece)[::-1]
-        self._now, self._unsettled = _Standing(run, epoch, mark.advance(len(rows)), rows), False
+        (run, start, mark, _, _), rows = self._now, self._handout.rows(piece)[::-1]
+        self._now, self._unsettled = _Standing(run, start, mark.advance(len(rows)), rows), False
         return rows
 
     def _read(self) -> Chunk | None:
-        run, epoch, mark, _, _ = self._now
+        run, start, mark, _, _ = self._now
         if self._cursor is None:
             self._pace = Pace(self._node.pacing)
-            self._cursor = self._pace.portioned(run.open(self._node, epoch, mark))
+            self._cursor = self._pace.portioned(run.open(run.root, start.epoch, mark))
         cursor, pace = self._cursor, self._pace
-        self._now = _Standing(run, epoch, cursor.mark(), [])
+        self._now = _Standing(run, start, cursor.mark(), [])
         began = time.perf_counter()
         chunk = cursor.read(MOST_ROWS if cursor.ahead else pace.rows)
         if chunk is None:
@@ -162,10 +167,14 @@ class Iterator(Generic[T_co]):
         True
         """
         now = self._now
-        return states.save(self._node, now.run, now.epoch, now.received, now.ended)
+        return states.save(self._node, now.run, now.start, now.received, now.ended)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
         """Goes to where a state was taken. Later iterators of the dataset run the epochs after the state's.
+
+        Args:
+            allow_changes: A `mix` over a dict may have gained keys at its end, whose weight is 0 up to the state, and
+                the outermost `batch` may have another size. No element is repeated or skipped.
 
         Raises:
             StateError: The state is damaged, too new, or of another pipeline.
@@ -175,8 +184,13 @@ class Iterator(Generic[T_co]):
         >>> iter(ds).load_state_dict(iter(ds.at_epoch(7)).state_dict())
         >>> iter(ds).epoch
         8
+        >>> small, large = iter(Dataset.range(9).batch(2)), iter(Dataset.range(9).batch(4))
+        >>> _ = next(small)
+        >>> large.load_state_dict(small.state_dict(), allow_changes=True)
+        >>> list(large)
+        [array([2, 3, 4, 5]), array([6, 7, 8])]
         """
-        place = states.load(self._node, state, self._now.run)
+        place = fit(self._node, states.read(state), bool(allow_changes))
         for cell, seed in place.seeds.items():
             cell.seed = seed
         seeds.move_past(self._cells, place.epoch)

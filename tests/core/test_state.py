@@ -11,29 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from states import edited, resumed, state_after
 from support import stream, values, write_records
 
 from plait import Dataset, StateError, TFRecordDataset
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "states-v1.json"
-
-
-def state_after(dataset, steps):
-    with iter(dataset) as elements:
-        assert len(list(itertools.islice(elements, steps))) == steps
-        return json.loads(json.dumps(elements.state_dict()))
-
-
-def resumed(dataset, state, steps=None):
-    with iter(dataset) as elements:
-        elements.load_state_dict(state)
-        return values(itertools.islice(elements, steps))
-
-
-def edited(state, **changes):
-    """The state with these changes, and the checksum that docs/resume.md describes."""
-    body = {key: value for key, value in {**state, **changes}.items() if key != "checksum"}
-    return {**body, "checksum": zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())}
 
 
 def odd(x):
@@ -155,8 +138,8 @@ def test_workers_prefetch_an_outer_epoch_and_the_folder_may_differ(tmp_path):
 
 
 def test_a_newer_format_says_so_whatever_else_has_changed():
-    with pytest.raises(StateError, match=r"newer format, version 2.*Upgrade"):
-        iter(pipeline()).load_state_dict({"format": "plait.iterator", "version": 2})
+    with pytest.raises(StateError, match=r"newer format, version 3.*Upgrade"):
+        iter(pipeline()).load_state_dict({"format": "plait.iterator", "version": 3})
 
 
 def test_any_damage_is_refused_and_leaves_the_iterator_as_it_was():
@@ -168,7 +151,7 @@ def test_any_damage_is_refused_and_leaves_the_iterator_as_it_was():
             changed = json.loads(text[:at] + rng.choice("0123456789az") + text[at + 1 :])
         except ValueError:
             continue
-        if changed != state and changed.get("version") in (0, 1, None):
+        if changed != state and changed.get("version") in (0, 1, 2, None):
             damaged.append(changed)
     assert len(damaged) > 100
     with iter(pipeline()) as batches:

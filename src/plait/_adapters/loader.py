@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 from plait._adapters.transfer import Adapted, Handover, Transfer
-from plait._core import state as states
 from plait._core.arguments import integer
 from plait._core.errors import StateError, warn
 from plait._core.node import Node, counting_cells
@@ -90,8 +89,11 @@ class Loader(Adapted):
         # Over an outer `at_epoch`, the dataset's state cannot say how far the loader has counted.
         return state if state["epoch"] == start.epoch else {"loader_epoch": start.epoch, "iterator": state}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, allow_changes: bool = False) -> None:
         """Makes the next loop go on from a state; if the state's loop had ended, with the epoch after it.
+
+        Args:
+            allow_changes: As for `Iterator.load_state_dict`.
 
         Raises:
             StateError: The state is damaged, too new, or of another pipeline.
@@ -101,12 +103,13 @@ class Loader(Adapted):
             epoch, state = state["loader_epoch"], state.get("iterator", {})
             if type(epoch) is not int or not 0 <= epoch < EPOCHS:
                 raise StateError("The state is damaged: its loader_epoch is not an epoch.")
-        node = at_epoch(self._node, 0)
+        iterator = Iterator[Any](at_epoch(self._node, 0))
         # Loading gives the operators their omitted seeds, which every later epoch needs too.
-        Iterator(node).load_state_dict(state)
-        place = states.load(node, state)
-        last = place.ended or place.mark.count == node.length
-        self._next = _Start(place.epoch if epoch is None else epoch, copy.deepcopy(dict(state)), place.ended, last)
+        iterator.load_state_dict(state, allow_changes=allow_changes)
+        place = iterator._now.start
+        last = place.ended or place.mark.count == place.root.length
+        # The iterator's state is of this pipeline, whatever has changed.
+        self._next = _Start(place.epoch if epoch is None else epoch, iterator.state_dict(), place.ended, last)
         self._loop, self._told = None, True
 
     def _begin(self) -> _Loop:

@@ -54,6 +54,11 @@ class _Send(Elementwise):
     name, recorded = "send", False
 
     transfer: Transfer
+    # Its input as it was built. After a change of batch size that is replaced, but its spec must not be inferred again.
+    source: Node
+
+    def _spec(self) -> Any:
+        return self.source.spec
 
     @lazy
     def pacing(self) -> Pacing:
@@ -79,7 +84,7 @@ class Handover(Iterator[Any]):
     """One epoch in a framework's form. Its states are those of the dataset's own iterators."""
 
     def __init__(self, node: Node, transfer: Transfer) -> None:
-        sending = _Send(node, transfer)
+        sending = _Send(node, transfer, node)
         super().__init__(prefetch(sending, DEPTH) if transfer.ahead else sending)
         self._source, self._transfer, self._probed = node, transfer, False
 

@@ -211,7 +211,10 @@ class Node:
     @lazy
     def salt(self) -> int:
         """Sets apart the draws of operators that share a seed."""
-        salts = [node.salt for node in self.inputs_as_built]
+        return self.salted([node.salt for node in self.inputs_as_built])
+
+    def salted(self, salts: list[int]) -> int:
+        """Its salt, if its inputs have these."""
         return seeds.salt(self.name, salts) if self.recorded else salts[0]
 
     # What other stages ask of it
@@ -309,6 +312,8 @@ class Node:
             cursor = GatherCursor(self, run, epoch) if saved is NO_SEEK else self.cursor(run, epoch, saved)
             cursor.position, cursor.by_position = mark.count, True
             return cursor
+        if mark.saved is None and self in run.once_indexed and (saved := self.seek(mark.count)) is not NO_SEEK:
+            mark = Mark(mark.count, 0, saved)
         try:
             cursor = self.cursor(run, epoch, mark.saved)
         except (TypeError, ValueError, LookupError, OverflowError) as error:
@@ -412,6 +417,11 @@ class Run:
         self.seeds = {cell: cell.seed for part in walk(node) if (cell := part.own_cell)}
         # The outer `at_epoch` stages, whose epoch the iterator has taken over.
         self.released: frozenset[Node] = frozenset()
+        # If stages have gained inputs in this epoch: how many each began with, the salts that later stages keep, and
+        # the streams that were indexed then, and so can still `seek`.
+        self.grown: dict[Node, int] = {}
+        self.salts: dict[Node, int] = {}
+        self.once_indexed: frozenset[Node] = frozenset()
         # What operators remember between gathers. Nothing here may change the output.
         self.memory: dict[Node, Any] = {}
         self.stopped = False
@@ -419,7 +429,7 @@ class Run:
 
     def key(self, node: Node) -> int:
         """The key of a node's draws: its seed, salted by the operators up to it."""
-        return _native.fold(self.seeds[node.__dict__["cell"]], node.salt)
+        return _native.fold(self.seeds[node.__dict__["cell"]], self.salts.get(node, node.salt))
 
     def gather(self, node: Node, epochs: Epochs, positions: Positions) -> Chunk:
         return node.gather(self, epochs, positions)

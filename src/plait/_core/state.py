@@ -6,7 +6,7 @@ import itertools
 import json
 import operator
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,47 +14,88 @@ from numpy.typing import NDArray
 
 from plait._core.cursor import Mark, as_mark
 from plait._core.errors import StateError, clip, printable
-from plait._core.node import MAX_LENGTH, Node, Run, walk
+from plait._core.node import MAX_LENGTH, Node, Run
 from plait._core.seeds import EPOCHS, Cell
 
 FORMAT = "plait.iterator"
-VERSION = 1
+VERSION = 2
 
-_OTHER = "The state is of another pipeline"
+OTHER = "The state is of another pipeline"
 _MOST_SHOWN = 80
 
+Stage = tuple[str, dict[str, Any]]
+# For each stage that has gained inputs: a twin of it as it was.
+Formers = Mapping[Node, Node]
 
-class Place(NamedTuple):
-    """What a state says."""
+
+class Stored(NamedTuple):
+    """What a state says, before it is matched with a pipeline. The dicts go by places in `stages`."""
 
     epoch: int
     mark: Mark
     ended: bool
-    seeds: dict[Cell, int]
+    seeds: list[int]
+    schedules: list[tuple[int, Any]]
+    stages: list[Stage]
+    first_row: int
+    grown: dict[int, int]
+    reached: dict[int, int]
 
 
-class Scheduled(Node):
-    """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded.
+class Place(NamedTuple):
+    """Where an iterator starts.
 
-    It keeps in ``run.memory[self]`` how far it has been read.
+    Attributes:
+        root: What it runs: its pipeline, with the outermost batch starting at `first_row`.
+        grown: How many inputs each stage that has gained some began the epoch with.
+        reached: How far each `Tracked` stage had been read at the mark.
     """
 
-    def reached(self, root: Node, run: Run, count: int) -> int:
-        """A position before which lies all of this stage that went into the root's first `count` elements."""
+    root: Node
+    epoch: int
+    mark: Mark
+    ended: bool = False
+    seeds: Mapping[Cell, int] = {}
+    first_row: int = 0
+    grown: Mapping[Node, int] = {}
+    reached: Mapping[Node, int] = {}
+
+
+class Tracked(Node):
+    """A stage that may differ at a resume, beyond where it has been read. It keeps that in ``run.memory[self]``."""
+
+    def reached(self, root: Node, count: int | None, read: int = MAX_LENGTH) -> int:
+        """A position before which lies all of this stage that went into the root's first `count` elements.
+
+        Args:
+            count: None if the epoch has not begun.
+            read: The bound if only reading tells.
+        """
         furthest = 0
-        stack: list[tuple[Node, int | None]] = [(root, count)] if count else []
+        stack: list[tuple[Node, int | None]] = [] if count is None else [(root, count)]
         while stack:
             node, used = stack.pop()
             if node is not self:
                 stack += [(part, node.input_needed(index, used)) for index, part in enumerate(node.inputs)]
             else:
-                # If only reading tells, the furthest that has been read is a bound, unless it was read elsewhere.
-                furthest = max(furthest, run.memory.get(self, MAX_LENGTH) if used is None else used)
+                furthest = max(furthest, read if used is None else used)
         return min(furthest, MAX_LENGTH)
+
+
+class Scheduled(Tracked):
+    """A stage whose settings go by position. Those that lie ahead of a state may differ when it is loaded."""
 
     def history(self, position: int) -> str:
         """A digest of the settings before a position."""
         raise NotImplementedError
+
+    def former(self, count: int) -> Node | None:
+        """What it was with only its first `count` inputs, if it can have gained the others at a resume."""
+        return None
+
+    def first_use(self, count: int) -> int:
+        """The first position from which any input but its first `count` may be read."""
+        return 0
 
 
 def digest(array: NDArray[Any]) -> str:
@@ -62,27 +103,44 @@ def digest(array: NDArray[Any]) -> str:
     return f"{zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder('<')).data):08x}"
 
 
-def _describe(node: Node, run: Run) -> list[list[Any]]:
-    """The name and settings of each stage that has a say in the elements."""
-    stages = []
-    for part in walk(node, as_built=True):
+def walk_former(node: Node, formers: Formers, *, as_built: bool = False) -> Iterator[tuple[Node, Node]]:
+    """As `walk`, but without the inputs that were gained. Each stage comes with what it was."""
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        yield node, formers.get(node, node)
+        # The caller may have found its former self meanwhile.
+        former = formers.get(node, node)
+        stack.extend(reversed(former.inputs_as_built if as_built else former.inputs))
+
+
+def recorded(node: Node, released: Collection[Node], formers: Formers) -> Iterator[tuple[Node, Node]]:
+    """Of those, each that has a say in the elements."""
+    for part, former in walk_former(node, formers, as_built=True):
         # An inner `at_epoch` chooses elements as a seed does. An outer one gives way to the state's epoch.
-        if not part.recorded and (not part.holds_epoch or part in run.released):
-            continue
-        settings = part.parameters()
-        if (cell := part.own_cell) and "seed" not in settings:
-            settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
-        inputs = len(part.inputs_as_built)
-        stages.append([part.name, {**settings, "inputs": inputs} if inputs > 1 else settings])
-    return stages
+        if part.recorded or (part.holds_epoch and part not in released):
+            yield part, former
 
 
-def _drawn_cells(node: Node) -> list[Cell]:
-    return [cell for part in walk(node) if (cell := part.own_cell) and cell.drawn]
+def describe(node: Node) -> Stage:
+    settings = node.parameters()
+    if (cell := node.own_cell) and "seed" not in settings:
+        settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
+    inputs = len(node.inputs_as_built)
+    return node.name, {**settings, "inputs": inputs} if inputs > 1 else settings
 
 
-def _scheduled(node: Node) -> list[Scheduled]:
-    return [part for part in walk(node) if isinstance(part, Scheduled)]
+def drawn_cells(node: Node, formers: Formers) -> list[Cell]:
+    return [cell for _, former in walk_former(node, formers) if (cell := former.own_cell) and cell.drawn]
+
+
+def scheduled(node: Node, formers: Formers) -> list[tuple[Node, Scheduled]]:
+    return [(part, former) for part, former in walk_former(node, formers) if isinstance(former, Scheduled)]
+
+
+def begun(place: Place, mark: Mark) -> int | None:
+    """The `count` for `Tracked.reached`."""
+    return mark.count if mark.count or place.first_row else None
 
 
 def _checksum(state: Mapping[str, Any]) -> int:
@@ -90,29 +148,47 @@ def _checksum(state: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
 
 
-def save(node: Node, run: Run, epoch: int, mark: Mark, ended: bool) -> dict[str, Any]:
-    reached = [(part, part.reached(node, run, mark.count)) for part in _scheduled(node)]
+def _holds_dict(saved: Any) -> bool:
+    return isinstance(saved, dict) or (isinstance(saved, list) and any(map(_holds_dict, saved)))
+
+
+def save(node: Node, run: Run, place: Place, mark: Mark, ended: bool) -> dict[str, Any]:
+    """The state of a run that started at `place`, and has come to `mark`."""
+    parts, count = [part for part, _ in recorded(node, run.released, {})], begun(place, mark)
+    # The furthest that a stage has been read is a bound, unless it was read elsewhere.
+    read = place.reached if mark.count == place.mark.count and place.reached else run.memory
+    reached = {
+        part: part.reached(run.root, count, read.get(part, MAX_LENGTH)) for part in parts if isinstance(part, Tracked)
+    }
     body = {
         "format": FORMAT,
-        "version": VERSION,
-        "epoch": epoch,
+        "version": 1,
+        "epoch": place.epoch,
         "mark": mark,
         "ended": ended,
-        "seeds": [run.seeds[cell] for cell in _drawn_cells(node)],
-        "schedules": [(position, part.history(position)) for part, position in reached],
-        "pipeline": _describe(node, run),
+        "seeds": [run.seeds[cell] for cell in drawn_cells(node, {})],
+        "schedules": [(reached[part], part.history(reached[part])) for _, part in scheduled(node, {})],
+        "pipeline": list(map(describe, parts)),
     }
-    state: dict[str, Any] = json.loads(json.dumps(body))
+    untold = [
+        (at, reached[part])
+        for at, part in enumerate(parts)
+        if isinstance(part, Tracked)
+        and not isinstance(part, Scheduled)
+        and reached[part] < part.reached(run.root, count)
+    ]
+    grown = [(at, place.grown[part]) for at, part in enumerate(parts) if part in place.grown]
+    extras = {"first row": place.first_row, "grown": grown, "reached": untold}
+    state: dict[str, Any] = json.loads(json.dumps(body | {key: value for key, value in extras.items() if value}))
+    # A state that needs nothing new stays one that earlier releases read. No mark of theirs holds a dict.
+    if len(state) > len(body) or _holds_dict(state["mark"]):
+        state["version"] = 2
     state["checksum"] = _checksum(state)
     return state
 
 
-def load(node: Node, state: Any, run: Run | None = None) -> Place:
-    """Reads a state, or raises a `StateError` that says what is wrong with it.
-
-    Args:
-        run: That of the iterator that is to go there. With none, the state is not compared with the pipeline.
-    """
+def read(state: Any) -> Stored:
+    """Raises a `StateError` that says what is wrong with a state, unless it is sound."""
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError("The state is damaged, or is not one that a plait iterator's state_dict() returned.")
     version = state.get("version")
@@ -123,48 +199,44 @@ def load(node: Node, state: Any, run: Run | None = None) -> Place:
     try:
         if state["checksum"] != _checksum(state):
             raise ValueError("its checksum is wrong")
-        if version != VERSION:
+        if version not in (1, 2):
             raise ValueError("it has no valid version")
         epoch, seeds, mark = state["epoch"], list(state["seeds"]), as_mark(state["mark"])
         schedules = [(position, history) for position, history in state["schedules"]]
+        first_row, grown, reached = (
+            state.get("first row", 0),
+            dict(state.get("grown", ())),
+            dict(state.get("reached", ())),
+        )
         if not all(type(number) is int and 0 <= number < EPOCHS for number in (epoch, *seeds)):
             raise ValueError("an epoch or a seed is out of range")
-        if not all(type(number) is int and 0 <= number <= MAX_LENGTH for number in (mark.count, *dict(schedules))):
+        positions = mark.count, first_row, *(position for position, _ in schedules), *grown.values(), *reached.values()
+        if not all(type(number) is int and 0 <= number <= MAX_LENGTH for number in positions):
             raise ValueError("a position is out of range")
         stages = [(str(name), dict(settings)) for name, settings in state["pipeline"]]
-        ended = bool(state["ended"])
+        if not all(type(at) is int and 0 <= at < len(stages) for at in (*grown, *reached)):
+            raise ValueError("it speaks of a stage that it lacks")
+        return Stored(epoch, mark, bool(state["ended"]), seeds, schedules, stages, first_row, grown, reached)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else _clipped(str(error))
         raise StateError(f"The state is damaged: {reason}.") from None
-    if run is not None:
-        _compare(json.loads(json.dumps(_describe(node, run))), stages)
-    cells, scheduled = _drawn_cells(node), _scheduled(node)
-    if len(cells) != len(seeds) or len(scheduled) != len(schedules):
-        raise StateError("The state is damaged: it has the wrong number of seeds or schedules.")
-    for part, (position, history) in zip(scheduled, schedules, strict=True):
-        if part.history(position) != history:
-            raise StateError(_other_history(part.name, position))
-    return Place(epoch, mark, ended, dict(zip(cells, seeds, strict=True)))
 
 
-def _other_history(name: str, position: int) -> str:
-    if position == MAX_LENGTH:
-        return f"{_OTHER}: {name}'s weights or schedule differ, and the state cannot tell how far into it the run was."
-    return (
-        f"{_OTHER}: {name}'s weights differ before position {position}, which it has reached. Keep the weights and "
-        f"the schedule up to there, and make the change with an entry such as schedule={{{position}: new_weights}}."
-    )
+def as_stored(stages: Sequence[Stage]) -> list[Stage]:
+    return [(name, settings) for name, settings in json.loads(json.dumps(stages))]
 
 
-def _compare(ours: list[Any], saved: list[tuple[str, dict[str, Any]]]) -> None:
+def difference(saved: Sequence[Stage], ours: Sequence[Stage]) -> str | None:
+    """The first thing that differs between two pipelines, from their sources on."""
     their_names, our_names = ([name for name, _ in reversed(stages)] for stages in (saved, ours))
     if their_names != our_names:
-        raise StateError(f"{_OTHER}: {_other_operators(their_names, our_names)}.")
+        return _other_operators(their_names, our_names)
     for (name, theirs), (_, settings) in zip(reversed(saved), reversed(ours), strict=True):
         for key in {**settings, **theirs}:
             if theirs.get(key) != settings.get(key):
                 there, here = _shown(theirs.get(key), settings.get(key))
-                raise StateError(f"{_OTHER}: {name}'s {_clipped(str(key))} is {there} there and {here} here.")
+                return f"{name}'s {_clipped(str(key))} is {there} there and {here} here"
+    return None
 
 
 def _alike(theirs: Sequence[str], ours: Sequence[str]) -> int:

@@ -26,18 +26,21 @@ class Settings(NamedTuple):
 
     seeds: tuple[int, ...]
     released: tuple[int, ...]
+    salts: tuple[tuple[int, int], ...]
 
     @staticmethod
     def of(node: Node, run: Run) -> Settings:
         parts = list(walk(node))
         seeds = tuple(run.seeds[cell] for part in parts if (cell := part.own_cell))
-        return Settings(seeds, tuple(at for at, part in enumerate(parts) if part in run.released))
+        salts = tuple((at, run.salts[part]) for at, part in enumerate(parts) if part in run.salts)
+        return Settings(seeds, tuple(at for at, part in enumerate(parts) if part in run.released), salts)
 
     def run_of(self, node: Node) -> Run:
         """A run of the node, or of a copy of it, that draws as the original does."""
         run, parts = Run(node), list(walk(node))
         run.seeds.update(zip([cell for part in parts if (cell := part.own_cell)], self.seeds, strict=True))
         run.released = frozenset(parts[at] for at in self.released)
+        run.salts = {parts[at]: salt for at, salt in self.salts}
         return run
 
 

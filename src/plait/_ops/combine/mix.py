@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,12 +15,12 @@ from plait import _native
 from plait._core import structure
 from plait._core.arguments import integer
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import Cursor, Mark
+from plait._core.cursor import START, Cursor, Mark, Through
 from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
-from plait._core.state import Scheduled
+from plait._core.state import Scheduled, Tracked
 from plait._core.traits import Epoch, Order
 from plait._ops.combine.mix_pattern import Stretch, Table, stretches
 from plait._ops.combine.taking_turns import Routing, TurnTaker
@@ -64,7 +65,38 @@ class _Cycling(Repeat):
         return super().locate(run, epochs, positions)
 
 
+class _Alone(_Cycling, Tracked):
+    """A mixture over a dict of one key. To states and salts it is a `repeat`."""
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        _note(run, self, int(positions.max()) + 1)
+        return super().locate(run, epochs, positions)
+
+    def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        return _AloneCursor(self, run, super().cursor(run, epoch, saved))
+
+
+class _AloneCursor(Through):
+    def __init__(self, node: Node, run: Run, source: Cursor) -> None:
+        super().__init__(source)
+        self._node, self._run = node, run
+
+    def _read(self, count: int) -> Chunk | None:
+        chunk = self.source.read(count)
+        _note(self._run, self._node, self.position + len(chunk or ()))
+        return chunk
+
+    def _save(self) -> Any:
+        return self.source.mark().saved
+
+
+def _note(run: Run, node: Node, end: int) -> None:
+    run.memory[node] = max(run.memory.get(node, 0), end)
+
+
 class Mix(_Mixture, Scheduled):
+    by_key: bool = dataclasses.field(default=False, kw_only=True, compare=False)
+
     def _length(self) -> int:
         return INFINITE
 
@@ -89,7 +121,7 @@ class Mix(_Mixture, Scheduled):
         return np.array([stretch.counts for stretch in self.stretches], np.int64)
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
-        run.memory[self] = max(run.memory.get(self, 0), int(positions.max()) + 1)
+        _note(run, self, int(positions.max()) + 1)
         if len(self.schedule) == 1:
             return self._table.locate(0, positions)
         which = np.searchsorted(self._starts, positions, "right") - 1
@@ -110,6 +142,24 @@ class Mix(_Mixture, Scheduled):
 
     def history(self, position: int) -> str:
         return f"{self._histories[int(np.searchsorted(self._starts, position))]:08x}"
+
+    def former(self, count: int) -> Node | None:
+        if not (self.by_key and 0 < count < len(self.keys)):
+            return None
+        if count == 1:
+            return _Alone(self.sources[0], None, _if_empty(self.keys[0]))
+        return Mix(self.sources[:count], self.keys[:count], tuple((at, shares[:count]) for at, shares in self.schedule))
+
+    def first_use(self, count: int) -> int:
+        return next((start for start, shares in self.schedule if any(shares[count:])), MAX_LENGTH)
+
+    def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
+        # Inputs of weight 0 leave the pattern as it is, so a mark from before they came lacks only their own.
+        if (count := run.grown.get(self)) and mark.saved and isinstance(mark.saved, list):
+            alone = count == 1 and type(mark.saved[0]) is int
+            marks = [Mark(mark.position, 0, mark.saved)] if alone else mark.saved
+            mark = mark._replace(saved=marks + [START] * (len(self.keys) - max(len(marks), count)))
+        return super().open(run, epoch, mark)
 
 
 class LedMix(_Mixture):
@@ -234,7 +284,9 @@ def mix(nodes: Any, weights: Any, schedule: Any, lead: Any) -> Node:
         if needed and node.free_length and node.length == 0:
             raise ValueError(_if_empty(key))
     if lead is None:
-        return Mix(sources, keys, entries) if len(keys) > 1 else _Cycling(sources[0], None, _if_empty(keys[0]))
+        if len(keys) == 1:
+            return (_Alone if by_key else _Cycling)(sources[0], None, _if_empty(keys[0]))
+        return Mix(sources, keys, entries, by_key=by_key)
     if schedule:
         raise ValueError("mix takes a lead or a schedule, not both: the length of an epoch comes from the weights.")
     if (path := structure.find(nodes if by_key else sources, lead)) is None:

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._core import seeds
 from plait._core.arguments import integer
 from plait._core.bases import Elementwise, Reindex
 from plait._core.chunk import Array, Chunk, Failure, Items, Positions, concat, map_pieces
@@ -205,9 +204,8 @@ class Part(Reindex):
         shuffled = {} if self.seed is None else {"shuffle": True, "seed": str(self.seed)}
         return {"part": [float(self.begin), float(self.end)], **shuffled}
 
-    @lazy
-    def salt(self) -> int:
-        return seeds.salt(self.name, [self.input.salt, self.index])
+    def salted(self, salts: list[int]) -> int:
+        return super().salted([*salts, self.index])
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         places = positions + self._start

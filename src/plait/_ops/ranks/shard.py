@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from plait._core import seeds
 from plait._core.arguments import integer
 from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Stride, Through, as_mark
 from plait._core.errors import warn
-from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, require_within, walk
 from plait._core.seeds import Cell
 from plait._core.traits import Order
@@ -81,9 +79,8 @@ class Shard(Reindex):
     def parameters(self) -> dict[str, Any]:
         return {"num_shards": self.count, "index": self.index}
 
-    @lazy
-    def salt(self) -> int:
-        return seeds.salt(self.name, [self.input.salt, self.index])
+    def salted(self, salts: list[int]) -> int:
+        return super().salted([*salts, self.index])
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         require_within(self, int(positions.max()) * self.count + self.index)

@@ -1,0 +1,1 @@
+"""Matching a state with a pipeline, which may have changed in the ways that `allow_changes` permits."""
