@@ -47,7 +47,7 @@ sanitize:
 fuzz: .venv/.plait .venv/.fuzz
 	$(BIN)/python fuzz/seeds.py build/corpus
 	$(MAKE) -s -f fuzz/native.mk fuzz FUZZ_FLAGS="$(FUZZ_FLAGS)"
-	for target in index state saved tfds tar idx; do $(BIN)/python fuzz/stored.py $$target $(FUZZ_FLAGS) || exit 1; done
+	for target in index steps state saved tfds tar idx; do $(BIN)/python fuzz/stored.py $$target $(FUZZ_FLAGS) || exit 1; done
 
 package: .venv/.build
 	$(BIN)/python scripts/check_package.py

@@ -1,4 +1,4 @@
-// Any bytes as an Example, and as a bare string, against every form of column.
+// Any bytes as an Example, and as a piece of one, against every form of column.
 #include "harness.h"
 
 using namespace plait;
@@ -29,8 +29,15 @@ extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
       Plan({column("", Form::Integer, Kind::Bytes, 1)}, false, true),
       Plan({column("", Form::Real, Kind::Bytes, 1)}, false, true),
       Plan({column("", Form::RawList, Kind::Bytes, 2)}, false, true),
+      Plan({column("", Form::Fixed, Kind::Float, 2)}, false, true),
+      Plan({column("", Form::Fixed, Kind::Int, 2)}, false, true),
+      Plan({column("", Form::List, Kind::Int, 1)}, false, false, true),
+      Plan({column("", Form::List, Kind::Bytes, 1)}, false, false, true),
   };
   for (const Plan& plan : plans) fuzz::parse(plan, {data, size});
+  for (const Column& list : lists) fuzz::cut(list, i64(list.count), {data, size}), fuzz::cut(list, Cutter::kWhole, {data, size});
+  fuzz::cut(column("b", Form::Raw, Kind::Bytes, 6), 3, {data, size});
+  fuzz::cut(column("b", Form::RawList, Kind::Bytes, 2), 2, {data, size});
   fuzz::survey({data, size});
   return 0;
 }

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "formats/cutter.h"
+#include "formats/framing.h"
 #include "formats/survey.h"
 #include "kernels/inputs.h"
 #include "kernels/parse.h"
@@ -55,6 +57,24 @@ inline void parse(const Plan& plan, Bytes record) {
     i64 values = wanted.form == Form::Steps ? reinterpret_cast<const i64*>(found.step_splits.data())[rows[2]] : rows[2];
     REQUIRE(size_t(values) == (wanted.strings() ? found.strings.size() : found.number_bytes / wanted.item_bytes()));
     for (size_t at = 0, half = found.strings.size() / 2; at < half; at++) REQUIRE(found.strings[at].text() == found.strings[at + half].text());
+  }
+}
+
+// Cuts the record into steps of `count` values. Its pieces must lie in it in order, apart, and each under its seal.
+inline void cut(const Column& wanted, i64 count, Bytes record) {
+  Plan plan({wanted}, false);
+  Cutter cutter(plan, {count});
+  try {
+    cutter.add(record, 0, 7);
+  } catch (const DataError&) {
+    return;
+  }
+  size_t pieces = count == Cutter::kWhole ? 1 : size_t(cutter.steps[0] * (wanted.strings() ? count : 1));
+  REQUIRE(cutter.starts.size() == (cutter.scattered[0] ? 0 : pieces));
+  for (size_t i = 0; i < cutter.starts.size(); i++) {
+    REQUIRE((!i || cutter.ends[i - 1] <= cutter.starts[i]) && cutter.starts[i] <= cutter.ends[i] && cutter.ends[i] <= record.size);
+    Bytes piece{record.data + cutter.starts[i], cutter.ends[i] - cutter.starts[i]};
+    REQUIRE(cutter.seals[i] >> 32 == 7 && !kPieceFraming.open(piece, u32(cutter.seals[i])));
   }
 }
 

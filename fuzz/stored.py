@@ -1,4 +1,4 @@
-"""Fuzzes the readers that are in Python: python fuzz/stored.py index|state|saved|tfds|tar|idx [LIBFUZZER FLAGS].
+"""Fuzzes the readers that are in Python: python fuzz/stored.py index|steps|state|saved|tfds|tar|idx [LIBFUZZER FLAGS].
 
 Mutation cannot guess a checksum, so each input is a list of edits to a sound original, which is then sealed again.
 The originals of other projects' formats are in seeds.py.
@@ -25,14 +25,15 @@ import numpy as np
 with atheris.instrument_imports(include=["plait"]):
     import seeds
 
+    import plait._ops.sources.record_steps
     import plait._ops.sources.tfds  # noqa: F401
     from plait import DataLossError, Dataset, ParseError, StateError, TFDSDataset, TFRecordDataset
     from plait._core import state as states
     from plait._formats.saved import description
     from plait._formats.tar import shards
     from plait._formats.tokens import files as token_files
-    from plait._storage import index_file
-    from plait.io import TFRecordWriter
+    from plait._storage import array_file, index_file
+    from plait.io import FixedLenFeature, TFRecordWriter, VarLenFeature, serialize_example
 
 ODD_VALUES = [
     None,
@@ -113,6 +114,40 @@ def index(folder: Path) -> Target:
             assert sealed
         else:
             assert set(found) <= set(records) if sealed else sorted(found) == records
+
+    return run
+
+
+def steps(folder: Path) -> Target:
+    """A damaged step index is rebuilt. One that is sealed but wrong may also give an error, or other steps."""
+    with TFRecordWriter(folder / "data") as writer:
+        for count in (3, 0, 2):
+            writer.write(serialize_example({"id": count, "word": [b"w" * n for n in range(count)], "n": range(count)}))
+    spec = {"id": FixedLenFeature((), np.int64), "word": VarLenFeature(bytes), "n": VarLenFeature(np.int64)}
+
+    def read() -> str:
+        return repr(list(TFRecordDataset(folder / "data").parse(spec).unroll({"word": [-1, 0], "n": 0})))
+
+    wanted = read()
+    ((path, sound),) = ((path, found) for path in folder.rglob("*.index") if (found := array_file.load(str(path))))
+    original = path.read_bytes()
+
+    def run(data: atheris.FuzzedDataProvider) -> None:
+        if sealed := data.ConsumeBool():
+            arrays = [array.copy() for array in sound.arrays]
+            for _ in range(data.ConsumeIntInRange(1, 3)):
+                array = arrays[at := data.ConsumeIntInRange(0, len(arrays) - 1)]
+                stored = array.reshape(-1).view(np.uint8)
+                stored[:] = scribbled(stored.tobytes(), data, range(len(stored)))
+                arrays[at] = data.PickValueInList([array, array, array, array[::-1].copy(), array.astype("i4")])
+            arrays[at] = arrays[at][data.ConsumeUInt(1) // 250 :]
+            array_file.store(str(path), sound._replace(arrays=arrays[data.ConsumeUInt(1) // 250 :]))
+        else:
+            path.write_bytes(perhaps_cut(scribbled(original, data, range(len(original))), data))
+        try:
+            assert read() == wanted or sealed
+        except (DataLossError, ParseError):
+            assert sealed
 
     return run
 
@@ -297,9 +332,7 @@ if __name__ == "__main__":
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     os.environ["PLAIT_CACHE_DIR"] = str(scratch / "cache")
-    target = {"index": index, "state": state, "saved": saved, "tfds": tfds, "tar": tar, "idx": idx}[sys.argv[1]](
-        scratch
-    )
+    target = {each.__name__: each for each in (index, steps, state, saved, tfds, tar, idx)}[sys.argv[1]](scratch)
     flags = ["-max_len=64", "-len_control=0", "-timeout=60", f"-artifact_prefix={scratch}/", *sys.argv[2:]]
     instrument()
     atheris.Setup([sys.argv[0], *flags], lambda data: target(atheris.FuzzedDataProvider(data)))
