@@ -43,15 +43,21 @@ Span SpanTable::place(u64 position) const {
   return found.seals ? sealed(span, found.seals[number]) : span;
 }
 
+// The searches go step by step together, since each alone would wait for every one of its own loads.
+std::vector<const Segment*> SpanTable::segments(const std::vector<i64>& positions) const {
+  std::vector<size_t> files(positions.size());
+  for (size_t span = files_.size(); span > 1; span -= span / 2) {
+    for (size_t i = 0, half = span / 2; i < files.size(); i++) files[i] += half & -size_t(firsts_[files[i] + half] <= u64(positions[i]));
+  }
+  std::vector<const Segment*> found(files.size());
+  for (size_t i = 0; i < files.size(); i++) found[i] = files_[files[i]].segment.get();
+  return found;
+}
+
 Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
     : table_(std::move(table)), positions_(std::move(positions)) {
   // Pieces differ too much in size for an estimate, so they are listed.
   if (Spans none; table_->is_sealed()) *this = join({this, &none});
-}
-
-void Spans::add(const SegmentPtr& segment, const Span& span) {
-  if (segments_.empty() || segments_.back() != segment) segments_.push_back(segment);
-  places_.push_back({span, u32(segments_.size() - 1)});
 }
 
 Spans Spans::take(const i64* rows, size_t count) const {
@@ -62,13 +68,13 @@ Spans Spans::take(const i64* rows, size_t count) const {
     for (size_t i = 0; i < count; i++) taken.positions_[i] = positions_[size_t(rows[i])];
     return taken;
   }
-  // Only the segments still referred to are kept, so that a shuffle buffer lets old blocks go.
-  std::vector<u32> renumbered(segments_.size(), UINT32_MAX);
+  // Only the owners still referred to are kept, so that a shuffle buffer lets old blocks go.
+  std::vector<u32> renumbered(owners_.size(), UINT32_MAX);
   taken.places_.reserve(count);
   for (size_t i = 0; i < count; i++) {
     const Owned& owned = places_[size_t(rows[i])];
     u32& owner = renumbered[owned.owner];
-    if (owner == UINT32_MAX) owner = u32(taken.segments_.size()), taken.segments_.push_back(segments_[owned.owner]);
+    if (owner == UINT32_MAX) owner = u32(taken.owners_.size()), taken.owners_.push_back(owners_[owned.owner]);
     taken.places_.push_back({owned.place, owner});
   }
   return taken;
@@ -76,14 +82,12 @@ Spans Spans::take(const i64* rows, size_t count) const {
 
 Spans Spans::within(const u64* starts, const u64* ends, const i64* numbers) const {
   Spans parts;
+  parts.owners_ = table_ ? std::vector<Owner>{table_} : owners_;
   parts.places_.reserve(size());
+  std::vector<const Segment*> segments = table_ ? table_->segments(positions_) : std::vector<const Segment*>();
   for (size_t row = 0; row < size(); row++) {
-    const SegmentPtr& owner = segment(row);
-    // A few segments are each kept once, however the rows go between them.
-    auto begin = parts.segments_.end() - std::min<std::ptrdiff_t>(std::ptrdiff_t(parts.segments_.size()), 16);
-    size_t number = size_t(std::find(begin, parts.segments_.end(), owner) - parts.segments_.begin());
-    if (number == parts.segments_.size()) parts.segments_.push_back(owner);
-    parts.places_.push_back({{owner.get(), nullptr, starts[row], ends[row], numbers[row]}, u32(number)});
+    const Segment* segment = table_ ? segments[row] : places_[row].place.segment;
+    parts.places_.push_back({{segment, nullptr, starts[row], ends[row], numbers[row]}, table_ ? 0 : places_[row].owner});
   }
   return parts;
 }
@@ -97,21 +101,20 @@ Spans Spans::join(const std::vector<const Spans*>& parts) {
     for (auto* part : parts) joined.positions_.insert(joined.positions_.end(), part->positions_.begin(), part->positions_.end());
     return joined;
   }
-  std::unordered_map<const Segment*, u32> owners;
-  auto owner_of = [&](const SegmentPtr& segment) {
-    auto [entry, added] = owners.try_emplace(segment.get(), u32(joined.segments_.size()));
-    if (added) joined.segments_.push_back(segment);
+  std::unordered_map<const void*, u32> numbers;
+  auto number_of = [&](const Owner& owner) {
+    auto [entry, added] = numbers.try_emplace(owner.get(), u32(joined.owners_.size()));
+    if (added) joined.owners_.push_back(owner);
     return entry->second;
   };
   size_t total = 0;
   for (auto* part : parts) total += part->size();
   joined.places_.reserve(total);
   for (auto* part : parts) {
-    for (i64 position : part->positions_) {
-      joined.places_.push_back({part->table_->place(u64(position)), owner_of(part->table_->segment(u64(position)))});
-    }
+    u32 own = part->table_ ? number_of(part->table_) : 0;
+    for (i64 position : part->positions_) joined.places_.push_back({part->table_->place(u64(position)), own});
     std::vector<u32> renumbered;
-    for (auto& segment : part->segments_) renumbered.push_back(owner_of(segment));
+    for (auto& owner : part->owners_) renumbered.push_back(number_of(owner));
     for (auto& owned : part->places_) joined.places_.push_back({owned.place, renumbered[owned.owner]});
   }
   return joined;
@@ -140,16 +143,19 @@ Spans Spans::secured(std::vector<std::string>& gone) const {
   Buffer scratch;
   for (size_t row = 0; row < size(); row++) {
     Span span = place(row);
-    SegmentPtr owner = segment(row);
+    Owner owner = table_ ? table_ : owners_[places_[row].owner];
     try {
-      Bytes bytes = owner->loose() && span.offset < span.end && span.end <= owner->end ? owner->read(span, scratch) : Bytes{};
-      if (bytes.data) owner = memory_segment(owner->name, span.offset, {bytes});
+      const Segment& segment = *span.segment;
+      Bytes bytes = segment.loose() && span.offset < span.end && span.end <= segment.end ? segment.read(span, scratch) : Bytes{};
+      if (bytes.data) {
+        SegmentPtr copy = memory_segment(segment.name, span.offset, {bytes});
+        owner = copy, span.segment = copy.get();
+      }
     } catch (const FileGone& error) {
       gone.push_back(error.copy);
     } catch (const FileError&) {
       // It is the row's error, when the row is read.
     }
-    span.segment = owner.get();
     result.add(owner, span);
   }
   return result;
@@ -181,6 +187,7 @@ bool Spans::same_as(const Spans& other) const {
 // Looked up in one loop, the index's cache misses overlap.
 SpanReader::SpanReader(Reading& reading, size_t begin, size_t end) : spans_(end - begin), copied_(reading.copied_.data() + begin) {
   for (size_t row = begin; row < end; row++) spans_[row - begin] = reading.spans.place(row);
+  for (const Span& span : spans_) PLAIT_PREFETCH(&span.segment->data);
   for (size_t row = 0; row < kAhead; row++) fetch(row);
 }
 

@@ -18,7 +18,8 @@ class SpanTable {
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
-  const SegmentPtr& segment(u64 position) const { return files_[file_of(position)].segment; }
+  // Each one's segment, which lasts as long as the table.
+  std::vector<const Segment*> segments(const std::vector<i64>& positions) const;
 
  private:
   struct File {
@@ -38,12 +39,18 @@ class SpanTable {
 // Some spans in some order: positions in a table, or a list.
 class Spans {
  public:
+  // What keeps a span's segment alive: itself, or a table, so that rows from thousands of files share one.
+  using Owner = std::shared_ptr<const void>;
+
   Spans() = default;
   // Positions must be below the table's size.
   Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions);
 
-  // The span must be of the segment.
-  void add(const SegmentPtr& segment, const Span& span);
+  template <class T>
+  void add(const std::shared_ptr<T>& owner, const Span& span) {
+    if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
+    places_.push_back({span, u32(owners_.size() - 1)});
+  }
   Spans take(const i64* rows, size_t count) const;
   // For each row, other bytes of its segment, with no framing and with another number.
   Spans within(const u64* starts, const u64* ends, const i64* numbers) const;
@@ -59,16 +66,14 @@ class Spans {
   bool same_as(const Spans& other) const;
 
  private:
-  const SegmentPtr& segment(size_t row) const { return table_ ? table_->segment(u64(positions_[row])) : segments_[places_[row].owner]; }
-
   struct Owned {
     Span place;
-    u32 owner;  // in segments_
+    u32 owner;  // in owners_
   };
 
   std::shared_ptr<const SpanTable> table_;
   std::vector<i64> positions_;
-  std::vector<SegmentPtr> segments_;
+  std::vector<Owner> owners_;
   std::vector<Owned> places_;
 };
 
