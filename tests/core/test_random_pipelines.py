@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import random
+import re
 import warnings
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import pyarrow
 import pytest
 from support import plain, stream, write_records
 
-from plait import Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native, image
+from plait import StateError, Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native, image
 from plait.io import FixedLenFeature
 
 SEEDS = range(*map(int, os.environ.get("PLAIT_PIPELINES", "0:100").split(":")))
@@ -93,11 +94,11 @@ class Builder:
     def calls(self):
         return {"num_parallel_calls": self.knobs.workers, "processes": self.knobs.processes}
 
-    def pipeline(self, length):
+    def pipeline(self, length, source=None):
         self.recipe.append("(")
         name = self.rng.choice(list(SOURCES))
         self.recipe.append(name)
-        ds = SOURCES[name](self)
+        ds = SOURCES[name](self) if source is None else source
         while length:
             name = self.rng.choice(list(STEPS_BY_NAME))
             if self.due and self.rng.random() <= 1 / length:
@@ -338,6 +339,58 @@ def test_worker_processes_change_nothing(seed, folder):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         check(seed, folder, [Knobs(), Knobs(2, 2, 2, True), *KNOBS, *KNOBS])
+
+
+def check_change(seed, folder):
+    """A run that grows at some step must be the one that had grown at its start, whose past must be the old run's."""
+    rng = random.Random(seed)
+    count, epoch, size = rng.randint(1, 2), rng.choice([0, 2]), rng.randint(1, 3)
+    streams, reshuffle = [rng.random() < 0.25 for _ in range(3)], rng.random() < 0.8
+
+    def make(size, joins=None):
+        builder, inputs = Builder(seed, KNOBS[seed % len(KNOBS)], folder), {}
+        for at in range(count + (joins is not None)):
+            rows = Dataset.range(100 * at, 100 * at + 7).shuffle(None, at if builder.explicit else None, reshuffle)
+            inputs[f"set {at}"] = rows.filter(lambda _: True) if streams[at] else rows
+        weights = {key: int(at < count) for at, key in enumerate(inputs)}
+        mixed = Dataset.mix(inputs, weights, schedule=None if joins is None else {joins: dict.fromkeys(inputs, 1)})
+        ds = builder.pipeline(builder.rng.randint(1, 3), mixed)
+        return (ds.take(40).ignore_errors() if builder.fragile else ds).batch(size).at_epoch(epoch), builder.recipe
+
+    def rows(ds, state, steps):
+        with iter(ds) as batches:
+            batches.load_state_dict(state, allow_changes=True)
+            found = [row for batch in itertools.islice(batches, steps) for row in plain(batch)]
+            return found, json.loads(json.dumps(batches.state_dict()))
+
+    old, recipe = make(size)
+    print(*recipe)
+    start = iter(old).state_dict()
+    past, state = rows(old, start, rng.randint(1, 3))
+    if make(2, 0)[1] != recipe:
+        return "other operators"
+    # The first refusal names the earliest position at which the new input may come in.
+    joins = 0
+    try:
+        try:
+            rows(make(2, joins)[0], state, 0)
+        except StateError as error:
+            joins = int((re.search(r"before position (\d+)", str(error)) or [0, 0])[1])
+        grown = make(2, joins)[0]
+        first, state = rows(grown, state, 2)
+    except StateError as error:
+        assert re.search("cannot tell how far|holds all of its epoch|another order", str(error))
+        return "refused"
+    seen = past + first + rows(make(3, joins)[0], state, 3)[0]
+    assert seen == rows(make(1, joins)[0], start, len(past) + 13)[0]
+    return "changed"
+
+
+def test_a_random_pipeline_may_gain_an_input_and_change_its_batch_size(folder):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        outcomes = [check_change(seed, folder) for seed in SEEDS]
+    assert outcomes.count("changed") > 0.7 * len(SEEDS)
 
 
 def test_every_method_that_makes_a_dataset_is_tried():
