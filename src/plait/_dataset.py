@@ -697,18 +697,26 @@ class Dataset(Generic[T_co]):
         drop_remainder: bool = False,
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
+        *,
+        lanes: int | None = None,
     ) -> Dataset[Any]:
         """Stacks neighbouring elements. Features declared variable-length become `Ragged`.
 
         `num_parallel_calls` and `deterministic` are kept for tf.data's signature and have no effect.
 
+        Args:
+            lanes: After ``shuffle(buffer_size)``, fill each batch from so many stretches of the pass, so that after
+                `distribute` a rank fetches only its own. It must divide `batch_size`.
+
         >>> list(Dataset.range(5).batch(3))
         [array([0, 1, 2]), array([3, 4])]
+        >>> list(Dataset.range(8).shuffle(1).batch(4, lanes=2))
+        [array([0, 1, 4, 5]), array([2, 3, 6, 7])]
         """
-        return Dataset(_ops.batch.batch.batch(self._node, batch_size, drop_remainder))
+        return Dataset(_ops.batch.batch.batch(self._node, batch_size, drop_remainder, lanes))
 
     def padded_batch(
-        self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False
+        self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False, *, lanes: int | None = None
     ) -> Dataset[Any]:
         """As `batch`, padding each axis at its end.
 
@@ -722,7 +730,7 @@ class Dataset(Generic[T_co]):
         [[1, -1, -1], [2, 3, -1]]
         """
         return Dataset(
-            _ops.batch.batch.padded_batch(self._node, batch_size, padded_shapes, padding_values, drop_remainder)
+            _ops.batch.batch.padded_batch(self._node, batch_size, padded_shapes, padding_values, drop_remainder, lanes)
         )
 
     def ragged_batch(

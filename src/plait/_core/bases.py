@@ -83,6 +83,9 @@ class PassThrough(Reindex):
     def block_source(self) -> Node | None:
         return self.input.block_source()
 
+    def lane_source(self) -> Node:
+        return self.input.lane_source()
+
     def whole_batches(self) -> tuple[int, Node] | None:
         return self.input.whole_batches()
 
@@ -110,6 +113,9 @@ class Elementwise(Unary):
 
     def block_source(self) -> Node | None:
         return self.input.block_source()
+
+    def lane_source(self) -> Node:
+        return self.input.lane_source() if self.order is Order.SAME else self
 
     def seek(self, position: int) -> Any:
         return Mark(0, position)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -23,7 +23,7 @@ from plait._core.structure import Path
 from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
 from plait._core.system.weak_list import WeakList
-from plait._core.traits import Epoch, Fusion, Lineage, Order, Pacing, Values, Work
+from plait._core.traits import Epoch, Fusion, Lanes, Lineage, Order, Pacing, Values, Work
 
 Epochs = NDArray[np.uint64]
 
@@ -64,6 +64,8 @@ class Node:
     replay = "runs again from the start of its epoch"
     # What `explain` adds on how it resumes.
     resume_note = ""
+    # True for a shuffle within windows, which can be read in lanes.
+    windowed = False
 
     def __init_subclass__(cls) -> None:
         stage(cls)
@@ -242,6 +244,10 @@ class Node:
     def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
         """A twin that makes only one rank's share of each batch, or None. `cut` makes such a twin of any input."""
         return None
+
+    def lane_source(self) -> Node:
+        """The stage whose passes lie end to end in its own positions, each element made from that at its place."""
+        return self
 
     def block_source(self) -> Node | None:
         """The source whose positions are its own, if that is cheap to read only in whole blocks."""
@@ -423,7 +429,9 @@ class Run:
         self.salts: dict[Node, int] = {}
         self.once_indexed: frozenset[Node] = frozenset()
         # What operators remember between gathers. Nothing here may change the output.
-        self.memory: dict[Node, Any] = {}
+        self.memory: dict[Hashable, Any] = {}
+        # Set from a batch with lanes back to its shuffle, and in what that announces.
+        self.lanes: Lanes | None = None
         self.stopped = False
         self._children: WeakList[Run] = WeakList()
 
@@ -446,10 +454,11 @@ class Run:
         if self.stopped:
             raise Stopped
 
-    def child(self) -> Run:
-        """A run that stops with this one, and can be stopped alone."""
+    def child(self, **changes: Any) -> Run:
+        """A run that stops with this one, and can be stopped alone. These attributes differ."""
         child = object.__new__(type(self))
-        child.__dict__.update(self.__dict__, _children=WeakList())
+        # It keeps this one alive, through which a stop reaches it.
+        child.__dict__.update(self.__dict__, _children=WeakList(), _parent=self, **changes)
         self._children.add(child)
         child.stopped = self.stopped
         return child

@@ -70,6 +70,18 @@ class Pacing(NamedTuple):
     processes: int = 0  # the most worker processes that one stage has
 
 
+class Lanes(NamedTuple):
+    """What a batch with lanes tells the stages before it, through its run."""
+
+    count: int  # type: ignore[assignment]
+    own: range  # those that it reads
+
+    @property
+    def shared(self) -> bool:
+        """Whether other ranks read the rest."""
+        return len(self.own) < self.count
+
+
 class Lineage(NamedTuple):
     """What the stages of a pipeline have made of its leaves that their specs do not show."""
 

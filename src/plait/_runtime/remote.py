@@ -14,7 +14,7 @@ from plait._core.chunk import Array, Chunk, Failure, Items, Lazy, Origin, Positi
 from plait._core.errors import WorkerError
 from plait._core.faults import pass_on_interrupt
 from plait._core.node import Epochs, Node, Run, walk
-from plait._core.traits import Values
+from plait._core.traits import Lanes, Values
 from plait._runtime import pickling
 
 # Set in a worker, whose stages then start no processes of their own.
@@ -27,19 +27,20 @@ class Settings(NamedTuple):
     seeds: tuple[int, ...]
     released: tuple[int, ...]
     salts: tuple[tuple[int, int], ...]
+    lanes: Lanes | None
 
     @staticmethod
     def of(node: Node, run: Run) -> Settings:
         parts = list(walk(node))
         seeds = tuple(run.seeds[cell] for part in parts if (cell := part.own_cell))
         salts = tuple((at, run.salts[part]) for at, part in enumerate(parts) if part in run.salts)
-        return Settings(seeds, tuple(at for at, part in enumerate(parts) if part in run.released), salts)
+        return Settings(seeds, tuple(at for at, part in enumerate(parts) if part in run.released), salts, run.lanes)
 
     def run_of(self, node: Node) -> Run:
         """A run of the node, or of a copy of it, that draws as the original does."""
         run, parts = Run(node), list(walk(node))
         run.seeds.update(zip([cell for part in parts if (cell := part.own_cell)], self.seeds, strict=True))
-        run.released = frozenset(parts[at] for at in self.released)
+        run.released, run.lanes = frozenset(parts[at] for at in self.released), self.lanes
         run.salts = {parts[at]: salt for at, salt in self.salts}
         return run
 

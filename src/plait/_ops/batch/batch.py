@@ -22,7 +22,8 @@ from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, checked, requ
 from plait._core.padding import Padding
 from plait._core.ragged import runs_of, splits_of
 from plait._core.specs import RaggedSpec, TensorSpec, VarLenSpec, array_dtype, reshaped
-from plait._core.traits import Fusion, Order, Pacing, Values, Work
+from plait._core.traits import Fusion, Lanes, Order, Pacing, Values, Work
+from plait._ops.order.lanes import as_lanes, dealt, pass_length
 from plait._ops.ranks.mask import FilledShare, Marked
 from plait._ops.ranks.share import Share, cut_rows
 
@@ -30,7 +31,7 @@ from plait._ops.ranks.share import Share, cut_rows
 class Batch(Unary):
     """With a `share`, it reads only one rank's rows of each batch."""
 
-    name, shown = "batch", "size drop_remainder="
+    name, shown = "batch", "size drop_remainder= lanes="
     work, values, order, replay = Work.PLANS, Values.ALL, Order.FORWARD, ""
     batched = True
     fusion = Fusion.JOINS
@@ -39,9 +40,12 @@ class Batch(Unary):
     drop_remainder: bool
     style: Style
     share: Share | None = dataclasses.field(default=None, kw_only=True)
+    lanes: int | None = dataclasses.field(default=None, kw_only=True)
 
     def _length(self) -> int:
         length = self.input.length
+        if self.lanes:
+            pass_length(self.input)
         if length in (INFINITE, UNKNOWN):
             return length
         return length // self.size if self.drop_remainder else -(-length // self.size)
@@ -58,11 +62,12 @@ class Batch(Unary):
         return frozenset([self.size if self.share is None else self.share.size(self.size)])
 
     def parameters(self) -> dict[str, Any]:
-        return {"batch size": self.size, "drop_remainder": self.drop_remainder}
+        lanes = {"lanes": self.lanes} if self.lanes else {}
+        return {"batch size": self.size, "drop_remainder": self.drop_remainder, **lanes}
 
     @lazy
     def sequential(self) -> bool:
-        return self.share is None and self.input.sequential
+        return self.share is None and self.lanes is None and self.input.sequential
 
     @lazy
     def pacing(self) -> Pacing:
@@ -70,7 +75,7 @@ class Batch(Unary):
         return self.input.pacing._replace(least=-(-self.input.pacing.least // rows))
 
     def input_needed(self, index: int, count: int | None) -> int | None:
-        return count and count * self.size
+        return None if self.lanes else count and count * self.size
 
     def whole_batches(self) -> tuple[int, Node] | None:
         return None if self.share else (self.size, self.input)
@@ -87,11 +92,35 @@ class Batch(Unary):
         # How deep a ragged batch is can depend on all of its rows.
         return dataclasses.replace(self, share=share) if self.indexed and self.style.ragged is None else None
 
+    @lazy
+    def _own_lanes(self) -> Lanes | None:
+        """Those in its share of a full batch."""
+        if self.lanes is None:
+            return None
+        start, count = (0, self.size) if self.share is None else map(int, self.share.span(self.size))
+        each = self.size // self.lanes
+        return Lanes(self.lanes, range(start // each, -(-(start + count) // each)))
+
+    def notes(self) -> Sequence[str]:
+        if (lanes := self._own_lanes) is None or not lanes.shared:
+            return ()
+        own = f"lane {lanes.own[0]}" if len(lanes.own) == 1 else f"lanes {lanes.own[0]} to {lanes.own[-1]}"
+        return [f"This rank reads {own} of the {lanes.count} in {self.name}."]
+
     def _sizes(self, positions: Positions) -> Positions:
         return np.minimum(self.size, self.input.limit - positions * self.size)
 
     def _rows(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
         """Where the rows are in the input, and the bounds of the batches among them."""
+        epochs, rows, bounds = self._rows_in_order(epochs, positions)
+        if self.lanes:
+            length = pass_length(self.input)
+            if self.input.length == INFINITE:
+                require_within(self, int(positions.max()) * self.size + self.size + length)
+            rows = dealt(rows, self.size, self.lanes, self.input.limit, length)
+        return epochs, rows, bounds
+
+    def _rows_in_order(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
         if self.input.length == INFINITE:
             require_within(self, int(positions.max()) * self.size + self.size - 1)
         if isinstance(self.share, FilledShare):
@@ -110,6 +139,7 @@ class Batch(Unary):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         epochs, rows, bounds = self._rows(epochs, positions)
+        run = run.child(lanes=self._own_lanes) if self.lanes else run
         chunk = Batched(run.gather(self.input, epochs, rows), bounds, self.style)
         if isinstance(self.share, FilledShare):
             (slots, own), sizes = self.share.slots(self.size), self._sizes(positions)
@@ -215,13 +245,14 @@ def batch_spec(spec: Any, size: int | None, style: Style, path: structure.Path =
     return TensorSpec((size, *spec.shape), spec.dtype)
 
 
-def batch(node: Node, size: Any, drop_remainder: Any) -> Node:
-    return Batch(node, integer("batch_size", size, 1), bool(drop_remainder), Style())
+def batch(node: Node, size: Any, drop_remainder: Any, lanes: Any = None) -> Node:
+    size = integer("batch_size", size, 1)
+    return Batch(node, size, bool(drop_remainder), Style(), lanes=as_lanes(node, size, lanes))
 
 
-def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any) -> Node:
-    padding = Padding(shapes, values)
-    padded = PaddedBatch(node, integer("batch_size", size, 1), bool(drop_remainder), Style(padding))
+def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any, lanes: Any = None) -> Node:
+    padding, size = Padding(shapes, values), integer("batch_size", size, 1)
+    padded = PaddedBatch(node, size, bool(drop_remainder), Style(padding), lanes=as_lanes(node, size, lanes))
     if node.free_spec:
         padding.check_fits(node.spec)
     return checked(padded, "spec")

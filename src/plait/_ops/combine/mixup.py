@@ -70,6 +70,9 @@ class Mixup(Node):
             return count and count + count % 2
         return count if index == 0 and self.other is not None else None
 
+    def lane_source(self) -> Node:
+        return self.first.lane_source() if self.adjacent else self
+
     @lazy
     def _partner(self) -> Node:
         return self.first if self.other is None else follow(self.other, self.first, _ROLE)

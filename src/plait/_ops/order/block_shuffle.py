@@ -16,6 +16,7 @@ from plait._core.seeds import EPOCHS, Cell
 from plait._core.state import digest
 from plait._core.system.threads import thread_count
 from plait._core.traits import Order, Values
+from plait._ops.order.lanes import need_of
 
 # Beyond the next window, as many blocks are decoded ahead as there are threads, up to this.
 _MOST_AHEAD = 8
@@ -31,7 +32,7 @@ class _Line(NamedTuple):
 
 class BlockShuffle(Reindex):
     name, shown = "shuffle", "buffer_size= blocks="
-    values, order, blocks = Values.ALL, Order.RANDOM, True
+    values, order, blocks, windowed = Values.ALL, Order.RANDOM, True, True
 
     buffer_size: int
     cell: Cell
@@ -105,8 +106,23 @@ class BlockShuffle(Reindex):
             wanted.append(self._line(run, (epoch + self.cell.counts) % EPOCHS).blocks[:left])
         return wanted
 
+    def _wanted_in_lanes(self, run: Run, epochs: Epochs, positions: Positions) -> list[Positions]:
+        """The same for a run with lanes. It decodes nothing beyond their ends."""
+        size, wanted = self.buffer_size, list[Positions]()
+        if (need := need_of(self, size, run, epochs, positions)) is None:
+            return wanted
+        if len(need.strays):
+            places = self.locate(run, epochs[need.strays], positions[need.strays])[1]
+            wanted.append(np.unique(_native.find_parts(splits_of(self._lengths), places)))
+        for epoch, at in need.windows:
+            line = self._line(run, epoch * self.cell.counts)
+            first, last = line.bounds.searchsorted([at * size, min((at + 1) * size, self.length) - 1], "right").tolist()
+            wanted.append(line.blocks[first - 1 : last])
+        return wanted
+
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        if not self._singles and (wanted := self._wanted(run, epochs, positions)):
+        choose = self._wanted if run.lanes is None else self._wanted_in_lanes
+        if not self._singles and (wanted := choose(run, epochs, positions)):
             self.source.hold_blocks(run, np.concatenate(wanted))
         return super().gather(run, epochs, positions)
 

@@ -168,6 +168,9 @@ class ReplaceErrors(Unary):
     def parameters(self) -> dict[str, Any]:
         return {"replace": True}
 
+    def lane_source(self) -> Node:
+        return self.input.lane_source()
+
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.input.expect(run, epochs, positions, share)
 

@@ -64,6 +64,9 @@ class Repeat(Reindex):
     def input_needed(self, index: int, count: int | None) -> int | None:
         return count
 
+    def lane_source(self) -> Node:
+        return self.input.lane_source()
+
     def first_epoch(self, epoch: int) -> int:
         return first_pass(epoch) if self.count is None else epoch * self.count % EPOCHS
 

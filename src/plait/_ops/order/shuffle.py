@@ -15,11 +15,12 @@ from plait._core.chunk import Chunk, Positions, concat
 from plait._core.cursor import Buffered, Cursor, Feed, Mark, as_mark
 from plait._core.errors import StateError
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, why_stream
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, stages, why_stream
 from plait._core.seeds import Cell
 from plait._core.system.progress import progress
-from plait._core.traits import Epoch, Order, Values
+from plait._core.traits import Epoch, Order, Values, Work
 from plait._ops.order.block_shuffle import block_shuffle
+from plait._ops.order.lanes import need_of, places_in
 
 # The most positions that are announced to the input at once.
 _MOST_EXPECTED = 1 << 20
@@ -70,6 +71,10 @@ class Shuffle(Reindex):
         """The size of the windows, or None if the shuffle is of the whole."""
         return self.buffer_size if self.buffer_size is not None and self.buffer_size < self.limit else None
 
+    @lazy
+    def windowed(self) -> bool:
+        return self.buffer_size is not None
+
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         seed, keys, window = run.seeds[self.cell], self._keys(epochs), self.window
         if window is None:
@@ -88,7 +93,12 @@ class Shuffle(Reindex):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         window = self.window
-        if window is not None and 1 < window <= _MOST_EXPECTED:
+        if run.lanes is not None:
+            lanes, waits = len(run.lanes.own), any(part.work is Work.WAITS for part in stages(self.input))
+            if window is not None and window * (1 if waits else lanes) <= _MOST_EXPECTED:
+                self._announce_lanes(run, epochs, positions, window, lanes)
+            run = run.child(lanes=None)
+        elif window is not None and 1 < window <= _MOST_EXPECTED:
             # A read that crosses into another epoch was told of the end of the last one before.
             latest = positions if epochs[0] == epochs[-1] else positions[epochs == epochs[-1]]
             first, last = int(latest[0]), int(latest[-1])
@@ -96,6 +106,17 @@ class Shuffle(Reindex):
             if 0 <= last - first <= max(2 * len(latest), min(math.isqrt(window) * len(latest), _MOST_EXPECTED)):
                 self._announce(run, int(epochs[-1]), first // window, last // window + 1, window)
         return super().gather(run, epochs, positions)
+
+    def _announce_lanes(self, run: Run, epochs: Epochs, positions: Positions, window: int, lanes: int) -> None:
+        """As `_announce`, for each of the run's own lanes."""
+        if (need := need_of(self, window, run, epochs, positions)) is None:
+            return
+        if need.fresh:
+            their_epochs, places = places_in(need.fresh, window, self.limit)
+            moved = self._move_runs(run.seeds[self.cell], self._keys(their_epochs), places, window)
+            self.input.expect(run, their_epochs, moved, min(2 * window * lanes / len(places), 1.0))
+        if len(need.strays):
+            self.input.expect(run, *self.locate(run, epochs[need.strays], positions[need.strays]), 1.0)
 
     def _announce(self, run: Run, epoch: int, first: int, last: int, window: int) -> None:
         """Tells the input the runs of the windows being read and of the next, once each, so that it can read ahead."""
