@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -10,9 +11,9 @@ from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.episodes import Episodes, Relayed
-from plait._core.faults import of_whole_dataset
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, Node, Run, for_all_rows
+from plait._core.postponed import Postponed
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Order, Values, Work
 
@@ -78,7 +79,7 @@ class Reindex(Unary):
 class PassThrough(Reindex):
     """A stage that leaves each element in its place, and has no part in states or salts."""
 
-    values, order, recorded = Values.SAME, Order.SAME, False
+    values, order, recorded, forwards = Values.SAME, Order.SAME, False, True
 
     def block_source(self) -> Node | None:
         return self.input.block_source()
@@ -99,7 +100,7 @@ class PassThrough(Reindex):
 class Elementwise(Unary):
     """A stage that makes one element of each element."""
 
-    order, replay = Order.SAME, ""
+    order, replay, forwards = Order.SAME, "", True
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         """The new elements. One that cannot be made is a `Failure` row, or fails when it is forced."""
@@ -135,18 +136,16 @@ class Elementwise(Unary):
 class _ElementwiseCursor(Through):
     def __init__(self, node: Elementwise, run: Run, epoch: int, source: Cursor) -> None:
         super().__init__(source)
-        self._node, self._run, self._epoch = node, run, epoch
+        self._node, self._epoch, self._postpones = node, epoch, run.postpones
+        run = run.child(postpones=False) if run.postpones else run
+        self._transform = for_all_rows(functools.partial(node.transform, run))
 
     def _read(self, count: int) -> Chunk | None:
         chunk = self.source.read(count)
         if chunk is None:
             return None
-        try:
-            return self._node.transform(self._run, chunk, *_native.span(self._epoch, self.position, len(chunk)))
-        except Exception as error:
-            # An element's own error would have been a row. To read on would lose the whole chunk.
-            of_whole_dataset(error)
-            raise
+        places = _native.span(self._epoch, self.position, len(chunk))
+        return Postponed(self._transform, chunk, *places) if self._postpones else self._transform(chunk, *places)
 
     def mark(self) -> Mark:
         return super().mark() if self._node.recorded else self.source.mark()

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import seeds
-from plait._core.chunk import Chunk, Failure, Positions, pieces
+from plait._core.chunk import Array, Chunk, Failure, Positions, pieces
 from plait._core.cursor import START, Cursor, Mark, Stride
 from plait._core.episodes import Episodes
 from plait._core.errors import StateError, Stopped
 from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_dataset
 from plait._core.lazy import lazy
+from plait._core.postponed import Postponed
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.structure import Path
@@ -64,6 +65,8 @@ class Node:
     replay = "runs again from the start of its epoch"
     # What `explain` adds on how it resumes.
     resume_note = ""
+    # True if its cursor hands on its inputs' elements in order, with no need to make them.
+    forwards = False
     # True for a shuffle within windows, which can be read in lanes.
     windowed = False
 
@@ -137,6 +140,12 @@ class Node:
     def sequential(self) -> bool:
         """Whether, though indexed, it is better read in order through its own cursor."""
         return self.order in (Order.FORWARD, Order.SAME) and any(node.sequential for node in self.inputs)
+
+    @lazy
+    def postponable(self) -> bool:
+        """Whether it is indexed, or is a stream with elements from something that is, which need not all be made."""
+        unseen = (node for index, node in enumerate(self.inputs) if not self.looks_at(index))
+        return self.indexed or (self.forwards and any(node.postponable for node in unseen))
 
     @lazy
     def instant(self) -> bool:
@@ -432,6 +441,8 @@ class Run:
         self.memory: dict[Hashable, Any] = {}
         # Set from a batch with lanes back to its shuffle, and in what that announces.
         self.lanes: Lanes | None = None
+        # Set before a batch that keeps only some of a stream's rows. Cursors then make no element until it is forced.
+        self.postpones = False
         self.stopped = False
         self._children: WeakList[Run] = WeakList()
 
@@ -444,7 +455,10 @@ class Run:
 
     def open(self, node: Node, epoch: int, mark: Mark = START) -> Cursor:
         try:
-            return node.open(self, epoch, mark)
+            if not self.postpones or (node.postponable and not node.indexed):
+                return node.open(self, epoch, mark)
+            run = self.child(postpones=False)
+            return _Postponing(node, run, epoch, mark) if node.indexed else node.open(run, epoch, mark)
         except Exception as error:
             of_whole_dataset(error)
             raise
@@ -478,11 +492,39 @@ class GatherCursor(Cursor):
     def _read(self, count: int) -> Chunk | None:
         try:
             count = min(count, self._node.limit - self.position)
-            return self._run.gather(self._node, *_native.span(self._epoch, self.position, count)) if count > 0 else None
+            return self._gather(*_native.span(self._epoch, self.position, count)) if count > 0 else None
         except Exception as error:
             # Planning fails for the whole dataset (an index cannot be built, say), not for one element.
             of_whole_dataset(error)
             raise
+
+    def _gather(self, epochs: Epochs, positions: Positions) -> Chunk:
+        return self._run.gather(self._node, epochs, positions)
+
+
+class _Postponing(GatherCursor):
+    """Gathers only the rows that are forced."""
+
+    def __init__(self, node: Node, run: Run, epoch: int, mark: Mark) -> None:
+        super().__init__(node, run, epoch)
+        self.position = mark.count
+
+    def _gather(self, epochs: Epochs, positions: Positions) -> Chunk:
+        node, run = self._node, self._run
+        return Postponed(for_all_rows(lambda _, *places: run.gather(node, *places)), Array(positions), epochs, positions)
+
+
+def for_all_rows(make: Callable[..., Chunk]) -> Callable[..., Chunk]:
+    """A function that plans a chunk. An element's own error would be a row, so what it raises is the dataset's."""
+
+    def guarded(*arguments: Any) -> Chunk:
+        try:
+            return make(*arguments)
+        except Exception as error:
+            of_whole_dataset(error)
+            raise
+
+    return guarded
 
 
 class _Replay(Cursor):

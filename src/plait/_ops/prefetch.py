@@ -16,7 +16,7 @@ class Prefetch(PassThrough):
     """Works ahead when it is read in order; a stage that jumps about in it reads its input directly."""
 
     name, shown = "prefetch", "depth"
-    work, sequential = Work.AHEAD, True
+    work, sequential, forwards = Work.AHEAD, True, False
     fusion = Fusion.NONE
 
     depth: int | None

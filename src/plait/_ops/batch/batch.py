@@ -84,13 +84,20 @@ class Batch(Unary):
         return not self.drop_remainder and self.input.length > 0 and self.input.length % self.size > 0
 
     def for_rank(self, share: Share, cut: Callable[[Node], Node]) -> Node | None:
-        if self.size < share.replicas and not (share.allow_empty or isinstance(share, FilledShare)):
+        if self.size < share.replicas and not (share.allow_empty or share.fills):
             warn(
                 f"A batch of {self.size} has fewer rows than the {share.replicas} ranks, so every step repeats rows. "
                 "The batch size is that of the global batch."
             )
         # How deep a ragged batch is can depend on all of its rows.
-        return dataclasses.replace(self, share=share) if self.indexed and self.style.ragged is None else None
+        if not self.input.postponable or self.style.ragged is not None:
+            return None
+        if not self.indexed and share.replicas > 1:
+            warn(
+                f"Each rank computes only its slice of the indexed inputs of {self.name}, but every rank reads all of "
+                "the stream beside them. cache() makes a finite stream indexed."
+            )
+        return dataclasses.replace(self, share=share)
 
     @lazy
     def _own_lanes(self) -> Lanes | None:
@@ -123,15 +130,9 @@ class Batch(Unary):
     def _rows_in_order(self, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions, Sequence[int]]:
         if self.input.length == INFINITE:
             require_within(self, int(positions.max()) * self.size + self.size - 1)
-        if isinstance(self.share, FilledShare):
-            slots = self.share.slots(self.size)[0]
-            rows = (positions[:, None] * self.size + slots % self._sizes(positions)[:, None]).ravel()
-            return epochs.repeat(len(slots)), rows, even_bounds(len(rows), len(slots))
         if self.share is not None:
-            starts, counts = self.share.span(self._sizes(positions))
-            rows, bounds = runs_of(positions * self.size + starts, counts)
-            even = counts.min() == counts.max()
-            return epochs.repeat(counts), rows, even_bounds(len(rows), int(counts[0])) if even else bounds.tolist()
+            rows, counts, bounds = _own_rows(self.share, self.size, positions * self.size, self._sizes(positions))
+            return epochs.repeat(counts), rows, bounds
         epochs, rows = _native.expand(epochs, positions, self.size, self.input.limit)
         if len(rows) == len(positions) * self.size:
             return epochs, rows, even_bounds(len(rows), self.size)
@@ -141,13 +142,7 @@ class Batch(Unary):
         epochs, rows, bounds = self._rows(epochs, positions)
         run = run.child(lanes=self._own_lanes) if self.lanes else run
         chunk = Batched(run.gather(self.input, epochs, rows), bounds, self.style)
-        if isinstance(self.share, FilledShare):
-            (slots, own), sizes = self.share.slots(self.size), self._sizes(positions)
-            return columns_of(Marked(chunk, own & (slots < sizes[:, None]), sizes), len(sizes))
-        if self.share and self.share.allow_empty and (empty := self._sizes(positions) <= self.share.rank).any():
-            # An empty batch gets its dtypes and shapes from the row that would have been repeated.
-            return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))
-        return chunk
+        return chunk if self.share is None else _finished(self.share, self.size, chunk, self._sizes(positions))
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.input.expect(run, *self._rows(epochs, positions)[:2], share)
@@ -156,7 +151,30 @@ class Batch(Unary):
         return Mark(0, min(position * self.size, self.input.limit))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        run = run.child(postpones=True) if self.share else run
         return _BatchCursor(self, Feed(run.open(self.input, epoch, as_mark(saved))))
+
+
+def _own_rows(share: Share, full: int, firsts: Positions, sizes: Positions) -> tuple[Positions, Any, Sequence[int]]:
+    """A rank's rows of the batches that start there, how many each has, and their bounds."""
+    if isinstance(share, FilledShare):
+        slots = share.slots(full)[0]
+        rows = (firsts[:, None] + slots % sizes[:, None]).ravel()
+        return rows, len(slots), even_bounds(len(rows), len(slots))
+    starts, counts = share.span(sizes)
+    rows, bounds = runs_of(firsts + starts, counts)
+    return rows, counts, even_bounds(len(rows), int(counts[0])) if counts.min() == counts.max() else bounds.tolist()
+
+
+def _finished(share: Share, full: int, chunk: Chunk, sizes: Positions) -> Chunk:
+    """The batches of those rows, as the rank is to have them."""
+    if isinstance(share, FilledShare):
+        slots, own = share.slots(full)
+        return columns_of(Marked(chunk, own & (slots < sizes[:, None]), sizes), len(sizes))
+    if share.allow_empty and (empty := sizes <= share.rank).any():
+        # An empty batch gets its dtypes and shapes from the row that would have been repeated.
+        return cut_rows(chunk, lambda at, size: slice(0 if empty[at] else size))
+    return chunk
 
 
 class PaddedBatch(Batch):
@@ -218,7 +236,14 @@ class _BatchCursor(Cursor):
             feed.check()
         if self._node.drop_remainder or not feed.ended or held >= size:
             held -= held % size
-        return Batched(feed.pop(held), even_bounds(held, size), self._node.style) if held else None
+        if not held:
+            return None
+        if (share := self._node.share) is None:
+            return Batched(feed.pop(held), even_bounds(held, size), self._node.style)
+        firsts = np.arange(0, held, size)
+        sizes = np.minimum(size, held - firsts)
+        rows, _, bounds = _own_rows(share, size, firsts, sizes)
+        return _finished(share, size, Batched(feed.pop(held).take(rows), bounds, self._node.style), sizes)
 
     def _save(self) -> Any:
         return self._feed.mark()

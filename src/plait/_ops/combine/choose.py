@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from plait._core.seeds import Cell
 from plait._core.specs import is_scalar
 from plait._core.state import digest
 from plait._core.traits import Order, Values, Work
-from plait._ops.combine.taking_turns import TurnTaker, check_specs, common_spec
+from plait._ops.combine.taking_turns import TurnTaker, check_specs, common_spec, with_sources_cut
 from plait._ops.order.weights import as_weights
 from plait._ops.sources.numbers import Counter, rerandomizing, uniforms
 
@@ -28,6 +28,7 @@ _PASS = -1  # the owner of a turn that gives no element
 class Choose(Node):
     name = "choose_from_datasets"
     work, values, order, replay = Work.PLANS, Values.SOME, Order.POSITIONS, ""
+    forwards = True
 
     sources: tuple[Node, ...]
     selector: Node
@@ -50,6 +51,9 @@ class Choose(Node):
 
     def parameters(self) -> dict[str, Any]:
         return {"stop_on_empty_dataset": self.stop_on_empty}
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+        return with_sources_cut(self, share, cut)
 
     def usable(self) -> Flags:
         """The inputs that can be chosen. The stream ends when they all have."""

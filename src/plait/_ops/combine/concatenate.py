@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class Concatenate(Routing):
                 break
             starts.append(starts[-1] + node.length)
         return np.array(starts, np.int64)
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+        # One that lies within it must stay as it was built, for the sake of states.
+        return super().for_rank(share, cut) if len(self.inputs) == len(self.sources) else None
 
     def _owners(self, positions: Positions) -> Positions:
         return np.searchsorted(self._starts, positions, "right") - 1

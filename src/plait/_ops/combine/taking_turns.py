@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,11 +42,18 @@ def check_specs(operator: str, nodes: Sequence[Node]) -> None:
         common_spec(operator, known)
 
 
+def with_sources_cut(node: Any, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+    """`Node.for_rank`, for a stage that takes whole batches from its `sources`. A mask needs them to have one size."""
+    if not all(part.batched for part in node.sources) or (share.fills and len(node.batch_sizes) > 1):
+        return None
+    return cast(Node, dataclasses.replace(node, sources=tuple(map(cut, node.sources))))
+
+
 class Routing(Node):
     """A stage whose positions say which input each element is from."""
 
     work, values, replay = Work.PLANS, Values.SOME, ""
-    fusion = Fusion.PASSES
+    fusion, forwards = Fusion.PASSES, True
 
     sources: tuple[Node, ...]
 
@@ -63,6 +71,9 @@ class Routing(Node):
 
     def input_needed(self, index: int, count: int | None) -> int | None:
         return count
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node | None:
+        return with_sources_cut(self, share, cut)
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
         """Each element's owner, and its position in that one of `parts`."""

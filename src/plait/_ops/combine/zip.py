@@ -54,7 +54,7 @@ class Combining(Node):
 
 class Zip(Combining):
     name, order = "zip", Order.SAME
-    fusion = Fusion.PASSES
+    fusion, forwards = Fusion.PASSES, True
 
     @property
     def parts(self) -> Sequence[Node]:

@@ -41,7 +41,7 @@ class Repeat(Reindex):
     """
 
     name, shown = "repeat", "count"
-    values, order, epochs = Values.ALL, Order.FORWARD, Epoch.SEVERAL
+    values, order, epochs, forwards = Values.ALL, Order.FORWARD, Epoch.SEVERAL, True
 
     count: int | None
     if_empty: str | None = None

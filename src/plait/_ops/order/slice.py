@@ -14,7 +14,7 @@ from plait._core.traits import Order
 
 
 class _Slice(Reindex):
-    shown, order = "count", Order.FORWARD
+    shown, order, forwards = "count", Order.FORWARD, True
 
     count: int
 

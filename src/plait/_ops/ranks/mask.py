@@ -15,6 +15,7 @@ from plait._core import structure
 from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Finish, Items, Lazy, Positions, concat, map_pieces
 from plait._core.fused.program import Program
+from plait._core.lazy import lazy
 from plait._core.node import Epochs, Run
 from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged, take_rows
@@ -33,6 +34,10 @@ class Marked(NamedTuple):
 
 class FilledShare(Share):
     """A rank's part of a batch that is filled up to its full size. Every rank's is as long as the longest."""
+
+    @property
+    def fills(self) -> bool:
+        return True
 
     def size(self, size: int) -> int:
         return -(-size // self.replicas)
@@ -59,6 +64,10 @@ class Filled(Elementwise):
             return reshaped(leaf, (self.share.size(self.size), *leaf.shape[1:])) if leaf.shape else leaf
 
         return self.share.marked_spec(structure.map_leaves(local, self.input.spec), self.size)
+
+    @lazy
+    def batch_sizes(self) -> frozenset[int]:
+        return frozenset([self.share.size(self.size)])
 
     def _fill(self, batch: Any) -> Marked:
         counts = {len(leaf): path for path, leaf in structure.leaves(batch) if has_rows(leaf)}

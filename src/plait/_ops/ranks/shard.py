@@ -68,6 +68,7 @@ def _refuse_periodic(node: Node) -> None:
 
 class Shard(Reindex):
     name, shown, divides = "shard", "count index=", True
+    forwards = True
 
     count: int
     index: int

@@ -21,6 +21,11 @@ class Share(NamedTuple):
     rank: int
     allow_empty: bool
 
+    @property
+    def fills(self) -> bool:
+        """Whether every slice is filled up to one size."""
+        return False
+
     def span(self, size: Any) -> tuple[Any, Any]:
         """The first row and the number of rows, of a batch of this size or for an array of sizes.
 

@@ -1,12 +1,15 @@
-"""Calls that are put off, because those before them in the same read have made enough to fill memory."""
+"""Work that is put off: until there is memory for it, or until a rank knows which rows are its own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from plait._core.chunk import Chunk, Finish, Lazy, Positions
 from plait._core.fused.program import Program
-from plait._core.node import Epochs
+
+if TYPE_CHECKING:
+    from plait._core.node import Epochs
 
 
 class Postponed(Lazy):
@@ -20,7 +23,7 @@ class Postponed(Lazy):
         source: Chunk,
         epochs: Epochs,
         positions: Positions,
-        row_bytes: int,
+        row_bytes: int = 0,
     ) -> None:
         self._make, self._source, self._epochs, self._positions = make, source, epochs, positions
         self._row_bytes = row_bytes
