@@ -716,7 +716,13 @@ class Dataset(Generic[T_co]):
         return Dataset(_ops.batch.batch.batch(self._node, batch_size, drop_remainder, lanes))
 
     def padded_batch(
-        self, batch_size: int, padded_shapes: Any = None, padding_values: Any = None, drop_remainder: bool = False, *, lanes: int | None = None
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        *,
+        lanes: int | None = None,
     ) -> Dataset[Any]:
         """As `batch`, padding each axis at its end.
 

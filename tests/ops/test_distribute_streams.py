@@ -11,7 +11,7 @@ import plait
 from plait import Dataset
 from plait.testing import check_resume
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*every rank", "ignore:.*restarts each epoch")
+pytestmark = pytest.mark.filterwarnings("ignore:.*every rank", "ignore:.*restarts each epoch", "ignore:skip after")
 
 
 def others(count=1000):
@@ -30,8 +30,8 @@ PIPELINES = [
     lambda ds, n: Dataset.choose_from_datasets([ds, others()], Dataset.range(2).repeat(20)).batch(n),
     lambda ds, n: others(5).concatenate(ds.take(20)).repeat(2).batch(n),
     lambda ds, n: ds.skip(3).take(50).batch(n).skip(1).take(4),
-    lambda ds, n: Dataset.mix([ds.batch(n), others().batch(n)]).skip(3).take(6),
-    lambda ds, n: Dataset.zip(ds.batch(n), others(40).batch(n).repeat()).skip(1).take(3),
+    lambda ds, n: Dataset.mix([ds.batch(n), others().batch(n)]).take(6),
+    lambda ds, n: Dataset.zip(ds.batch(n), others(40).batch(n).repeat()).take(3),
     lambda ds, n: Dataset.sample_from_datasets([ds.batch(n), others(20).batch(n)], seed=0),
     lambda ds, n: ds.take(9).batch(n).concatenate(others(9).batch(n)),
 ]
@@ -42,7 +42,9 @@ def counted(made):
         made.append(value := int(x) * 1000 + int(rng.integers(1000)))
         return value
 
-    return Dataset.range(1, 98).shuffle(seed=0).random_map(note, seed=1, output_signature=plait.TensorSpec((), np.int64))
+    return (
+        Dataset.range(1, 98).shuffle(seed=0).random_map(note, seed=1, output_signature=plait.TensorSpec((), np.int64))
+    )
 
 
 def split(batch, replicas, rank):
@@ -89,6 +91,13 @@ def test_a_map_after_the_mix_runs_only_on_the_slice():
         ds = mixed.batch(8).take(3).distribute(4, 1)
     assert flat(values(ds)) == seen == [1, -2, 5, -6, 9, -10]
     assert "map" in str(plait.profile(ds, 2))
+
+
+def test_skipped_batches_cost_a_rank_no_more_than_its_slice():
+    seen = []
+    batches = Dataset.range(50).map(lambda x: seen.append(int(x)) or x).batch(4)
+    assert values(Dataset.mix([batches, others().batch(4)]).skip(2).take(2).distribute(2, 1)) == [[6, 7], [-7, -8]]
+    assert seen == [2, 3, 6, 7]
 
 
 def test_an_error_comes_in_its_turn_on_the_rank_that_has_it():

@@ -1,7 +1,6 @@
 """`batch(lanes=...)`, against the formula of docs/order.md."""
 
 import collections
-import itertools
 import json
 import random
 from pathlib import Path
@@ -97,6 +96,7 @@ def test_a_state_moves_between_ranks_but_not_between_lanes():
     assert iter(make(1)).state_dict() == iter(make(None)).state_dict()
 
 
+@pytest.mark.filterwarnings("ignore:cache keeps epoch 0", "ignore:The cache in")
 def test_a_file_cache_tells_lanes_apart(tmp_path):
     for lanes in None, 2, 4:
         ds = Dataset.range(50).shuffle(9, seed=0).batch(8, lanes=lanes)
@@ -183,7 +183,9 @@ def test_a_rank_announces_its_own_windows_once_and_all_that_it_reads(replicas, r
 def test_notice_runs_one_window_ahead_in_each_lane():
     source = Watched(4000, collections.Counter(), [])
     Dataset(source).shuffle(100, seed=0).batch(8, lanes=4).at_epoch(0)[175]
-    assert sorted(source.told) == sorted(place for at in (3, 4, 13, 14, 23, 24, 33, 34) for place in window_of(4000, at))
+    assert sorted(source.told) == sorted(
+        place for at in (3, 4, 13, 14, 23, 24, 33, 34) for place in window_of(4000, at)
+    )
 
 
 @pytest.mark.filterwarnings("ignore:ignore_errors has replaced")
@@ -194,8 +196,7 @@ def test_stand_ins_and_partners_bring_no_more_windows():
     assert source.untold == [] and 1000 <= source.told.total() < 1050
 
 
-def test_batches_in_a_random_order_announce_few_windows():
+def test_scattered_batches_announce_nothing():
     source = Watched(400_000, collections.Counter(), [])
-    ds = Dataset(source).shuffle(100, seed=0).batch(8, lanes=4).shuffle(seed=0).take(300)
-    assert len(set(itertools.chain(*values(ds)))) == 2400
-    assert source.told.total() < 40_000
+    ds = Dataset(source).shuffle(100, seed=0).batch(8, lanes=4).shuffle(seed=0).batch(300).at_epoch(0)
+    assert len(np.unique(ds[0])) == 2400 and not source.told

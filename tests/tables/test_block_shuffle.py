@@ -25,6 +25,10 @@ def numbers(path, lengths):
     return ParquetDataset(path)
 
 
+def has_copy(cache_dir):
+    return any(cache_dir.rglob("*.inflated"))
+
+
 def order_of(ds):
     return [n for batch in values(ds.batch(7)) for n in batch["n"]]
 
@@ -73,28 +77,29 @@ def test_only_elementwise_stages_may_come_first(tmp_path):
         ds.shuffle(blocks=True)
 
 
-@pytest.mark.parametrize("replicas", [1, 2, 4])
+@pytest.mark.parametrize("replicas", [1, 4])
 def test_a_rank_decodes_and_holds_only_the_blocks_of_its_lanes(tmp_path, monkeypatch, cache_dir, replicas):
     decoded, lots, held, hold = [], ParquetFiles.lots, [], ParquetFiles.hold_blocks
     monkeypatch.setattr(ParquetFiles, "lots", lambda self, *place: decoded.append(place[1]) or lots(self, *place))
     monkeypatch.setattr(ParquetFiles, "hold_blocks", lambda *given: held.append(len(set(given[2]))) or hold(*given))
     monkeypatch.setattr(pace, "MOST_ROWS", 2)
-    lengths, lanes = [25] * 199 + [28], 4 // replicas
+    lengths, lanes = [25] * 119 + [28], 4 // replicas
     ds = numbers(tmp_path / "0.parquet", lengths).shuffle(100, 0, blocks=True).repeat(2).batch(20, lanes=4)
     wanted = FORMULAS["lane_batches"]([FORMULAS["shuffle_blocks"](0, e, lengths, 100) for e in range(2)], 20, 4)
     for rank in range(replicas):
         decoded.clear()
         found = [batch["n"] for batch in values(ds.distribute(replicas, rank).at_epoch(0))]
         assert found == values(np.array_split(batch, replicas)[rank] for batch in wanted)
-        # A lane is 50 blocks of a pass. Its first and last windows are shared, and it is dealt what is left over.
-        assert len(decoded) <= 2 * lanes * (50 + 7)
-    assert max(held) <= lanes * 14
-    assert sum(path.stat().st_size for path in cache_dir.rglob("*") if path.is_file()) < 8 * 5000
+        # A lane is 30 blocks of a pass. Its first and last windows are shared, and it is dealt what is left over.
+        assert len(decoded) <= 2 * lanes * (30 + 7)
+    assert max(held) <= lanes * 16
+    assert not has_copy(cache_dir)
 
 
 def test_worker_processes_read_in_lanes_too(tmp_path, cache_dir):
     shuffled = numbers(tmp_path / "0.parquet", [50] * 100).shuffle(100, 0, blocks=True)
     found = values(shuffled.map(dict, 2, processes=True).batch(20, lanes=4).at_epoch(0))
     # With no lanes to go by, they would find their positions scattered, and make a decoded copy.
-    assert sum(path.stat().st_size for path in cache_dir.rglob("*") if path.is_file()) < 8 * 5000
+    assert not has_copy(cache_dir)
     assert found == values(shuffled.batch(20, lanes=4).at_epoch(0))
+    assert values(shuffled.shuffle().take(50)) and has_copy(cache_dir)

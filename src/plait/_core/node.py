@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -438,7 +438,7 @@ class Run:
         self.salts: dict[Node, int] = {}
         self.once_indexed: frozenset[Node] = frozenset()
         # What operators remember between gathers. Nothing here may change the output.
-        self.memory: dict[Hashable, Any] = {}
+        self.memory: dict[Any, Any] = {}
         # Set from a batch with lanes back to its shuffle, and in what that announces.
         self.lanes: Lanes | None = None
         # Set before a batch that keeps only some of a stream's rows. Cursors then make no element until it is forced.
@@ -511,7 +511,9 @@ class _Postponing(GatherCursor):
 
     def _gather(self, epochs: Epochs, positions: Positions) -> Chunk:
         node, run = self._node, self._run
-        return Postponed(for_all_rows(lambda _, *places: run.gather(node, *places)), Array(positions), epochs, positions)
+        return Postponed(
+            for_all_rows(lambda _, *places: run.gather(node, *places)), Array(positions), epochs, positions
+        )
 
 
 def for_all_rows(make: Callable[..., Chunk]) -> Callable[..., Chunk]:

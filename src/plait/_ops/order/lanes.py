@@ -63,7 +63,7 @@ def dealt(rows: Positions, size: int, lanes: int, total: int, length: int) -> Po
     turns = firsts + step * lanes + lane
     starts, stretch = turns // length * length, length // lanes
     along = (turns - starts) // lanes
-    return np.where(along < stretch, starts + lane * stretch + along, turns)
+    return np.asarray(np.where(along < stretch, starts + lane * stretch + along, turns))
 
 
 class Need(NamedTuple):
@@ -72,7 +72,7 @@ class Need(NamedTuple):
     Attributes:
         windows: Those that each lane is in, and its next, in the order in which they will be finished.
         fresh: Those of them that a lane has only now come to.
-        strays: The rows that are in no lane of the reader's: what a pass leaves over, and some of a short batch.
+        strays: The rows that are off the reader's lanes, such as what a pass leaves over, and some of a short batch.
     """
 
     windows: list[Window]
@@ -86,14 +86,13 @@ class _Reading:
     def __init__(self, lanes: Lanes, length: int, size: int) -> None:
         self._own, self._stretch, self._size = lanes.own, length // lanes.count, size
         self._at_hand: dict[int, list[Window]] = {}
-        self._aside: Window | None = None
+        self._lone: tuple[int, int] | None = None
         self._windows: list[Window] = []
 
-    def _is_aside(self, epoch: int, position: int) -> bool:
-        """Whether a lone position is off its lane's way, as a stand-in for a failed element is."""
-        at_hand, window = self._at_hand.get(position // self._stretch), (epoch, position // self._size)
-        before, self._aside = self._aside, window
-        return at_hand is not None and at_hand[0][0] == epoch and window not in at_hand and window != before
+    def _is_aside(self, epochs: Epochs, positions: Positions) -> bool:
+        """Whether this is a lone position, such as a stand-in for a failed element, and not one of a series."""
+        before, self._lone = self._lone, (int(epochs[0]), int(positions[0])) if len(positions) == 1 else None
+        return self._lone is not None and before != (self._lone[0], self._lone[1] - 1)
 
     def _reached(self, epochs: Epochs, positions: Positions) -> dict[int, list[Window]] | None:
         """The windows of these positions, for each lane. None if they do not go along the lanes."""
@@ -114,7 +113,7 @@ class _Reading:
 
     def need(self, epochs: Epochs, positions: Positions) -> Need | None:
         own = (positions >= self._own.start * self._stretch) & (positions < self._own.stop * self._stretch)
-        if not own.any() or (len(own) == 1 and self._is_aside(int(epochs[0]), int(positions[0]))):
+        if self._is_aside(epochs, positions) or not own.any():
             return Need(self._windows, [], np.arange(len(own)))
         if (reached := self._reached(epochs[own], positions[own])) is None:
             return None
@@ -123,9 +122,12 @@ class _Reading:
             epoch, last = windows[-1]
             if (last + 1) * self._size < (lane + 1) * self._stretch:
                 windows.append((epoch, last + 1))
-            if windows != (before := self._at_hand.get(lane, [])):
-                known = set(before)
-                fresh[lane], self._at_hand[lane] = [each for each in windows if each not in known], windows
+            if windows == (before := self._at_hand.get(lane, [])):
+                continue
+            known = set(before)
+            fresh[lane] = [each for each in windows if each not in known]
+            # A read that goes back a little, as for mixup's partners, lets go of nothing that lies ahead.
+            self._at_hand[lane] = windows if fresh[lane] else before[before.index(windows[0]) :]
         if fresh:
             self._windows = self._in_turn(self._at_hand)
         return Need(self._windows, self._in_turn(fresh), np.flatnonzero(~own))

@@ -21,7 +21,7 @@ from plait._core.structure import Path
 from plait._core.traits import Order, Work
 from plait._ops.sources.memory import over_memory
 from plait._ops.transform.calls import with_failures
-from plait._ops.transform.postponed import Postponed
+from plait._core.postponed import Postponed
 from plait._ops.transform.workers import Calling, as_workers
 
 

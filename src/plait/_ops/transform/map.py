@@ -15,11 +15,11 @@ from plait._core.chunk import MOST_BYTES, Chunk, Failure, Items, Positions, arra
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, walk
 from plait._core.ownership import snapshot
+from plait._core.postponed import Postponed
 from plait._core.seeds import Cell
 from plait._core.specs import as_signature, conform
 from plait._core.traits import Epoch
 from plait._ops.transform.calls import check_result, stage_name, with_failures
-from plait._core.postponed import Postponed
 from plait._ops.transform.result_spec import result_spec
 from plait._ops.transform.workers import Calling, as_workers
 
