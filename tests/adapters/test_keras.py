@@ -70,6 +70,56 @@ def test_several_steps_per_execution(keras):
     assert seen() == inputs(ds, 0, 1)
 
 
+@pytest.mark.parametrize(("endless", "steps"), [(False, None), (False, 2), (False, 3), (True, 2), (True, 4)])
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+def test_initial_epoch_goes_on_as_an_unbroken_run_would(keras, endless, steps):
+    def fit(model, **epochs):
+        model.fit(
+            plait.to_keras(shuffled().repeat() if endless else shuffled()), steps_per_epoch=steps, verbose=0, **epochs
+        )
+
+    (unbroken, expected), (model, seen) = recorder(keras), recorder(keras)
+    fit(unbroken, epochs=5)
+    for first, last in [(0, 2), (2, 3), (3, 5)]:
+        fit(model, initial_epoch=first, epochs=last)
+    assert seen() == expected()
+
+
+def test_initial_epoch_takes_no_dataset_back(keras):
+    ds, (model, seen) = shuffled(), recorder(keras)
+    model.fit(plait.to_keras(ds), epochs=2, verbose=0)
+    model.fit(plait.to_keras(ds), initial_epoch=1, epochs=3, verbose=0)
+    assert seen() == inputs(ds, 0, 1, 2, 3)
+
+
+def test_a_stream_resumes_with_a_new_order_and_no_replay(keras):
+    ds, (model, seen) = shuffled().filter(lambda *_: True).repeat(), recorder(keras)
+    model.fit(plait.to_keras(ds), initial_epoch=10**9, epochs=10**9 + 2, steps_per_epoch=2, verbose=0)
+    assert seen() == inputs(ds.take(4), 10**9)
+
+
+@pytest.mark.parametrize("same_process", [False, True])
+def test_backup_and_restore_runs_the_interrupted_epoch_again(keras, tmp_path, same_process):
+    class Crash(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            self.steps = getattr(self, "steps", 0) + 1
+            if self.steps == 8:
+                raise InterruptedError
+
+    def fit(ds, *callbacks):
+        model, seen = recorder(keras)
+        model(np.zeros((2, 1), np.float32))
+        callbacks = [keras.callbacks.BackupAndRestore(str(tmp_path)), *callbacks]
+        validation = plait.to_keras(shuffled())
+        model.fit(plait.to_keras(ds), validation_data=validation, epochs=4, callbacks=callbacks, verbose=0)
+        return seen()
+
+    ds = shuffled()
+    with pytest.raises(InterruptedError):
+        fit(ds, Crash())
+    assert fit(ds if same_process else shuffled()) == inputs(ds, 0, 1, 2, 3)
+
+
 def test_the_probe_under_a_strategy_moves_no_count(keras):
     if keras.backend.backend() != "tensorflow":
         pytest.skip("strategies are TensorFlow's")

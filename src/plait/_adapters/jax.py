@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Any
 
 import numpy as np
 
 from plait._adapters.elements import ragged_parts
+from plait._adapters.ranks import check_divided, for_global_arrays, share_of
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
+from plait._core.errors import warn
+from plait._core.lazy import lazy
 from plait._core.node import Node
 from plait._core.ragged import Ragged
 from plait._core.system.extras import require
+from plait._core.system.ranks import JAX_ARGUMENTS, Ranks, find_ranks
 from plait._core.values import cast
 from plait._dataset import Dataset, node_of
 from plait._iterator import Iterator
+
+# No sharding names more axes than this.
+_MOST_AXES = 16
 
 
 def to_jax(ds: Dataset[Any], device: Any = None) -> JaxBatches:
@@ -26,7 +34,7 @@ def to_jax(ds: Dataset[Any], device: Any = None) -> JaxBatches:
     Args:
         device: A `jax.Device` or a `Sharding`, or a tuple or dict of them that follows the element. Under a
             sharding, scalars and ragged leaves are replicated; if it spans processes, each gives its own rows,
-            as `distribute` cuts them.
+            as `distribute` cuts them, and a batch that they cannot share evenly is an error.
 
     >>> list(plait.to_jax(Dataset.range(3).batch(3)))
     [Array([0, 1, 2], dtype=int32)]
@@ -45,8 +53,36 @@ class JaxBatches(Adapted):
     def __init__(self, node: Node, jax: Any, device: Any) -> None:
         self._node, self._jax, self._device = node, jax, device
 
+    @lazy
+    def _checked(self) -> Node:
+        """The pipeline to run, once it has been held against the processes."""
+        places = [place for _, place in structure.leaves(self._device)]
+        parts = [_parts(place) for place in places if not getattr(place, "is_fully_addressable", True)]
+        if not parts:
+            check_divided(self._node, "to_jax", find_ranks())
+            return self._node
+        count, share = max(parts), share_of(self._node)
+        if share and share.replicas != count:
+            warn(
+                f"to_jax's sharding cuts an array {count} ways among the processes, but distribute cuts a batch "
+                f"{share.replicas} ways. Processes that hold the same part of the array must be given the same rank."
+            )
+        arguments = (
+            JAX_ARGUMENTS if count == self._jax.process_count() else f"{count}, the_part_that_this_process_holds"
+        )
+        check_divided(self._node, "to_jax", Ranks(count, arguments=arguments))
+        return for_global_arrays(self._node, "to_jax")
+
     def __iter__(self) -> Iterator[Any]:
-        return Handover(self._node, _ToJax(self._jax, self._device))
+        return Handover(self._checked, _ToJax(self._jax, self._device))
+
+
+def _parts(sharding: Any) -> int:
+    """How many different parts of an array the processes hold."""
+    held = collections.defaultdict(set)
+    for device, index in sharding.devices_indices_map((len(sharding.device_set),) * _MOST_AXES).items():
+        held[device.process_index].add(tuple(axis.start for axis in index))
+    return len(set(map(frozenset, held.values())))
 
 
 class _ToJax(Transfer):
@@ -101,6 +137,6 @@ class _ToJax(Transfer):
         except ValueError as error:
             error.add_note(
                 f"to_jax was placing {structure.path_name(path)}, of shape {array.shape}. "
-                "If this is a short last batch, pass drop_remainder=True to batch."
+                "If this is a short last batch, pass drop_remainder=True to batch, or mask to distribute."
             )
             raise

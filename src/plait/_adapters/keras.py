@@ -8,30 +8,37 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterator
-from types import FrameType
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from plait._adapters.callers import callers
 from plait._adapters.elements import check_spec
+from plait._adapters.ranks import check_divided, for_global_arrays, share_of
 from plait._adapters.tensorflow import tf_dataset
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
 from plait._core.errors import warn
-from plait._core.node import Node, drawing_stages
+from plait._core.node import INFINITE, Node, counting_cells, drawing_stages
 from plait._core.ragged import Ragged
+from plait._core.seeds import move_past
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
 from plait._core.system.extras import require
+from plait._core.system.ranks import Ranks, find_ranks
 from plait._core.traits import Order
 from plait._dataset import Dataset, node_of
 from plait._ops.order.epoch import at_epoch
+from plait._ops.order.slice import Skip
+
+_SHARDS = "distribution.num_data_shards, distribution.data_shard_id"
 
 
 def to_keras(ds: Dataset[Any]) -> Any:
     """An input for a Keras 3 model's `fit`, `evaluate` and `predict`, on any back end.
 
     Batches are ``(inputs, targets)`` or ``(inputs, targets, sample_weights)``, or the inputs alone. Each pass runs
-    the next epoch of `ds`; the batch that Keras reads to build the model moves no count. A `Ragged` is padded with
-    zeros to its longest row. Bytes and text are `tf.string` on TensorFlow, and a TypeError on other back ends.
+    the next epoch of `ds`; the batch that Keras reads to build the model moves no count, and a `fit` that resumes
+    carries the order on. A `Ragged` is padded with zeros to its longest row. Bytes and text are `tf.string` on
+    TensorFlow, and a TypeError on other back ends.
 
     >>> import keras
     >>> model = keras.Sequential([keras.layers.Identity()])
@@ -76,14 +83,14 @@ def _dense_spec(leaf: TensorSpec) -> TensorSpec:
 
 def _within(ending: str) -> bool:
     """Whether the caller was called from a function of Keras' whose name ends so."""
-    frame: FrameType | None = sys._getframe()
-    while frame and not (frame.f_code.co_name.endswith(ending) and _is_keras(frame)):
-        frame = frame.f_back
-    return frame is not None
+    return any(frame.f_code.co_name.endswith(ending) for frame in callers("keras"))
 
 
-def _is_keras(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith("keras."))
+def _call_of_fit(data: Any) -> Mapping[str, Any] | None:
+    """The variables of the `fit` that is training on this input, if that is the caller."""
+    frame = next((frame for frame in callers("keras") if frame.f_code.co_name in ("fit", "evaluate", "predict")), None)
+    found = {} if frame is None else frame.f_locals
+    return found if found.get("x") is data and {"epoch", "initial_epoch"} <= found.keys() else None
 
 
 def _building() -> bool:
@@ -106,7 +113,9 @@ class _Input(Adapted):
     batch_size = has_partial_batch = partial_batch_size = None
 
     def __init__(self, node: Node) -> None:
-        self._node, self._probing, self._warned = node, False, False
+        self._node, self._probing, self._warned, self._checked = node, False, False, False
+        # The epoch and the batch at which a pass would start now, if Keras' count decides that and not the dataset's.
+        self._start: tuple[int, int] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return Handover(self._node, _ToKeras())
@@ -115,7 +124,7 @@ class _Input(Adapted):
     def num_batches(self) -> int | None:
         # Keras applies these to the adapters that it makes, and would pass over them in silence here.
         caller = sys._getframe(1)
-        if _is_keras(caller):
+        if caller is next(callers("keras"), None):
             if not self._warned and _within("predict"):
                 self._warned = True
                 _warn_of_shuffle(self._node)
@@ -128,12 +137,48 @@ class _Input(Adapted):
         return self._node.length if self._node.length >= 0 else None
 
     def on_epoch_begin(self) -> None:
-        self._probing = _building()
+        self._probing, fit = _building(), _call_of_fit(self)
+        self._start = None if self._probing or fit is None else self._start_in(fit)
+
+    def _start_in(self, fit: Mapping[str, Any]) -> tuple[int, int] | None:
+        """Where an unbroken `fit` would be at the start of this epoch, or None to go by the dataset's count."""
+        model, epoch, length = fit["self"], fit["epoch"], self._node.length
+        start = epoch, 0
+        if (steps := fit.get("steps_per_epoch")) and self._node.indexed and length:
+            steps += -steps % model.steps_per_execution
+            # Keras goes on through one pass, and cuts short the epoch in which that ends.
+            passes, epochs = (0, epoch) if length == INFINITE else divmod(epoch, -(-length // steps))
+            start = passes, epochs * steps
+        if epoch > fit["initial_epoch"]:
+            # Keras' count is the same on every rank, and so names the epoch.
+            return start if self._start and share_of(self._node) else None
+        restored = getattr(model, "_initial_epoch", None)
+        behind = any(cell.count > start[0] + bool(start[1]) for cell in counting_cells(self._node))
+        return None if behind and not restored else start
 
     def _batches(self) -> Iterator[Any]:
-        yield from Handover(at_epoch(self._node, 0) if self._probing else self._node, _ToKeras())
+        node = self._node
+        if self._probing:
+            node = at_epoch(node, 0)
+        elif self._start:
+            epoch, skipped = self._start
+            move_past(counting_cells(node), epoch)
+            node = at_epoch(Skip(node, skipped) if skipped else node, epoch)
+        yield from Handover(node, _ToKeras())
+
+    def _check_ranks(self) -> None:
+        import keras
+
+        if not self._checked:
+            self._checked, ranks, distribution = True, find_ranks(), keras.distribution.distribution()
+            # Processes that share one replica of a model need the same batches.
+            count = getattr(distribution, "num_data_shards", ranks.total)
+            check_divided(self._node, "to_keras", ranks if count == ranks.total else Ranks(count, arguments=_SHARDS))
+            if distribution is not None and count > 1 and keras.backend.backend() == "jax":
+                self._node = for_global_arrays(self._node, "to_keras")
 
     def get_numpy_iterator(self) -> Iterator[Any]:
+        self._check_ranks()
         self._probing = _building()
         return self._batches()
 
@@ -152,4 +197,5 @@ class _Input(Adapted):
     def get_tf_dataset(self) -> Any:
         import tensorflow as tf
 
+        self._check_ranks()
         return tf_dataset(tf, self._node, structure.map_leaves(_dense_spec, self._node.spec), self._batches)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import functools
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from plait._adapters.callers import callers
 from plait._adapters.elements import ragged_parts
 from plait._adapters.loader import Loader
+from plait._adapters.ranks import check_divided
 from plait._adapters.transfer import Transfer
 from plait._core import structure
+from plait._core.errors import warn
 from plait._core.system.extras import require
+from plait._core.system.ranks import find_ranks
 from plait._dataset import Dataset, node_of
 
 
@@ -44,6 +49,8 @@ def to_torch(ds: Dataset[Any], device: Any = None) -> Loader:
 class TorchLoader(Loader):
     """What `to_torch` returns."""
 
+    _checked = False
+
     def __iter__(self) -> Any:
         import torch
 
@@ -52,7 +59,23 @@ class TorchLoader(Loader):
                 "to_torch(ds) is inside a DataLoader with workers, each of which would yield every batch, and the same "
                 "epoch each time. Loop over to_torch(ds) itself; for parallel work, use map(..., processes=True)."
             )
+        if self._node.batched and any(map(_collates, callers("torch.utils.data"))):
+            warn(
+                "to_torch(ds) is inside a DataLoader that batches its batches again. Loop over to_torch(ds) itself; "
+                "for a Hugging Face Trainer, return it from get_train_dataloader."
+            )
         return super().__iter__()
+
+    def _begin(self) -> Any:
+        # Not before the first batch: Lightning starts its ranks after the loader may have been made.
+        if not self._checked:
+            self._checked = True
+            check_divided(self._node, "to_torch", find_ranks())
+        return super()._begin()
+
+
+def _collates(frame: FrameType) -> bool:
+    return bool(getattr(frame.f_locals.get("self"), "_auto_collation", False))
 
 
 def _transfer(device: Any) -> Transfer:

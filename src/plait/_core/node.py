@@ -258,6 +258,10 @@ class Node:
         """The stage whose passes lie end to end in its own positions, each element made from that at its place."""
         return self
 
+    def uncut(self) -> tuple[Node, Any] | None:
+        """If this is where batches are cut for a rank: the node of the whole batches, and the rank's share."""
+        return None
+
     def block_source(self) -> Node | None:
         """The source whose positions are its own, if that is cheap to read only in whole blocks."""
         return None

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from plait import _native
 from plait._core import faults
+from plait._core.system.ranks import find_ranks, slurm_cores
 
 _PROCESS = "/proc/self"
 
@@ -82,7 +83,15 @@ def _apply(count: int) -> None:
     _native.set_thread_count(count)
 
 
+def _own_cores() -> int:
+    """This rank's part of the usable cores."""
+    ranks = _setting("LOCAL_WORLD_SIZE")
+    if not ranks and (cores := slurm_cores()):
+        return min(_CORES, cores)
+    return max(1, _CORES // (ranks or find_ranks().on_host))
+
+
 def thread_count() -> int:
     """Passes any change in the settings to the native pool, and returns its size."""
-    _apply(_setting("PLAIT_NUM_THREADS") or max(1, _CORES // (_setting("LOCAL_WORLD_SIZE") or 1)))
+    _apply(_setting("PLAIT_NUM_THREADS") or _own_cores())
     return _native.thread_count()

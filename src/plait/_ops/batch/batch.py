@@ -80,6 +80,9 @@ class Batch(Unary):
     def whole_batches(self) -> tuple[int, Node] | None:
         return None if self.share else (self.size, self.input)
 
+    def uncut(self) -> tuple[Node, Share] | None:
+        return self.share and (dataclasses.replace(self, share=None), self.share)
+
     def ends_short(self) -> bool:
         return not self.drop_remainder and self.input.length > 0 and self.input.length % self.size > 0
 

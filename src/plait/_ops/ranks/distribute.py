@@ -41,6 +41,9 @@ class Sliced(Elementwise):
     def batch_sizes(self) -> frozenset[int]:
         return frozenset(map(self.share.size, self.input.batch_sizes))
 
+    def uncut(self) -> tuple[Node, Share]:
+        return self.input, self.share
+
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         return cut_rows(chunk, lambda _, size: self.share.rows(size))
 
@@ -79,6 +82,11 @@ def _cut(node: Node, share: Share, doubts: list[str]) -> Node:
     )
     source = node.name if node.indexed else "a stream"
     doubts.append(f"After {source}, every rank computes each whole global batch and keeps a slice of it. {advice}")
+    return sliced(node, share)
+
+
+def sliced(node: Node, share: Share) -> Node:
+    """A rank's share of batches that are computed whole."""
     return Filled(node, share, max(node.batch_sizes)) if isinstance(share, FilledShare) else Sliced(node, share)
 
 

@@ -16,7 +16,7 @@ from plait._core.bases import Elementwise
 from plait._core.chunk import Chunk, Failure, Finish, Items, Lazy, Positions, concat, map_pieces
 from plait._core.fused.program import Program
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Run
+from plait._core.node import Epochs, Node, Run
 from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged, take_rows
 from plait._core.specs import TensorSpec, reshaped
@@ -68,6 +68,9 @@ class Filled(Elementwise):
     @lazy
     def batch_sizes(self) -> frozenset[int]:
         return frozenset([self.share.size(self.size)])
+
+    def uncut(self) -> tuple[Node, Share]:
+        return self.input, self.share
 
     def _fill(self, batch: Any) -> Marked:
         counts = {len(leaf): path for path, leaf in structure.leaves(batch) if has_rows(leaf)}
