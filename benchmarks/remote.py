@@ -1,11 +1,12 @@
-"""Reading from S3 with 20 ms added to each request: shuffled against in order, and the share that each rank reads.
+"""Reading from S3 with 20 ms added to each request: shuffled against in order, and what eight ranks fetch.
 
 Needs s3fs, and SeaweedFS's `weed` on PATH. The server and the delaying proxy run on this machine's loopback, and
 compete with plait for its cores. The block cache is set below the data's size, so that no epoch is served from it.
+It writes 2.4 GB, and an epoch is stopped after 30 s.
 """
 
-import argparse
 import contextlib
+import functools
 import multiprocessing
 import os
 import sys
@@ -14,15 +15,15 @@ import time
 from pathlib import Path
 
 import numpy as np
+import s3fs
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import servers
 
-from plait import TFRecordDataset
-from plait.io import TFRecordWriter
+from plait import TFRecordDataset, _native
 
-DELAY_SECONDS, BUFFER, RANKS, SHARDS = 0.02, 10_000, 8, 8
+DELAY_SECONDS, BUFFER, BATCH, RANKS, SHARDS = 0.02, 10_000, 1024, 8, 8
 
 
 def serve(upstream, pipe):
@@ -48,74 +49,67 @@ def slow_proxy(upstream):
         process.join()
 
 
-def write(port, records, record_bytes):
-    noise = np.random.default_rng(0).bytes(record_bytes - 16)
-    urls = [f"s3://data/part-{shard}" for shard in range(SHARDS)]
+def write(port, name, records, record_bytes):
+    """Objects that are all alike."""
+    urls = [f"s3://data/{name}-{shard}" for shard in range(SHARDS)]
+    data = _native.frame(np.random.default_rng(0).bytes(record_bytes - 16)) * (records // SHARDS)
     for url in urls:
-        with TFRecordWriter(url, storage_options=servers.s3_options(port)) as writer:
-            for _ in range(records // SHARDS):
-                writer.write(noise)
+        s3fs.S3FileSystem(**servers.s3_options(port)).pipe(url, data)
     return urls
 
 
-def measure(urls, options, traffic, records, size, batch):
-    def epoch(build, names=urls):
-        ds = build(TFRecordDataset(names, storage_options=options)).prefetch()
-        traffic()
-        began = time.perf_counter()
-        count = sum(map(len, ds))
-        return count, time.perf_counter() - began, *traffic()
+def epoch(ds, traffic, most_seconds=30):
+    """The records read, the seconds taken, the requests, and their bytes."""
+    traffic()
+    began, count = time.perf_counter(), 0
+    with iter(ds.prefetch()) as batches:
+        for batch in batches:
+            count += len(batch)
+            if time.perf_counter() - began > most_seconds:
+                break
+    return count, time.perf_counter() - began, *traffic()
 
-    began = time.perf_counter()
-    len(TFRecordDataset(urls, storage_options=options))
-    print(f"{'indexing, once':<34}{size / (time.perf_counter() - began) / 1e6:6.0f} MB/s")
+
+def orders(records, traffic, record_bytes, buffers):
+    """Prints the speed in order, and with each buffer_size."""
+    began, length = time.perf_counter(), len(records())
+    print(f"\n{length:,} records of {record_bytes} bytes, indexed at ", end="")
+    print(f"{length * record_bytes / (time.perf_counter() - began) / 1e6:.0f} MB/s")
     speeds = []
-    for name, build in [
-        ("in order", lambda ds: ds.batch(batch)),
-        (f"shuffle({BUFFER:_})", lambda ds: ds.shuffle(BUFFER, seed=0).batch(batch)),
-    ]:
-        count, seconds, requests, fetched = epoch(build)
-        if count != records:
-            raise RuntimeError(f"{name} gave {count} of {records} records")
-        speeds.append(size / seconds / 1e6)
-        print(f"{name:<34}{speeds[-1]:6.0f} MB/s {requests:6} requests  {fetched / size:.2f} of the bytes")
-    print(f"shuffled is {speeds[1] / speeds[0]:.2f} of the speed in order (targets: 0.5, and under 1.3 of the bytes)")
-
-    print(f"\n{RANKS} ranks, global batch {batch}: what the first and last ranks read (an eighth is 0.125)")
-    for name, run in [
-        ("batch.distribute", lambda rank: epoch(lambda ds: ds.batch(batch).distribute(RANKS, rank))),
-        (
-            "shuffle.batch.distribute",
-            lambda rank: epoch(lambda ds: ds.shuffle(BUFFER, seed=0).batch(batch).distribute(RANKS, rank)),
-        ),
-        (
-            "files[rank::8], shuffle.batch",
-            lambda rank: epoch(lambda ds: ds.shuffle(BUFFER // 2, seed=0).batch(batch // RANKS), urls[rank::RANKS]),
-        ),
-    ]:
-        results = np.array([run(rank) for rank in (0, RANKS - 1)])
-        counts, fetched = results[:, 0] / records, results[:, 3] / size
+    for buffer in (None, *buffers):
+        os.environ["PLAIT_BLOCK_CACHE_SIZE"] = str(int(2.2 * max(buffers) * record_bytes))
+        ds = records() if buffer is None else records().shuffle(buffer, seed=0)
+        count, seconds, requests, fetched = epoch(ds.batch(BATCH), traffic)
+        speeds.append(count * record_bytes / seconds / 1e6)
+        name = f"shuffle({buffer:_})" if buffer else "in order"
         print(
-            f"{name:<34}{counts[0]:.3f} and {counts[1]:.3f} of the records, "
-            f"{fetched[0]:.3f} and {fetched[1]:.3f} of the bytes"
+            f"{name:<20}{speeds[-1]:6.0f} MB/s, {speeds[-1] / speeds[0]:.2f} of in order, {requests:6} requests, "
+            f"{fetched / (count * record_bytes):.2f} of the bytes read"
         )
 
 
+def ranks(records, traffic, size):
+    print(f"\nWhat {RANKS} ranks together fetch of the data, after shuffle({BUFFER // RANKS:_}):")
+    for lanes in (None, RANKS):
+        shares = [
+            records().shuffle(BUFFER // RANKS, seed=0).batch(BATCH, lanes=lanes).distribute(RANKS, rank)
+            for rank in range(RANKS)
+        ]
+        print(f"lanes={lanes}: {sum(epoch(share, traffic)[3] for share in shares) / size:.2f}")
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=40_000, help="at least 32,000")
-    parser.add_argument("--record-bytes", type=int, default=8192)
-    parser.add_argument("--batch", type=int, default=1024)
-    arguments = parser.parse_args()
-    records = max(arguments.records, 32_000) // SHARDS * SHARDS
-    size = records * arguments.record_bytes
-    print(f"{records} records of {arguments.record_bytes} bytes in {SHARDS} objects, {size / 1e6:.0f} MB")
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(servers.ENVIRONMENT, PLAIT_CACHE_DIR=f"{folder}/cache")
-        os.environ["PLAIT_BLOCK_CACHE_SIZE"] = str(int(2.2 * BUFFER * arguments.record_bytes))
         with servers.seaweed(Path(folder), "data") as port, slow_proxy(port) as (slow_port, traffic):
-            urls = write(port, records, arguments.record_bytes)
-            measure(urls, servers.s3_options(slow_port), traffic, records, size, arguments.batch)
+            large, small = (
+                functools.partial(TFRecordDataset, write(port, *kind), storage_options=servers.s3_options(slow_port))
+                for kind in (("large", 40_000, 8192), ("small", 8_000_000, 256))
+            )
+            orders(large, traffic, 8192, [BUFFER])
+            ranks(large, traffic, 40_000 * 8192)
+            # The first of these warns, and names the second.
+            orders(small, traffic, 256, [BUFFER, 4_000_000])
 
 
 if __name__ == "__main__":

@@ -292,12 +292,33 @@ def test_a_full_shuffle_says_what_it_costs(web, monkeypatch):
 
 def test_other_scattered_reads_warn_once(web, monkeypatch):
     monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "100kB")
-    monkeypatch.setattr("plait._storage.block_cache._SCATTERED_BEFORE_WARNING", 10)
+    monkeypatch.setattr("plait._storage.remote_costs._MANY_REQUESTS", 10)
     records, picks = rows(200, 20_000), random.Random(0).sample(range(200), 30)
     web.put("a", framed(records))
     with pytest.warns(UserWarning, match="scattered") as caught:
         assert list(web.read("a").select(picks)) == [records[pick] for pick in picks]
     assert len(caught) == 1
+
+
+def test_short_runs_warn_once_with_a_buffer_size_that_mends_them(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "2MB")
+    monkeypatch.setattr("plait._storage.remote_costs.REQUEST_BYTES", 40 * 216)
+    web.put("a", framed(rows(6000)))
+    with pytest.warns(UserWarning, match=r"a request for each 1.08 kB.*buffer_size=1_600 makes that 8.64 kB") as caught:
+        assert len(list(web.indexed("a").shuffle(25).batch(50).take(5))) == 5
+    assert len(caught) == 1
+    assert sum(map(len, web.indexed("a").shuffle(1600).batch(50))) == 6000
+    assert len(web.server.log) == 6000 / 40
+
+
+def test_short_runs_of_little_data_warn_with_a_cache_size_that_holds_it(web, monkeypatch):
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "1MB")
+    web.put("a", framed(rows(6000)))
+    with pytest.warns(UserWarning, match="PLAIT_BLOCK_CACHE_SIZE to 3MB"):
+        next(iter(web.indexed("a").shuffle(25)))
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "3MB")
+    assert sum(map(len, web.indexed("a").shuffle(25).batch(50))) == 6000
+    assert len(web.server.log) < 10
 
 
 def test_a_read_of_many_small_windows_may_be_larger_than_the_block_cache(web, monkeypatch):

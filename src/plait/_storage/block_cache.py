@@ -25,31 +25,14 @@ from plait._storage.data_file import DataFile
 from plait._storage.fsspec_stores import MOST_REQUESTS
 from plait._storage.index_file import Index, Indexed, Ranges
 from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, needed, requests
+from plait._storage.remote_costs import REQUEST_BYTES, Costs, fits
 
-# Fetching this much takes about as long as starting a request, so a smaller gap is read through.
-_GAP_BYTES = 512 << 10
 # Between the neighbouring pieces of a record lie their tags and lengths, which do not part a run.
 _SEAM_BYTES = 32
-# Finding a block costs time for each that is held. A window of 2**20 records, the largest announced, has 1,024 runs.
-_MOST_BLOCKS = 4096
-_SCATTERED_BEFORE_WARNING = 1000
+# Finding a block costs time for each that is held. The largest window that is announced has 2,048 runs.
+_MOST_BLOCKS = 8192
 # At first the cache holds this many times the most that it has been asked to fetch at once.
 _SLACK = 3
-
-
-def _fits(size: int, limit: int) -> bool:
-    return size <= limit // 2
-
-
-def cost_of_scatter(size: int) -> str:
-    """What it costs to read so many remote bytes in random order, and what to do about it."""
-    cost = (
-        f"The first batches wait for most of the {size_text(size)} to be fetched, and it all stays in memory."
-        if _fits(size, cache_folder.block_limit())
-        else f"The {size_text(size)} do not fit PLAIT_BLOCK_CACHE_SIZE, so that costs one request for each "
-        "record in every epoch, unless the files are compressed, which has them copied to the disk."
-    )
-    return f"{cost} Give shuffle a buffer_size, such as 10_000, which fetches whole runs, or call cache() before it."
 
 
 class _Block:
@@ -151,7 +134,7 @@ class RemoteTable:
         self._bases = np.cumsum([0, *(index.records for _, index in self._files)], dtype=np.int64)
         self.nbytes = sum(index.size for _, index in self._files)
         self._limit = cache_folder.block_limit()
-        self._small = _fits(sum(found.index.size for _, found in kept if not found.segment), self._limit)
+        self._small = fits(sum(found.index.size for _, found in kept if not found.segment), self._limit)
         self._block_bytes = min(BLOCK_BYTES, max(self._limit // 16, 1))
         self._local: list[_Block] = []
         for file, (_, found) in enumerate(kept):
@@ -167,7 +150,7 @@ class RemoteTable:
         # Where recent reads ended, and the last few stretches of neighbours in them.
         self._ends: deque[int] = deque(maxlen=8)
         self._stretches: deque[tuple[int, int]] = deque(maxlen=3)
-        self._scattered = 0
+        self._costs = Costs(self.nbytes)
 
     def __len__(self) -> int:
         return int(self._bases[-1])
@@ -263,8 +246,12 @@ class RemoteTable:
             f"{size_text(cache_folder.memory_bytes())} of memory that this process may use. Lower buffer_size."
         )
 
-    def expect(self, positions: Positions, share: float, check: Check) -> None:
-        """Starts to fetch these positions, the first of them first. The next `gather` makes room for them."""
+    def expect(self, positions: Positions, share: float, check: Check, elements: int) -> None:
+        """Starts to fetch these positions, the first of them first. The next `gather` makes room for them.
+
+        Args:
+            elements: How many the dataset has. One may be several of the table's records.
+        """
         distinct, turns = np.unique(positions, return_index=True)
         with self._lock:
             if self._local:
@@ -277,6 +264,9 @@ class RemoteTable:
                 self._make_room(together)
             soonest = np.minimum.reduceat(turns, np.searchsorted(distinct, [block.first for block in blocks]))
             self._hold([blocks[place] for place in np.argsort(soonest).tolist()], check)
+            # A larger window would not help records that lie apart, as after a `split`.
+            if not self._small and len(distinct) / len(blocks) > 1.5 * len(self) / elements:
+                self._costs.runs(_size(blocks) / len(blocks), self.nbytes / elements)
 
     def _coming(self, positions: Positions) -> Positions | None:
         """If reads are going forward, or in even strides as a rank's do, the positions that it is time to fetch."""
@@ -295,7 +285,7 @@ class RemoteTable:
         else:
             return None
         each, ahead = self.nbytes / len(self), min(AHEAD_BYTES, self._limit // 4)
-        bridged = (stride - length) * each <= _GAP_BYTES
+        bridged = (stride - length) * each <= REQUEST_BYTES
         count = int(ahead / (stride * each)) if bridged else min(int(ahead / (length * each)), MOST_REQUESTS)
         count = min(count, (1 << 18) // length, (len(self) - first - length) // stride)
         if count <= 0:
@@ -324,23 +314,18 @@ class RemoteTable:
             else:
                 scattered = coming is None and 2 * int(np.count_nonzero(np.diff(wanted) > 1)) >= len(wanted) - 1
                 # These hold nothing that a later read would want, so they stay out of the cache.
-                extra = _Lookup(self._exact(wanted, _GAP_BYTES // 8 if scattered else _GAP_BYTES))
+                extra = _Lookup(self._exact(wanted, REQUEST_BYTES // 8 if scattered else REQUEST_BYTES))
                 for block in extra.blocks:
                     block.fetch(check)
-                self._count_scattered(len(extra.blocks) * scattered)
+                self._costs.scattered(len(extra.blocks) * scattered)
             owners[missed] = len(blocks) + extra.find(positions[missed], positions[missed])
             blocks = blocks + extra.blocks
         if coming is not None:
             ahead = coming[self._current().find(coming, coming) < 0]
             if len(ahead):
-                self._hold(self._aligned(ahead) if self._small else self._exact(ahead, _GAP_BYTES), check)
+                self._hold(self._aligned(ahead) if self._small else self._exact(ahead, REQUEST_BYTES), check)
         self._trim()
         return blocks, owners
-
-    def _count_scattered(self, count: int) -> None:
-        before, self._scattered = self._scattered, self._scattered + count
-        if before < _SCATTERED_BEFORE_WARNING <= self._scattered:
-            warn(f"This pipeline reads remote records in scattered order. {cost_of_scatter(self.nbytes)}")
 
     def gather(self, positions: Positions, check: Check) -> Chunk:
         """The records, once they have arrived. Those of a request that failed are `Failure` rows."""

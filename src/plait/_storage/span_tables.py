@@ -16,11 +16,12 @@ from plait._core.lazy import lazy
 from plait._core.node import Node, Run
 from plait._core.system import locks
 from plait._core.traits import Fusion, Order, Values, Work
-from plait._storage.block_cache import RemoteTable, cost_of_scatter
+from plait._storage.block_cache import RemoteTable
 from plait._storage.copies import CopiedTable, Copies
 from plait._storage.data_file import DataFile, gone
 from plait._storage.index_file import Indexed
 from plait._storage.opening import Batch
+from plait._storage.remote_costs import cost_of_scatter
 
 T = TypeVar("T")
 Table = _native.SpanTable | CopiedTable | RemoteTable
@@ -94,7 +95,7 @@ class FileSource(Node):
     def read_ahead(self, table: Table, run: Run, positions: Positions, share: float) -> None:
         """`Node.expect`, for records of this table."""
         if isinstance(table, RemoteTable):
-            return table.expect(positions, share, run.check)
+            return table.expect(positions, share, run.check, self.length)
         self.page_in(run, (table.plain if isinstance(table, CopiedTable) else table).spans(positions))
 
     def page_in(self, run: Run, spans: _native.Spans) -> None:

@@ -21,8 +21,9 @@ from plait._core.system.progress import progress
 from plait._core.traits import Epoch, Order, Values, Work
 from plait._ops.order.block_shuffle import block_shuffle
 from plait._ops.order.lanes import need_of, places_in
+from plait._storage.remote_costs import LARGEST_WINDOW
 
-# The most positions that are announced to the input at once.
+# The most positions that are announced to the input at once, unless it is in a store.
 _MOST_EXPECTED = 1 << 20
 # A small buffer takes no more inputs at a time, since a resume goes back to the start of such a lot.
 _MOST_FRESH = 1024
@@ -91,14 +92,20 @@ class Shuffle(Reindex):
             return positions
         return _native.shuffle_runs(seed, self.limit, math.isqrt(window), keys, positions)
 
+    @lazy
+    def _waits(self) -> bool:
+        return any(part.work is Work.WAITS for part in stages(self.input))
+
+    def _announces(self, window: int, lanes: int) -> bool:
+        return window <= LARGEST_WINDOW if self._waits else window * lanes <= _MOST_EXPECTED
+
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         window = self.window
         if run.lanes is not None:
-            lanes, waits = len(run.lanes.own), any(part.work is Work.WAITS for part in stages(self.input))
-            if window is not None and window * (1 if waits else lanes) <= _MOST_EXPECTED:
-                self._announce_lanes(run, epochs, positions, window, lanes)
+            if window is not None and self._announces(window, len(run.lanes.own)):
+                self._announce_lanes(run, epochs, positions, window, len(run.lanes.own))
             run = run.child(lanes=None)
-        elif window is not None and 1 < window <= _MOST_EXPECTED:
+        elif window is not None and window > 1 and self._announces(window, 1):
             # A read that crosses into another epoch was told of the end of the last one before.
             latest = positions if epochs[0] == epochs[-1] else positions[epochs == epochs[-1]]
             first, last = int(latest[0]), int(latest[-1])
