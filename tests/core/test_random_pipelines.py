@@ -16,7 +16,7 @@ import pyarrow
 import pytest
 from support import plain, stream, write_records
 
-from plait import StateError, Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native, image
+from plait import Dataset, FixedLengthRecordDataset, StateError, TextLineDataset, TFRecordDataset, _native, image
 from plait.io import FixedLenFeature
 
 SEEDS = range(*map(int, os.environ.get("PLAIT_PIPELINES", "0:100").split(":")))

@@ -16,12 +16,12 @@ from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, head
 from plait._core.ownership import snapshot
+from plait._core.postponed import Postponed
 from plait._core.specs import infer_spec
 from plait._core.structure import Path
 from plait._core.traits import Order, Work
 from plait._ops.sources.memory import over_memory
 from plait._ops.transform.calls import with_failures
-from plait._core.postponed import Postponed
 from plait._ops.transform.workers import Calling, as_workers
 
 
