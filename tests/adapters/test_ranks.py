@@ -12,11 +12,12 @@ from plait._adapters.ranks import check_divided, for_global_arrays
 from plait._core.system.ranks import find_ranks
 from plait.testing import check_resume
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(computes each whole|fewer rows than)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(computes each whole|computes only its|fewer rows than)")
 
 PIPELINES = {
     "indexed": lambda rows, size: rows.shuffle(seed=0).batch(size),
     "stream": lambda rows, size: rows.filter(lambda _: True).batch(size),
+    "beside a stream": lambda rows, size: rows.concatenate(rows.filter(lambda x: x < 2)).batch(size),
     "mapped": lambda rows, size: rows.batch(size).map(abs),
     "repeated": lambda rows, size: rows.batch(size).repeat(2).shuffle(seed=1).prefetch(),
     "rebatched": lambda rows, size: rows.batch(4).rebatch(size),

@@ -245,6 +245,11 @@ STEPS_BY_NAME = {
     "padded_batch": lambda b, ds: ds.map(ramp).padded_batch(2).map(total),
     "ragged_batch": lambda b, ds: ds.map(ramp).ragged_batch(2).map(total),
     "unbatch": lambda b, ds: b.pick(ds.batch(3), ds.batch(2, True), ended(ds).map(ramp)).unbatch(),
+    "lanes": lambda b, ds: ended(ds).shuffle(3, b.seed()).repeat(b.pick(1, 2)).batch(4, lanes=2).map(total),
+    "pack": lambda b, ds: ended(ds).map(ramp).pack(4, split=b.pick(False, True), buffer_size=3).map(total),
+    "unroll": lambda b, ds: (
+        ended(ds).map(lambda x: {"steps": ramp(x)}).cache().unroll({"steps": b.pick(0, [-1, 0, 2])}).map(total)
+    ),
     "rebatch": lambda b, ds: ds.batch(b.pick(2, 5)).rebatch(b.pick(3, [1, 4]), b.pick(False, True)).map(total),
     "distribute": lambda b, ds: ds.batch(3).distribute(1, 0).map(total),
     "distribute to two": lambda b, ds: Dataset.zip(ds.batch(3).distribute(2, 1).at_epoch(1), Dataset.counter()).map(
@@ -350,7 +355,9 @@ def check_change(seed, folder):
     def make(size, joins=None):
         builder, inputs = Builder(seed, KNOBS[seed % len(KNOBS)], folder), {}
         for at in range(count + (joins is not None)):
-            rows = Dataset.range(100 * at, 100 * at + 7).shuffle(None, at if builder.explicit else None, reshuffle)
+            # The first state cannot bring the new input's seed.
+            given = at if builder.explicit or at == count else None
+            rows = Dataset.range(100 * at, 100 * at + 7).shuffle(None, given, reshuffle)
             inputs[f"set {at}"] = rows.filter(lambda _: True) if streams[at] else rows
         weights = {key: int(at < count) for at, key in enumerate(inputs)}
         mixed = Dataset.mix(inputs, weights, schedule=None if joins is None else {joins: dict.fromkeys(inputs, 1)})
@@ -379,7 +386,7 @@ def check_change(seed, folder):
         grown = make(2, joins)[0]
         first, state = rows(grown, state, 2)
     except StateError as error:
-        assert re.search("cannot tell how far|holds all of its epoch|another order", str(error))
+        assert re.search("cannot tell how far|holds all of its epoch|another order|steps is", str(error))
         return "refused"
     seen = past + first + rows(make(3, joins)[0], state, 3)[0]
     assert seen == rows(make(1, joins)[0], start, len(past) + 13)[0]

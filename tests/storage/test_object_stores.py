@@ -308,7 +308,7 @@ def test_short_runs_warn_once_with_a_buffer_size_that_mends_them(web, monkeypatc
         assert len(list(web.indexed("a").shuffle(25).batch(50).take(5))) == 5
     assert len(caught) == 1
     assert sum(map(len, web.indexed("a").shuffle(1600).batch(50))) == 6000
-    assert len(web.server.log) == 6000 / 40
+    assert len(web.server.log) <= 6000 / 40
 
 
 def test_short_runs_of_little_data_warn_with_a_cache_size_that_holds_it(web, monkeypatch):

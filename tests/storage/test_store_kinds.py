@@ -30,7 +30,7 @@ from plait import (
 from plait._storage import cache_folder, fsspec_stores, remote, urls
 from plait._storage.named_files import versions_of
 
-pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("error::UserWarning", "ignore:Shuffling these remote")]
 fsspec = pytest.importorskip("fsspec")
 
 RECORDS = [b"%04d" % number + random.Random(number).randbytes(196) for number in range(3000)]

@@ -18,7 +18,7 @@ from plait._adapters.tensorflow import tf_dataset
 from plait._adapters.transfer import Adapted, Handover, Transfer
 from plait._core import structure
 from plait._core.errors import warn
-from plait._core.node import INFINITE, Node, counting_cells, drawing_stages
+from plait._core.node import INFINITE, UNKNOWN, Node, counting_cells, drawing_stages
 from plait._core.ragged import Ragged
 from plait._core.seeds import move_past
 from plait._core.specs import RaggedSpec, TensorSpec, array_dtype
@@ -198,4 +198,7 @@ class _Input(Adapted):
         import tensorflow as tf
 
         self._check_ranks()
-        return tf_dataset(tf, self._node, structure.map_leaves(_dense_spec, self._node.spec), self._batches)
+        spec = structure.map_leaves(_dense_spec, self._node.spec)
+        # A pass that resumes is shorter than the others.
+        length = INFINITE if self._node.length == INFINITE else UNKNOWN
+        return tf_dataset(tf, self._node, spec, length, self._batches)

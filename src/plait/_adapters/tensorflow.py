@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from plait._adapters.callers import callers
 from plait._adapters.elements import check_spec
+from plait._adapters.ranks import check_divided, share_of
 from plait._adapters.transfer import Handover, Transfer
 from plait._core import structure
+from plait._core.errors import warn
 from plait._core.node import UNKNOWN, Node, walk
 from plait._core.ragged import Ragged
 from plait._core.specs import RaggedSpec, TensorSpec, dtype_name
 from plait._core.system.extras import require
+from plait._core.system.ranks import find_ranks
 from plait._dataset import Dataset, node_of
 
 
@@ -32,7 +37,8 @@ def to_tensorflow(ds: Dataset[Any]) -> Any:
     node = node_of(ds, "The argument of to_tensorflow")
     tf = require("tensorflow", "to_tensorflow", "tensorflow")
     spec = check_spec(node.spec, "to_tensorflow")
-    return tf_dataset(tf, node, spec, lambda: Handover(node, _ToTensorFlow()))
+    check_divided(node, "to_tensorflow", find_ranks())
+    return tf_dataset(tf, node, spec, node.length, lambda: Handover(node, _ToTensorFlow()))
 
 
 # What `tf.autograph.experimental.do_not_convert` leaves on a function. Without it, a call inside `tf.function` has
@@ -40,7 +46,18 @@ def to_tensorflow(ds: Dataset[Any]) -> Any:
 to_tensorflow.autograph_info__ = None  # type: ignore[attr-defined]
 
 
-def tf_dataset(tf: Any, node: Node, spec: Any, start: Callable[[], Iterable[Any]]) -> Any:
+def _cardinality(tf: Any, length: int) -> Any:
+    calls = (frame for frame in callers("tensorflow") if frame.f_code.co_name == "_experimental_distribute_dataset")
+    if any(getattr(frame.f_locals.get("self"), "_num_workers", 1) > 1 for frame in calls):
+        warn(
+            "experimental_distribute_dataset takes this worker's slice for a global batch, and divides it again, so "
+            "each step has too few rows. Give the strategy a function that returns the slices instead: "
+            "strategy.distribute_datasets_from_function."
+        )
+    return tf.constant(length, tf.int64)
+
+
+def tf_dataset(tf: Any, node: Node, spec: Any, length: int, start: Callable[[], Iterable[Any]]) -> Any:
     """The elements of ``start()``, which is called when a loop first reads: an iterator never read takes no epoch."""
     leaves = list(structure.leaves(spec))
 
@@ -61,13 +78,16 @@ def tf_dataset(tf: Any, node: Node, spec: Any, start: Callable[[], Iterable[Any]
     signature = tuple(part for path, leaf in leaves for part in _part_specs(tf, path, leaf))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
     dataset = dataset.map(tf.autograph.experimental.do_not_convert(assemble))
-    if node.length != UNKNOWN:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(node.length))
+    if length != UNKNOWN:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
     if any(part.divides and not part.recorded for part in walk(node)):
         # That is `distribute`. A multi-worker strategy would otherwise shard each rank's share again.
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         dataset = dataset.with_options(options)
+    if share_of(node):
+        # A strategy asks this of each dataset that it is about to divide.
+        dataset.cardinality = functools.partial(_cardinality, tf, length)
     return dataset
 
 

@@ -134,6 +134,11 @@ def drawn_cells(node: Node, formers: Formers) -> list[Cell]:
     return [cell for _, former in walk_former(node, formers) if (cell := former.own_cell) and cell.drawn]
 
 
+def former_of(node: Node, count: object) -> Node | None:
+    """`Scheduled.former`, for any stage and for whatever a state holds."""
+    return node.former(count) if isinstance(node, Scheduled) and type(count) is int else None
+
+
 def scheduled(node: Node, formers: Formers) -> list[tuple[Node, Scheduled]]:
     return [(part, former) for part, former in walk_former(node, formers) if isinstance(former, Scheduled)]
 

@@ -102,6 +102,8 @@ def alike(node: Node, strict: bool = True) -> Node:
             "computes each whole global batch and keeps a slice of it. Use padded_batch with padded_shapes."
         )
         in_part = False
+    # On a stream, only a whole batch shows that it is the last, and short.
+    in_part &= whole.indexed or share.fills or whole.endless is True or not open_leaf(whole.spec, 0)
     if isinstance(share, FilledShare):
         return node if in_part else sliced(whole, share)
     return _EvenSlices(node, share, strict) if in_part else sliced(_EvenBatches(whole, share, strict), share)

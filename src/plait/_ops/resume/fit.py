@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from plait._core import state as states
 from plait._core.errors import StateError, clip
 from plait._core.node import MAX_LENGTH, Node
@@ -35,7 +37,7 @@ def fit(node: Node, stored: Stored, allow_changes: bool) -> Place:
     cells = states.drawn_cells(node, formers)
     if len(cells) != len(stored.seeds) or len(states.scheduled(node, formers)) != len(stored.schedules):
         raise StateError("The state is damaged: it has the wrong number of seeds or schedules.")
-    if (stored.first_row and not chain) or any(not growth.former(parts[at], n) for at, n in stored.grown.items()):
+    if (stored.first_row and not chain) or any(not states.former_of(parts[at], n) for at, n in stored.grown.items()):
         raise StateError("The state is damaged: it tells of a change that its pipeline cannot have had.")
     row, mark = resize.resized(chain, stored.first_row, stored.mark, size) if size else (stored.first_row, stored.mark)
     place = Place(
@@ -71,12 +73,11 @@ def _check_weights(
     """Raises unless each stage is the same as far as it has been read, and returns how far that is."""
     reached, schedules = dict(told), list(zip(states.scheduled(node, formers), stored.schedules, strict=True))
     reached |= {part: position for (part, _), (position, _) in schedules}
-    for part, twin in formers.items():
-        assert isinstance(part, Scheduled)
-        if part not in reached:
-            reached[part] = part.reached(place.root, states.begun(place, place.mark))
-        if part.first_use(len(twin.inputs)) < reached[part]:
-            raise StateError(_used_too_soon(f"{part.name} has gained {_new_keys(part, twin)}", reached[part]))
+    for grown, former in cast(dict[Scheduled, Node], formers).items():
+        if grown not in reached:
+            reached[grown] = grown.reached(place.root, states.begun(place, place.mark))
+        if grown.first_use(len(former.inputs)) < reached[grown]:
+            raise StateError(_used_too_soon(f"{grown.name} has gained {_new_keys(grown, former)}", reached[grown]))
     for (part, twin), (position, history) in schedules:
         if twin.history(position) != history:
             raise StateError(_other_history(part.name, position))

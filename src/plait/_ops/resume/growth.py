@@ -10,19 +10,15 @@ from collections.abc import Collection, Mapping
 
 from plait._core import state as states
 from plait._core.node import UNKNOWN, Node, Run
-from plait._core.state import Formers, Scheduled, Stage
+from plait._core.state import Formers, Stage, former_of
 from plait._core.traits import Epoch, Order
-
-
-def former(node: Node, count: object) -> Node | None:
-    return node.former(count) if isinstance(node, Scheduled) and type(count) is int else None
 
 
 def find_formers(node: Node, released: Collection[Node], stages: list[Stage]) -> Formers:
     """The stages that a state describes with fewer inputs."""
     formers: dict[Node, Node] = {}
     for (part, _), stage in zip(states.recorded(node, released, formers), stages, strict=False):
-        twin = former(part, stage[1].get("inputs", 1))
+        twin = former_of(part, stage[1].get("inputs", 1))
         if twin is not None and states.as_stored([states.describe(twin)]) == [stage]:
             formers[part] = twin
     return formers
@@ -65,7 +61,7 @@ def obstacle(root: Node, formers: Formers) -> str | None:
 
 def keep_draws(run: Run, grown: Mapping[Node, int]) -> None:
     """Makes a run go on as the pipeline began its epoch, when these stages had so many inputs."""
-    changed = _from_growth_on(run.root, {part: former(part, count) or part for part, count in grown.items()})
+    changed = _from_growth_on(run.root, {part: former_of(part, count) or part for part, count in grown.items()})
     for part, twin in changed.items():
         run.salts[part] = twin.salted([run.salts.get(source, source.salt) for source in twin.inputs_as_built])
     run.grown = dict(grown)
