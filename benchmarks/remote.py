@@ -2,7 +2,7 @@
 
 Needs s3fs, and SeaweedFS's `weed` on PATH. The server and the delaying proxy run on this machine's loopback, and
 compete with plait for its cores. The block cache is set below the data's size, so that no epoch is served from it.
-It writes 2.4 GB, and an epoch is stopped after 30 s.
+It writes 4.5 GB, and an epoch is stopped after 30 s.
 """
 
 import contextlib
@@ -15,15 +15,20 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import s3fs
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import servers
+from support import write_tar
 
-from plait import TFRecordDataset, _native
+from plait import ParquetDataset, TarDataset, TFRecordDataset, _native
 
 DELAY_SECONDS, BUFFER, BATCH, RANKS, SHARDS = 0.02, 10_000, 1024, 8, 8
+# Lanes then end inside windows, each of which two ranks fetch.
+LANE_ROWS = 500_000
 
 
 def serve(upstream, pipe):
@@ -88,14 +93,26 @@ def orders(records, traffic, record_bytes, buffers):
         )
 
 
-def ranks(records, traffic, size):
-    print(f"\nWhat {RANKS} ranks together fetch of the data, after shuffle({BUFFER // RANKS:_}):")
-    for lanes in (None, RANKS):
-        shares = [
-            records().shuffle(BUFFER // RANKS, seed=0).batch(BATCH, lanes=lanes).distribute(RANKS, rank)
-            for rank in range(RANKS)
-        ]
-        print(f"lanes={lanes}: {sum(epoch(share, traffic)[3] for share in shares) / size:.2f}")
+def one_of_each_format(port, folder):
+    """For each format: a function from storage_options to its shuffled rows, and the size of its one object."""
+    rows = np.random.default_rng(0).integers(0, 256, (LANE_ROWS, 500), np.uint8)
+    (folder / "records").write_bytes(b"".join(_native.frame(row.tobytes()) for row in rows))
+    write_tar(folder / "tar", [(f"{number}.row", row.tobytes()) for number, row in enumerate(rows)])
+    pq.write_table(pa.table({"row": [row.tobytes() for row in rows]}), folder / "parquet", 1000)
+    for name, source in {"records": TFRecordDataset, "tar": TarDataset, "parquet": ParquetDataset}.items():
+        s3fs.S3FileSystem(**servers.s3_options(port)).put(str(folder / name), url := f"s3://data/{name}")
+        yield name, functools.partial(source, url), (folder / name).stat().st_size
+
+
+def ranks(name, source, traffic, size):
+    os.environ["PLAIT_BLOCK_CACHE_SIZE"] = "100MB"
+    len(source())
+    shares = [
+        source().shuffle(BUFFER, seed=0, blocks=name == "parquet").batch(BATCH, lanes=RANKS).distribute(RANKS, rank)
+        for rank in range(RANKS)
+    ]
+    counts, _, _, fetched = np.sum([epoch(share.map(lambda _: [0]), traffic) for share in shares], axis=0)
+    print(f"{name:<20}{RANKS} ranks, in {counts / RANKS:.0f} steps, fetch {fetched / size:.2f} times the data")
 
 
 def main():
@@ -107,9 +124,11 @@ def main():
                 for kind in (("large", 40_000, 8192), ("small", 8_000_000, 256))
             )
             orders(large, traffic, 8192, [BUFFER])
-            ranks(large, traffic, 40_000 * 8192)
             # The first of these warns, and names the second.
             orders(small, traffic, 256, [BUFFER, 4_000_000])
+            print(f"\n{LANE_ROWS:,} rows of 500 bytes, after shuffle({BUFFER:_}), in {RANKS} lanes")
+            for name, source, size in one_of_each_format(port, Path(folder)):
+                ranks(name, functools.partial(source, storage_options=servers.s3_options(slow_port)), traffic, size)
 
 
 if __name__ == "__main__":

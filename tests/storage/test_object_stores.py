@@ -16,10 +16,14 @@ import threading
 import time
 import traceback
 import uuid
+import warnings
 import weakref
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import servers
 import tfds_folders
@@ -27,7 +31,7 @@ from framing import flipped, until_loss
 from PIL import Image
 from support import write_tar
 
-from plait import DataLossError, Dataset, FolderDataset, TFRecordDataset, _native
+from plait import DataLossError, Dataset, FolderDataset, ParquetDataset, TarDataset, TFRecordDataset, _native
 from plait._formats.tfrecord.verify import Damage, verify
 from plait._storage import cache_folder, fsspec_stores, remote, urls, whole_files
 from plait._storage.data_file import find_files
@@ -728,3 +732,51 @@ def test_the_manuals_mix_of_three_formats_resumes_on_other_ranks(s3, tmp_path):
             for whole, own in zip(unbroken, resumed, strict=False):
                 for key in ("image", "label"):
                     np.testing.assert_array_equal(own[key], whole[key][8 * rank : 8 * rank + 8])
+
+
+def in_records(folder, rows):
+    (folder / "data").write_bytes(framed(rows))
+    return lambda name, **options: TFRecordDataset(name, **options).shuffle(64, seed=0)
+
+
+def in_tar(folder, rows):
+    write_tar(folder / "data", [(f"{number}.row", row) for number, row in enumerate(rows)])
+    return lambda name, **options: TarDataset(name, ["row"], **options).shuffle(64, seed=0).map(itemgetter("row"))
+
+
+def in_parquet(folder, rows):
+    pq.write_table(pa.table({"row": rows}), folder / "data", 8)
+    return lambda name, **options: (
+        ParquetDataset(name, **options).shuffle(64, seed=0, blocks=True).map(itemgetter("row"))
+    )
+
+
+@pytest.mark.parametrize("write", [in_records, in_tar, in_parquet])
+def test_with_lanes_eight_ranks_fetch_the_data_once_and_resume_on_fewer(s3, tmp_path, monkeypatch, write):
+    warnings.filterwarnings("ignore", "Shuffling these remote files takes a request")
+    noise = random.Random(0)
+    read = write(tmp_path, [noise.randbytes(2000) for _ in range(3_805)])
+    url = s3.put("data", data := (tmp_path / "data").read_bytes())
+    # It holds any rank's windows, but not the data.
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", str(len(data)))
+    wanted = [batch.tolist() for batch in read(tmp_path / "data").batch(32, lanes=8)]
+    len(read(url, storage_options=s3.options))
+
+    def ranks(count, state=None, steps=None):
+        """The global batches, and the last state. Each rank has a dataset of its own, and so fetches for itself."""
+        slices = []
+        for rank in range(count):
+            with iter(read(url, storage_options=s3.options).batch(32, lanes=8).distribute(count, rank)) as batches:
+                if state:
+                    batches.load_state_dict(json.loads(state))
+                slices.append([batch.tolist() for batch in itertools.islice(batches, steps)])
+                last = json.dumps(batches.state_dict())
+        return [list(itertools.chain(*step)) for step in zip(*slices, strict=True)], last
+
+    s3.server.log.clear()
+    assert ranks(8)[0] == wanted
+    assert 0.6 * len(data) < s3.server.sent < 1.2 * len(data)
+    assert len(s3.server.log) < 700
+
+    second, state = ranks(4, ranks(8, steps=3)[1], 10)
+    assert second + ranks(2, state, 10)[0] == wanted[3:23]

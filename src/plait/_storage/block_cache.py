@@ -27,8 +27,8 @@ from plait._storage.index_file import Index, Indexed, Ranges
 from plait._storage.remote import AHEAD_BYTES, BLOCK_BYTES, needed, requests
 from plait._storage.remote_costs import REQUEST_BYTES, Costs, fits
 
-# Between the neighbouring pieces of a record lie their tags and lengths, which do not part a run.
-_SEAM_BYTES = 32
+# Between neighbours may lie a tar's headers, or the tags of a record's pieces. So much does not part them.
+_SEAM_BYTES = REQUEST_BYTES // 8
 # Finding a block costs time for each that is held. The largest window that is announced has 2,048 runs.
 _MOST_BLOCKS = 8192
 # At first the cache holds this many times the most that it has been asked to fetch at once.
@@ -175,7 +175,7 @@ class RemoteTable:
         found = []
         for file, index, numbers in self._by_file(positions):
             starts, ends = index.starts[numbers], index.ends[numbers]
-            apart = starts[1:] - ends[:-1] > gap
+            apart = starts[1:] - ends[:-1] > np.where(np.diff(numbers) == 1, max(gap, _SEAM_BYTES), gap)
             begins = starts[np.maximum.accumulate(np.append(0, np.where(apart, np.arange(1, len(numbers)), 0)))]
             blocks = (starts - begins) // self._block_bytes
             for start, stop in itertools.pairwise(_cuts(apart | (blocks[1:] != blocks[:-1]))):
@@ -189,9 +189,9 @@ class RemoteTable:
         """
         cuts = _cuts(np.diff(turns) != 1)
         if 2 * len(cuts) > len(positions):
-            return self._exact(positions, _SEAM_BYTES)
+            return self._exact(positions, 0)
         runs = (positions[start:stop] for start, stop in itertools.pairwise(cuts))
-        return [block for run in runs for block in self._exact(run, _SEAM_BYTES)]
+        return [block for run in runs for block in self._exact(run, 0)]
 
     def _aligned(self, positions: Positions) -> list[_Block]:
         """The large blocks that sorted positions are in: for data that the cache holds whole, and so fetches once."""
