@@ -57,17 +57,24 @@ const u64* seals_of(const std::optional<Array>& seals, size_t count) {
   return seals ? seals->words() : nullptr;
 }
 
-Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing,
-                 const std::optional<Array>& seals) {
+Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing) {
   if (starts.size() != ends.size() || starts.size() != numbers.size()) throw nb::value_error("the arrays differ in length");
   Spans spans;
-  const u64 *from = starts.words(), *to = ends.words(), *seal = seals_of(seals, starts.size());
+  const u64 *from = starts.words(), *to = ends.words();
   const i64* number = numbers.ints();
-  for (size_t i = 0, count = starts.size(); i < count; i++) {
-    Span span{segment.get(), framing, from[i], to[i], number[i]};
-    spans.add(segment, seal ? sealed(span, seal[i]) : span);
-  }
+  for (size_t i = 0, count = starts.size(); i < count; i++) spans.add(segment, {segment.get(), framing, from[i], to[i], number[i]});
   return spans;
+}
+
+Spans among(const std::vector<const Table*>& tables, const Array& which, const Array& positions) {
+  if (which.size() != positions.size()) throw nb::value_error("the arrays differ in length");
+  const i64 *table = which.ints(), *position = positions.ints();
+  check_positions(table, which.size(), tables.size());
+  for (auto* each : tables) {
+    if (!each || !each->size() || each->segment(0) != each->segment(each->size() - 1)) throw nb::value_error("a table must have one file");
+  }
+  for (size_t row = 0; row < which.size(); row++) check_positions(position + row, 1, tables[size_t(table[row])]->size());
+  return Spans::among({tables.begin(), tables.end()}, table, position, which.size());
 }
 
 Spans of_bytes(const nb::list& values) {
@@ -171,7 +178,8 @@ void bind_spans(nb::module_& m) {
         return self.within(starts.words(), ends.words(), numbers.ints());
       }, "starts"_a, "ends"_a, "numbers"_a)
       .def_static("join", &Spans::join, "parts"_a)
-      .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none(), "seals"_a.none() = nb::none())
+      .def_static("of", list_spans, "segment"_a, "starts"_a, "ends"_a, "numbers"_a, "framing"_a.none())
+      .def_static("among", among, "tables"_a, "which"_a, "positions"_a)
       .def_static("of_bytes", of_bytes, "values"_a)
       .def_static("of_files", of_files, "root"_a, "paths"_a, "resolved"_a)
       .def("secured", secured, "The same spans, with those in loose copies read now; and the copies that are gone.")

@@ -60,6 +60,14 @@ Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
   if (Spans none; table_->is_sealed()) *this = join({this, &none});
 }
 
+Spans Spans::among(const std::vector<const SpanTable*>& tables, const i64* which, const i64* positions, size_t count) {
+  Spans spans;
+  for (auto* table : tables) spans.owners_.push_back(table->segment(0));
+  spans.places_.resize(count);
+  for (size_t row = 0; row < count; row++) spans.places_[row] = {tables[size_t(which[row])]->place(u64(positions[row])), u32(which[row])};
+  return spans;
+}
+
 Spans Spans::take(const i64* rows, size_t count) const {
   Spans taken;
   if (table_) {

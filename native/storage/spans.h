@@ -18,6 +18,7 @@ class SpanTable {
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
+  const SegmentPtr& segment(u64 position) const { return files_[file_of(position)].segment; }
   // Each one's segment, which lasts as long as the table.
   std::vector<const Segment*> segments(const std::vector<i64>& positions) const;
 
@@ -51,6 +52,8 @@ class Spans {
     if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
     places_.push_back({span, u32(owners_.size() - 1)});
   }
+  // For each row, a position in one of these tables, which have one file each and are not kept.
+  static Spans among(const std::vector<const SpanTable*>& tables, const i64* which, const i64* positions, size_t count);
   Spans take(const i64* rows, size_t count) const;
   // For each row, other bytes of its segment, with no framing and with another number.
   Spans within(const u64* starts, const u64* ends, const i64* numbers) const;

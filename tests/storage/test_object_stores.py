@@ -745,7 +745,7 @@ def in_tar(folder, rows):
 
 
 def in_parquet(folder, rows):
-    pq.write_table(pa.table({"row": rows}), folder / "data", 8)
+    pq.write_table(pa.table({"row": rows}), folder / "data", 8, write_statistics=False)
     return lambda name, **options: (
         ParquetDataset(name, **options).shuffle(64, seed=0, blocks=True).map(itemgetter("row"))
     )
@@ -755,7 +755,7 @@ def in_parquet(folder, rows):
 def test_with_lanes_eight_ranks_fetch_the_data_once_and_resume_on_fewer(s3, tmp_path, monkeypatch, write):
     warnings.filterwarnings("ignore", "Shuffling these remote files takes a request")
     noise = random.Random(0)
-    read = write(tmp_path, [noise.randbytes(2000) for _ in range(3_805)])
+    read = write(tmp_path, [noise.randbytes(6000) for _ in range(3_805)])
     url = s3.put("data", data := (tmp_path / "data").read_bytes())
     # It holds any rank's windows, but not the data.
     monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", str(len(data)))

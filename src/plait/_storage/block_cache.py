@@ -7,7 +7,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,13 +36,14 @@ _SLACK = 3
 
 
 class _Block:
-    """Neighbouring records of one file, which are in `segment` or are being fetched."""
+    """Neighbouring records of one file, which have arrived or are being fetched."""
 
     def __init__(self, source: DataFile, index: Index | Ranges, base: int, first: int, stop: int) -> None:
         self.source, self.base, self.first, self.stop = source, base, base + first, base + stop
         self.starts, self.ends, self._seals = index.starts, index.ends, index.seals
         self.begin, self.end = int(self.starts[first]), int(self.ends[stop - 1])
-        self.segment: _native.Segment | None = None
+        # Once they have arrived. It numbers them as the file does.
+        self.table: _native.SpanTable | None = None
         self._task: Task[_native.Segment] | None = None
 
     @property
@@ -71,29 +72,27 @@ class _Block:
 
     def renew(self, check: Check) -> None:
         """Starts afresh if an earlier fetch has failed."""
-        if self.segment is None and self._task is not None and self._task.error is not None:
+        if self.table is None and self._task is not None and self._task.error is not None:
             self.fetch(check)
 
     def emptied(self) -> _Block:
         """The same records, with nothing fetched."""
         block = copy.copy(self)
-        block.segment = block._task = None
+        block.table = block._task = None
         return block
 
-    def spans(self, positions: Positions, check: Check, framing: _native.Framing | None) -> _native.Spans:
-        numbers = positions - self.base
-        segment = self.segment or self._arrived(check)
-        seals = None if self._seals is None else self._seals[numbers]
-        return _native.Spans.of(segment, self.starts[numbers], self.ends[numbers], numbers, framing, seals)
+    def receive(self, segment: _native.Segment, framing: _native.Framing | None) -> None:
+        table = _native.SpanTable()
+        table.add(segment, self.starts, self.ends, framing, self._seals)
+        self.table = table
 
-    def _arrived(self, check: Check) -> _native.Segment:
+    def wait(self, check: Check) -> _native.Segment:
         task = self._task if self._task and self._process == os.getpid() else self.fetch(check)
         task.wait(check)
         # Another iterator began it, and then stopped.
         if isinstance(task.error, Stopped):
             task = self.fetch(check)
-        self.segment = task.result(check)
-        return self.segment
+        return task.result(check)
 
     def __del__(self) -> None:
         if self._task is not None:
@@ -140,7 +139,7 @@ class RemoteTable:
         for file, (_, found) in enumerate(kept):
             if found.segment:
                 self._local.append(self._block(file, 0, found.index.records))
-                self._local[-1].segment = found.segment
+                self._local[-1].receive(found.segment, framing)
         self._held: dict[_Block, None] = {}
         self.held_bytes = 0
         self._room = self._limit if self._small else 0
@@ -303,8 +302,9 @@ class RemoteTable:
             self._take_back(positions[owners < 0], check)
             owners = self._current().find(positions, positions)
         blocks = self._current().blocks
-        for owner in np.unique(owners[owners >= 0]).tolist():
-            blocks[owner].renew(check)
+        for owner in np.flatnonzero(np.bincount(owners + 1)[1:]).tolist():
+            if blocks[owner].table is None:
+                blocks[owner].renew(check)
         coming = self._coming(positions)
         if (missed := owners < 0).any():
             wanted = np.unique(positions[missed])
@@ -331,20 +331,22 @@ class RemoteTable:
         """The records, once they have arrived. Those of a request that failed are `Failure` rows."""
         with self._lock:
             blocks, owners = self._blocks_for(positions, check)
-        order = np.argsort(owners, kind="stable")
-        grouped, numbers = positions[order], owners[order]
-        parts: list[Chunk] = []
-        for start, stop in itertools.pairwise(_cuts(numbers[1:] != numbers[:-1])):
-            block = blocks[numbers[start]]
+        counts, failed = np.bincount(owners), dict[int, Chunk]()
+        for owner in [owner for owner in np.flatnonzero(counts).tolist() if blocks[owner].table is None]:
+            block = blocks[owner]
             try:
-                spans = block.spans(grouped[start:stop], check, self._framing)
-                parts.append(ByteColumn(self._copies.secured(spans)))
+                block.receive(block.wait(check), self._framing)
             except (OSError, DataLossError) as error:
                 faults.pass_on_interrupt(error)
                 if isinstance(error, DataLossError):
                     error.offset, error.record = block.begin, block.first_record
-                parts.append(Failure(error, stop - start))
-        return weave(parts, owners)
+                failed[owner], counts[owner] = Failure(error, int(counts[owner])), 0
+        sound, arrived = counts[owners] > 0, [blocks[owner] for owner in np.flatnonzero(counts).tolist()]
+        which, bases = (np.cumsum(counts > 0) - 1)[owners[sound]], np.array([block.base for block in arrived], np.int64)
+        tables: Any = [block.table for block in arrived]
+        records = ByteColumn(self._copies.secured(_native.Spans.among(tables, which, positions[sound] - bases[which])))
+        parts = [records] * bool(arrived) + list(failed.values())
+        return weave(parts, np.where(sound, -1, owners)) if failed else records
 
     def spans(self, positions: Positions) -> _native.Spans:
         """As `gather`, raising if a request failed."""
