@@ -2,7 +2,7 @@
 
 Needs s3fs, and SeaweedFS's `weed` on PATH. The server and the delaying proxy run on this machine's loopback, and
 compete with plait for its cores. The block cache is set below the data's size, so that no epoch is served from it.
-It writes 4.5 GB, and an epoch is stopped after 30 s.
+It writes 4.5 GB, and an epoch is stopped after a minute.
 """
 
 import contextlib
@@ -63,7 +63,7 @@ def write(port, name, records, record_bytes):
     return urls
 
 
-def epoch(ds, traffic, most_seconds=30):
+def epoch(ds, traffic, most_seconds=60):
     """The records read, the seconds taken, the requests, and their bytes."""
     traffic()
     began, count = time.perf_counter(), 0

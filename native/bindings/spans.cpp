@@ -150,7 +150,9 @@ void bind_segments(nb::module_& m) {
   m.def("memory_segment", [](const nb::str& name, u64 begin, const std::vector<nb::bytes>& pieces) {
     std::vector<Bytes> views;
     for (const auto& piece : pieces) views.push_back(view(piece));
-    return memory_segment(from_text(name), begin, views);
+    std::string called = from_text(name);
+    nb::gil_scoped_release release;
+    return memory_segment(std::move(called), begin, views);
   }, "name"_a, "begin"_a, "pieces"_a);
   m.def("mapped_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
     SegmentPtr segment = mapped_segment(from_text(name), from_text(path), descriptor, size, copy);
