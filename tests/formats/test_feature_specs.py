@@ -222,3 +222,10 @@ def test_steps():
             steps(record, pair)
     with pytest.raises(ValueError, match="no default_value"):
         steps(uneven, pair._replace(default_value=0))
+
+
+@pytest.mark.parametrize("empty", [[], (), range(0)])
+def test_an_empty_sequence_is_not_written_as_floats(empty):
+    record = serialize_example({"n": empty})
+    assert record == serialize_example({"n": None})
+    assert parse_single_example(record, {"n": VarLenFeature(I64)})["n"].tolist() == []

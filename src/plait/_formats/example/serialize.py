@@ -17,7 +17,7 @@ def _values(value: Any) -> Any:
     """One Feature's values as the native writer takes them."""
     if type(value) is bytes:
         return [value]
-    if value is None or (isinstance(value, list | tuple) and not value):
+    if value is None or (isinstance(value, list | tuple | range) and not value):
         return None
     array = as_array(list(value) if isinstance(value, tuple) else value)
     if array.dtype.hasobject:
