@@ -289,8 +289,9 @@ def tar(folder: Path) -> Target:
             if "shard.tar" not in str(error):
                 raise
             return
-        starts, ends = stored.arrays[0].T
-        assert ((starts <= ends) & (ends <= len(whole))).all()
+        starts, ends, members = stored.arrays[:3]
+        for begin, end in ((starts, ends), members.T):
+            assert ((begin <= end) & (end <= len(whole))).all()
 
     return run
 
