@@ -46,3 +46,8 @@ def values(iterable):
 def stream(rows):
     """The same rows as a stream."""
     return Dataset.from_generator(lambda: iter(rows))
+
+
+def messages(caught):
+    """Those of the user warnings. The collector may add another test's ResourceWarning at any time."""
+    return [str(one.message) for one in caught if issubclass(one.category, UserWarning)]

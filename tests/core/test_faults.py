@@ -10,7 +10,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import stream, values, write_records
+from support import messages, stream, values, write_records
 
 from plait import DataLossError, Dataset, FolderDataset, ParseError, StateError, TFRecordDataset, _native
 from plait._formats.saved.folder import ShardWriter
@@ -181,7 +181,7 @@ class TestReplace:
     def test_a_warning_counts_them(self):
         with pytest.warns(UserWarning) as caught:
             list(self.ds.batch(6))
-        assert len(caught) == 10 and "replaced 10 elements" in str(caught[-1].message)
+        assert len(messages(caught)) == 10 and "replaced 10 elements" in messages(caught)[-1]
 
     def test_a_hundred_failed_attempts_raise(self):
         calls = []

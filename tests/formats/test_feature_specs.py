@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from protos import entry, field, packed
-from support import plain, stream, values, write_records
+from support import messages, plain, stream, values, write_records
 
 from plait import Dataset, ParseError, Ragged, TensorSpec, TFRecordDataset
 from plait.io import (
@@ -151,7 +151,7 @@ def test_a_record_with_no_label_warns_once_with_its_place(tmp_path):
     path = write_records(tmp_path / "a", [{"y": 0}, {"y": 7}, {"y": 8}])
     with pytest.warns(match=r"a, record 1.*'y' has no label") as caught:
         assert values(TFRecordDataset(path).parse({"y": LabelsFeature(range(2))}).batch(3))[0]["y"][1] == [0, 0]
-    assert len(caught) == 1
+    assert len(messages(caught)) == 1
 
 
 SPEC = {"x": FixedLenFeature((), I64)}

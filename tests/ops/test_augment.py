@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from draws import augmented, element_draws
 from media_samples import encode, noise, photo
-from support import plain, stream, values, write_records
+from support import messages, plain, stream, values, write_records
 
 from plait import Dataset, FolderDataset, ParseError, Ragged, StateError, TFRecordDataset, audio, image, video
 from plait._ops.cache.fingerprint import fingerprint
@@ -333,7 +333,7 @@ def test_what_would_be_spoiled_gets_one_warning(element, options, message):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         augmented(element, FLIP, **options)
-    assert len(caught) == 1 and re.search(message, str(caught[0].message))
+    assert len(messages(caught)) == 1 and re.search(message, messages(caught)[0])
 
 
 @pytest.mark.parametrize("crop", [lambda ds: ds.augment(image.RandomCrop(200)), lambda ds: ds.random_crop((200, 200))])

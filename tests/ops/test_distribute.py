@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import plain, stream, values
+from support import messages, plain, stream, values
 
 from plait import Dataset, Ragged
 
@@ -67,7 +67,7 @@ def test_reading_in_part_does_not_warn(make):
 def test_computing_whole_batches_warns_once(make):
     with pytest.warns(UserWarning, match="every rank computes each whole global batch") as caught:
         make(20, 4).distribute(2, 0)
-    assert len(caught) == 1
+    assert len(messages(caught)) == 1
 
 
 def test_a_rank_reads_only_its_slice():

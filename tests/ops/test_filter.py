@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from support import stream, values, write_records
+from support import messages, stream, values, write_records
 
 import plait
 from plait import Dataset, ParseError, TFRecordDataset
@@ -105,7 +105,7 @@ def test_ignore_errors_drops_only_what_fails_and_can_say_so():
     assert values(dataset.skip(1).batch(3).ignore_errors()) == [[12, 6, 4]]
     with pytest.warns(UserWarning, match="ZeroDivisionError.*at element") as caught:
         list(dataset.ignore_errors(log_warning=True))
-    assert len(caught) == 3
+    assert len(messages(caught)) == 3
 
 
 def test_ignore_errors_goes_on_after_a_generator_breaks():

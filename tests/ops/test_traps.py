@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support import write_records
+from support import messages, write_records
 
 from plait import Dataset, TFRecordDataset
 
@@ -63,7 +63,7 @@ def test_the_trap_warns_once_and_the_right_way_not_at_all(message):
     with pytest.warns(UserWarning, match=message) as caught:
         ds = wrong()
         list(ds), list(ds)
-    assert len(caught) == 1
+    assert len(messages(caught)) == 1
     with warnings.catch_warnings(action="error"):
         list(right())
 

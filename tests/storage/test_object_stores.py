@@ -29,7 +29,7 @@ import servers
 import tfds_folders
 from framing import flipped, until_loss
 from PIL import Image
-from support import write_tar
+from support import messages, write_tar
 
 from plait import DataLossError, Dataset, FolderDataset, ParquetDataset, TarDataset, TFRecordDataset, _native
 from plait._formats.tfrecord.verify import Damage, verify
@@ -301,7 +301,14 @@ def test_other_scattered_reads_warn_once(web, monkeypatch):
     web.put("a", framed(records))
     with pytest.warns(UserWarning, match="scattered") as caught:
         assert list(web.read("a").select(picks)) == [records[pick] for pick in picks]
-    assert len(caught) == 1
+    assert len(messages(caught)) == 1
+
+
+def requests_of_an_epoch(web, buffer_size):
+    """It reads an object of its own, since the requests of a pipeline that was left may still be arriving."""
+    web.put("whole", framed(rows(6000)))
+    assert sum(map(len, web.indexed("whole").shuffle(buffer_size).batch(50))) == 6000
+    return sum(path == "/whole" for _, path, _ in web.server.log)
 
 
 def test_short_runs_warn_once_with_a_buffer_size_that_mends_them(web, monkeypatch):
@@ -310,9 +317,8 @@ def test_short_runs_warn_once_with_a_buffer_size_that_mends_them(web, monkeypatc
     web.put("a", framed(rows(6000)))
     with pytest.warns(UserWarning, match=r"a request for each 1.08 kB.*buffer_size=1_600 makes that 8.64 kB") as caught:
         assert len(list(web.indexed("a").shuffle(25).batch(50).take(5))) == 5
-    assert len(caught) == 1
-    assert sum(map(len, web.indexed("a").shuffle(1600).batch(50))) == 6000
-    assert len(web.server.log) <= 6000 / 40
+    assert len(messages(caught)) == 1
+    assert requests_of_an_epoch(web, 1600) <= 6000 / 40
 
 
 def test_short_runs_of_little_data_warn_with_a_cache_size_that_holds_it(web, monkeypatch):
@@ -321,8 +327,7 @@ def test_short_runs_of_little_data_warn_with_a_cache_size_that_holds_it(web, mon
     with pytest.warns(UserWarning, match="PLAIT_BLOCK_CACHE_SIZE to 3MB"):
         next(iter(web.indexed("a").shuffle(25)))
     monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "3MB")
-    assert sum(map(len, web.indexed("a").shuffle(25).batch(50))) == 6000
-    assert len(web.server.log) < 10
+    assert requests_of_an_epoch(web, 25) < 10
 
 
 def test_a_read_of_many_small_windows_may_be_larger_than_the_block_cache(web, monkeypatch):
