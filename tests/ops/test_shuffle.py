@@ -121,7 +121,7 @@ def test_reshuffling_can_be_turned_off():
 def test_skip_after_a_reshuffle_warns():
     with pytest.warns(UserWarning, match="split") as caught:
         Dataset.range(9).shuffle().skip(3)
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
 
 
 @pytest.mark.filterwarnings("error")

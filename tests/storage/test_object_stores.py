@@ -318,7 +318,8 @@ def test_short_runs_warn_once_with_a_buffer_size_that_mends_them(web, monkeypatc
     with pytest.warns(UserWarning, match=r"a request for each 1.08 kB.*buffer_size=1_600 makes that 8.64 kB") as caught:
         assert len(list(web.indexed("a").shuffle(25).batch(50).take(5))) == 5
     assert len(messages(caught)) == 1
-    assert requests_of_an_epoch(web, 1600) <= 6000 / 40
+    # One run may wrap round from the end of the data to its start.
+    assert requests_of_an_epoch(web, 1600) <= 6000 / 40 + 1
 
 
 def test_short_runs_of_little_data_warn_with_a_cache_size_that_holds_it(web, monkeypatch):
