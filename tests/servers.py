@@ -37,7 +37,7 @@ def s3_options(port, **more):
     return {"key": KEY, "secret": SECRET, "endpoint_url": f"http://{HOST}:{port}", **more}
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
@@ -51,7 +51,7 @@ def seaweed(folder, bucket):
     identity = {"name": "tester", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
         *("weed", "server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"),
         *("-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=16", "-volume.minFreeSpace=0"),

@@ -8,7 +8,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import traceback
@@ -20,11 +19,6 @@ import pytest
 TESTS = Path(__file__).parent
 # Whatever would tell a rank of a cluster that these tests did not set up.
 FOREIGN = re.compile(r"(SLURM|OMPI|PMI|LSB|KUBERNETES|TPU)_.*|.*(RANK|WORLD_SIZE|_PROXY|_proxy)|PLAIT_NUM_THREADS")
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def recipe(heading, **names):

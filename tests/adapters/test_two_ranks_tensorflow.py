@@ -7,7 +7,8 @@ import os
 
 import numpy as np
 import pytest
-from two_ranks import TwoRanks, free_ports, no_warning, recipe
+from servers import free_ports
+from two_ranks import TwoRanks, no_warning, recipe
 
 import plait
 from plait import Dataset
