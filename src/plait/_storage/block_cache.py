@@ -303,8 +303,7 @@ class RemoteTable:
             owners = self._current().find(positions, positions)
         blocks = self._current().blocks
         for owner in np.flatnonzero(np.bincount(owners + 1)[1:]).tolist():
-            if blocks[owner].table is None:
-                blocks[owner].renew(check)
+            blocks[owner].renew(check)
         coming = self._coming(positions)
         if (missed := owners < 0).any():
             wanted = np.unique(positions[missed])

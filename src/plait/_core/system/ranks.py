@@ -90,9 +90,11 @@ def find_ranks() -> Ranks:
 
 def slurm_cores() -> int | None:
     """This task's part of its node's cores, if `srun` started several there. They may be bound to theirs, or not."""
-    node = _number("SLURM_NODEID")
     # Such as "8(x3),4". A batch script's own process has no step, and so has the node to itself.
-    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+    if not (layout := os.environ.get("SLURM_STEP_TASKS_PER_NODE")):
+        return None
+    node = _number("SLURM_NODEID")
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout):
         if (node := node - int(nodes or 1)) < 0:
             cores = _number("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1
             return max(1, cores // int(tasks)) if int(tasks) > 1 else None

@@ -119,9 +119,7 @@ class Shuffle(Reindex):
         if (need := need_of(self, window, run, epochs, positions)) is None:
             return
         if need.fresh:
-            their_epochs, places = places_in(need.fresh, window, self.limit)
-            moved = self._move_runs(run.seeds[self.cell], self._keys(their_epochs), places, window)
-            self.input.expect(run, their_epochs, moved, min(2 * window * lanes / len(places), 1.0))
+            self._expect_windows(run, *places_in(need.fresh, window, self.limit), window, lanes)
         if len(need.strays):
             self.input.expect(run, *self.locate(run, epochs[need.strays], positions[need.strays]), 1.0)
 
@@ -132,10 +130,12 @@ class Shuffle(Reindex):
         run.memory[self] = epoch, last
         count = min((last + 1) * window, self.limit) - first * window
         if count > 0:
-            epochs, positions = _native.span(epoch, first * window, count)
-            moved = self._move_runs(run.seeds[self.cell], self._keys(epochs), positions, window)
-            # How many windows a read spans depends on the machine's speed, so only two may count against a limit.
-            self.input.expect(run, epochs, moved, min(2 * window / count, 1.0))
+            self._expect_windows(run, *_native.span(epoch, first * window, count), window, 1)
+
+    def _expect_windows(self, run: Run, epochs: Epochs, places: Positions, window: int, lanes: int) -> None:
+        moved = self._move_runs(run.seeds[self.cell], self._keys(epochs), places, window)
+        # How many windows a read spans depends on the machine's speed, so only two a lane may count against a limit.
+        self.input.expect(run, epochs, moved, min(2 * window * lanes / len(places), 1.0))
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         key = _native.fold(run.seeds[self.cell], epoch if self.cell.counts else 0)
