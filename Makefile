@@ -34,7 +34,7 @@ docs: .venv/.plait .venv/.docs
 # Runs every benchmark even if compare.py reports a missed target, and then fails.
 bench: .venv/.plait .venv/.bench $(TURBOJPEG)
 	$(BIN)/python benchmarks/compare.py; missed=$$?; \
-	for script in footprint cold concurrency positions folders many_files many_records own_sources remote; do $(BIN)/python benchmarks/$$script.py || missed=1; done; \
+	for script in footprint cold concurrency positions folders packing episodes many_files many_records own_sources remote; do $(BIN)/python benchmarks/$$script.py || missed=1; done; \
 	exit $$missed
 
 # The fastest peers for pictures call libjpeg-turbo 3 themselves.

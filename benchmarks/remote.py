@@ -124,8 +124,8 @@ def main():
                 for kind in (("large", 40_000, 8192), ("small", 8_000_000, 256))
             )
             orders(large, traffic, 8192, [BUFFER])
-            # The first of these warns, and names the second.
-            orders(small, traffic, 256, [BUFFER, 4_000_000])
+            # The first of these warns, and names the last.
+            orders(small, traffic, 256, [BUFFER, 1_000_000, 4_000_000])
             print(f"\n{LANE_ROWS:,} rows of 500 bytes, after shuffle({BUFFER:_}), in {RANKS} lanes")
             for name, source, size in one_of_each_format(port, Path(folder)):
                 ranks(name, functools.partial(source, storage_options=servers.s3_options(slow_port)), traffic, size)
