@@ -126,9 +126,9 @@ def serve(loader):
             # The warm-up uses up what was prefetched during the pause.
             result = batches_per_second(running(loader, workload), 0.3, 0.1) * BATCH[workload]
         else:
-            result = {"rate": rate, "waiting": waiting, "memory": memory}[what](
-                iter(build(loader, workload)), workload, *arguments
-            )
+            module, _, function = what.rpartition(".")
+            measure = getattr(importlib.import_module(module or "measure"), function)
+            result = measure(iter(build(loader, workload)), workload, *arguments)
             gc.collect()
         print(json.dumps(result), flush=True)
 

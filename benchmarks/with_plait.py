@@ -1,5 +1,7 @@
 """Each workload in plait, as a user would first write it, with no tuning."""
 
+import itertools
+
 import numpy as np
 import workloads
 from workloads import BATCH, CLASSES, CORPORA, LIST_KEYS, SCALAR_KEYS, clips, files, stems
@@ -28,10 +30,14 @@ def recipe(name):
         mel = audio.LogMel(workloads.RATE, *workloads.MEL, htk=True, norm=None)
         steps = audio.RandomExcerpt(workloads.EXCERPT), mel, audio.SpecAugment(27, 40)
         return sounds.decode({"data": plait.io.AudioFeature(mono=True)}).augment(*steps)
-    pictures = plait.FolderDataset(workloads.DATA / "pictures").shuffle().repeat().decode({"data": ImageFeature()})
+    files = plait.FolderDataset(workloads.DATA / "pictures")
+    if name == "pixels":
+        pictures = files.decode({"data": ImageFeature((256, 341))}).cache(workloads.DATA / "pixels").shuffle().repeat()
+    else:
+        pictures = files.shuffle().repeat().decode({"data": ImageFeature()})
     crop = image.RandomResizedCrop(workloads.SIDE), image.RandomHorizontalFlip()
     normalize = image.Normalize(workloads.MEAN, workloads.STD, channels_first=True)
-    if name == "folder":
+    if name != "recipe":
         return pictures.augment(*crop, normalize)
     return (
         pictures.augment(*crop, image.RandAugment(), normalize, image.RandomErasing(0.25))
@@ -77,7 +83,7 @@ def pipeline(name):
             .repeat()
             .random_crop((224, 224), keys="image", scale=(0.08, 1), flip=True)
         )
-    elif name in ("folder", "recipe", "sound"):
+    elif name in ("folder", "pixels", "recipe", "sound"):
         ds = recipe(name)
     elif name == "tars":
         ds = plait.TarDataset(workloads.DATA / "shards").shuffle().repeat()
@@ -89,6 +95,17 @@ def pipeline(name):
         return ds.repeat().padded_batch(n, [workloads.HISTORY]).prefetch()
     elif name == "tokens":
         ds = Dataset.mix([corpus(own).shuffle() for own in CORPORA], [weight for weight, _ in CORPORA.values()])
+    elif name == "corpus":
+        ds = corpus("web").shuffle().repeat()
+    elif name == "corpora":
+        ds = Dataset.mix([corpus(own).shuffle() for own, _ in zip(itertools.cycle(CORPORA), range(100))])
+    elif name == "fixed":
+        ds = plait.FixedLengthRecordDataset(workloads.DATA / "fixed.bin", 3073).shuffle().repeat()
+        ds = ds.decode(RawFeature((3073,), np.uint8))
+    elif name == "lines":
+        ds = plait.TextLineDataset(workloads.DATA / "lines.txt").repeat()
+    elif name == "strings":
+        ds = read("strings", **{f"s{k}": FixedLenFeature((), bytes) for k in range(20)}).shuffle().repeat()
     elif name == "packing":
         ds = Dataset.from_sequence(workloads.documents()).shuffle().repeat().pack(workloads.SEQUENCE)
     elif name == "ragged":

@@ -29,6 +29,12 @@ BATCH = {
     "table": 1024,
     "tokens": 16,
     "packing": 16,
+    "pixels": 64,
+    "corpus": 16,
+    "corpora": 16,
+    "fixed": 128,
+    "lines": 1024,
+    "strings": 1024,
 }
 SIDE, MEAN, STD, FOLDER_CLASSES = 224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 100
 # MEL is the length of the transform, the hop and the number of mels.
@@ -241,6 +247,19 @@ def write_episodes():
                 writer.write(T.Example(features=T.Features(feature=features)).SerializeToString())
 
 
+def write_texts():
+    """Records of twenty short strings, a million lines, and 50,000 labelled pictures as CIFAR-10 stores them."""
+    from plait.io import TFRecordWriter, serialize_example
+
+    rng = np.random.default_rng(0)
+    words = np.array([rng.bytes(size).hex().encode() for size in rng.integers(2, 9, 10_000)], object)
+    with TFRecordWriter(DATA / "strings-0.tfrecord") as writer:
+        for row in rng.choice(words, (100_000, 20)):
+            writer.write(serialize_example({f"s{k}": word for k, word in enumerate(row)}))
+    (DATA / "lines.txt").write_bytes(b"".join(b" ".join(row) + b"\n" for row in rng.choice(words, (1_000_000, 7))))
+    (DATA / "fixed.bin").write_bytes(rng.bytes(50_000 * 3073))
+
+
 def make():
     writers = {
         "done": write_main,
@@ -248,6 +267,7 @@ def make():
         "robot.done": write_episodes,
         "folders.done": write_folders,
         "shards.done": write_formats,
+        "texts.done": write_texts,
     }
     for marker, write in writers.items():
         if not (DATA / marker).exists():

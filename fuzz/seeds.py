@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import plait
 from plait import _native
@@ -110,6 +111,10 @@ def seeds(rng: np.random.Generator) -> Iterator[tuple[str, bytes]]:
     for kind, width in ((1, 1), (1, 2), (1, 3), (1, 4), (1, 8), (3, 4), (3, 8), (7, 1), (0xFFFE, 2)):
         for order, channels in (("<", 1), ("<", 2), (">", 3)):
             yield "wav", wav(order, kind, width, channels, rng.bytes(9 * width * channels))
+    for settings in ({}, {"optimize": True, "quality": 100}, {"restart_marker_blocks": 1}, {"progressive": True}):
+        for shape in ((17, 35, 3), (9, 20)):
+            Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(file := io.BytesIO(), "JPEG", **settings)
+            yield "jpeg", file.getvalue()
     yield "wav", b"ID3\4\0\0\0\0\0\2.." + wav("<", 1, 2, 1, bytes(8))
 
 

@@ -48,6 +48,7 @@ bool is_whole_jpeg(const nb::bytes& jpeg, u64 most_pixels) {
 
 Binder binder([](nb::module_& m) {
   m.def("link_jpeg", [](const nb::str& path) { return link_jpeg(from_text(path)); }, "shared_object"_a);
+  m.def("decodes_scans_itself", decodes_scans_itself);
   m.def("decode_jpeg", [](Size size, i64 channels, u64 most_pixels, bool upright) -> AnyKernel {
     return std::make_unique<DecodeJpeg>(size.first, size.second, channels, most_pixels, upright);
   }, "size"_a, "channels"_a, "most_pixels"_a, "upright"_a = false, "A size of (0, 0) is the picture's own.");

@@ -65,6 +65,7 @@ NB_MODULE(_native, m) {
   m.def("set_error_factory", [](Any factory) { make_error = factory.release().ptr(); }, "factory"_a);
   m.def("thread_count", thread_count);
   m.def("set_thread_count", set_thread_count, "count"_a);
+  m.def("helped_seconds", helped_seconds, "The CPU time that Python's threads have spent on the pool's tasks.");
   m.def("set_accelerated", set_accelerated, "on"_a);
   nb::class_<Pending>(m, "Pending").def("result", &Pending::result);
   nb::class_<Kernel>(m, "Kernel").def(nb::init<>(), "One that declines every row.");

@@ -17,17 +17,42 @@ bool is_document(PyObject* object, PyArray_Descr* dtype, const Shape& inner) {
          (PyArray_DESCR(array) == dtype || PyArray_EquivTypes(PyArray_DESCR(array), dtype));
 }
 
-std::optional<Array> measure_documents(const nb::list& documents, const Array& like) {
+// One leaf of some documents: where each is, with what keeps it there.
+struct Documents {
+  Documents since(size_t start) const {
+    start = std::min(start, places.size());
+    return {keep, like, {places.begin() + std::ptrdiff_t(start), places.end()}, copy_of(NPY_INT64, lengths.ints() + start, places.size() - start)};
+  }
+
+  nb::object keep;
+  Array like;
+  std::vector<const u8*> places;
+  Array lengths;
+};
+
+std::optional<Documents> listed_documents(const nb::list& list, const Array& like) {
+  nb::tuple documents(list);
+  Py_ssize_t count = Py_ssize_t(documents.size());
+  Documents found{documents, like, std::vector<const u8*>(size_t(count)), new_array(NPY_INT64, {count})};
   Shape inner = like.shape();
-  Array lengths = new_array(NPY_INT64, {npy_intp(documents.size())});
-  i64* length = lengths.ints();
-  for (Py_ssize_t at = 0, count = Py_ssize_t(lengths.size()); at < count; at++) {
-    PyObject *document = NB_LIST_GET_ITEM(documents.ptr(), at), *coming = NB_LIST_GET_ITEM(documents.ptr(), std::min(at + 16, count - 1));
+  i64* length = found.lengths.ints();
+  for (Py_ssize_t at = 0; at < count; at++) {
+    PyObject *document = NB_TUPLE_GET_ITEM(documents.ptr(), at), *coming = NB_TUPLE_GET_ITEM(documents.ptr(), std::min(at + 16, count - 1));
     if (PyArray_CheckExact(coming)) PLAIT_PREFETCH(PyArray_DIMS(as_array(coming)));
     if (!is_document(document, like.dtype(), inner)) return {};
-    length[at] = PyArray_DIM(as_array(document), 0);
+    length[at] = PyArray_DIM(as_array(document), 0), found.places[size_t(at)] = static_cast<const u8*>(PyArray_DATA(as_array(document)));
   }
-  return lengths;
+  return found;
+}
+
+Documents joined_documents(const Array& values, const Array& splits, const Array& like) {
+  const i64 *first = splits.ints(), *last = first + splits.size();
+  if (!is_document(values.ptr(), like.dtype(), like.shape())) throw nb::type_error("the values do not fit the rows");
+  if (first == last || *first < 0 || !std::is_sorted(first, last) || last[-1] > values.shape()[0]) throw nb::value_error("the splits do not fit the values");
+  Documents found{values, like, {}, new_array(NPY_INT64, {last - first - 1})};
+  size_t step = like.nbytes();
+  for (i64* length = found.lengths.ints(); first + 1 < last; first++) found.places.push_back(values.data() + size_t(*first) * step), *length++ = first[1] - *first;
+  return found;
 }
 
 Started fit(const Array& sizes, i32 length, u32 run) {
@@ -44,46 +69,8 @@ Started fit(const Array& sizes, i32 length, u32 run) {
   return start_rows((count + run - 1) / run, 64 * count, nb::make_tuple(order, placed), sizes, fit_run);
 }
 
-// One leaf of some documents: a list of arrays, or the pair of their joined values and row splits.
-class Documents {
- public:
-  Documents(nb::handle given, PyArray_Descr* dtype, const Shape& inner, size_t step) : dtype_(dtype), inner_(inner), step_(step) {
-    if (PyList_Check(given.ptr())) {
-      list_ = given.ptr();
-      return;
-    }
-    auto [values, splits] = nb::cast<std::pair<Array, Array>>(given);
-    if (!is_document(values.ptr(), dtype, inner)) throw nb::type_error("the values do not fit the rows");
-    values_ = values.raw(), splits_ = splits.ints(), count_ = i64(splits.size()) - 1;
-  }
-
-  const u8* find(i64 number, i64 start, i64 size) const {
-    PyArrayObject* array = values_;
-    i64 first = 0, last = -1;
-    if (list_) {
-      PyObject* document = number >= 0 && number < NB_LIST_GET_SIZE(list_) ? NB_LIST_GET_ITEM(list_, number) : nullptr;
-      if (document && is_document(document, dtype_, inner_)) last = PyArray_DIM(array = as_array(document), 0);
-    } else if (number >= 0 && number < count_) {
-      first = splits_[number], last = splits_[number + 1];
-    }
-    if (first < 0 || last < first || last > PyArray_DIM(array, 0) || start < 0 || start > last - first - size) {
-      throw nb::value_error("a document has changed since pack measured it");
-    }
-    return static_cast<const u8*>(PyArray_DATA(array)) + size_t(first + start) * step_;
-  }
-
- private:
-  PyArray_Descr* dtype_;
-  Shape inner_;
-  size_t step_;
-  PyObject* list_ = nullptr;
-  PyArrayObject* values_ = nullptr;
-  const i64* splits_ = nullptr;
-  i64 count_ = 0;
-};
-
-// Each source has a `Documents` for each leaf, and must not change until the job is done. A segment is the number of a
-// source, that of a document in it, a start and a size. Each pad has the dtype and shape of one position of its leaf.
+// Each source has a `Documents` for each leaf. A segment is the number of a source,
+// that of a document in it, a start and a size. Each pad has the dtype and shape of one position of its leaf.
 Started write_packed(const nb::list& sources, const Array& segments, const Array& bounds, i32 length, const std::vector<Array>& pads,
                      const std::vector<bool>& pads_starts) {
   size_t count = segments.size() / 4, width = pads.size();
@@ -114,21 +101,34 @@ Started write_packed(const nb::list& sources, const Array& segments, const Array
     std::string number(reinterpret_cast<const char*>(pad.data()), pad.size() ? pad.nbytes() / pad.size() : 0);
     rows.leaves.push_back({out.data(), number, pad.nbytes(), pads_starts[leaf]});
     cost += pad.nbytes();
-    std::vector<Documents> found;
-    for (nb::handle source : sources) found.emplace_back(nb::object(source[leaf]), pad.dtype(), inner, pad.nbytes());
-    for (size_t at = 0; at < count; at++) rows.values[at * width + leaf] = found[size_t(table[at][0])].find(table[at][1], table[at][2], table[at][3]);
+    std::vector<std::pair<const Documents*, const i64*>> found;
+    for (nb::handle source : sources) {
+      const Documents& own = nb::cast<const Documents&>(source[leaf]);
+      if (!PyArray_EquivTypes(own.like.dtype(), pad.dtype()) || own.like.shape() != inner) throw nb::type_error("the documents do not fit the rows");
+      found.emplace_back(&own, own.lengths.ints());
+    }
+    for (size_t at = 0, step = pad.nbytes(); at < count; at++) {
+      auto [source, number, start, size] = table[at];
+      auto [own, lengths] = found[size_t(source)];
+      if (u64(number) >= own->places.size() || start < 0 || start > lengths[number] - size) throw nb::value_error("a segment lies outside its document");
+      rows.values[at * width + leaf] = own->places[size_t(number)] + size_t(start) * step;
+    }
   }
   for (i32** ids : {&rows.segment_ids, &rows.position_ids}) {
     Array out = new_array(NPY_INT32, {height, length});
     outs.append(out);
     *ids = out.values<i32>(NPY_INT32);
   }
-  return start_rows(size_t(height), cost * u64(length) * u64(height), outs, sources, [rows = std::move(rows)](size_t row) { rows.write(row); });
+  auto write = [rows = std::move(rows)](size_t begin, size_t end) { rows.write(begin, end); };
+  return start_stretches(size_t(height), cost * u64(length) * u64(height), outs, sources, std::move(write));
 }
 
 Binder binder([](nb::module_& m) {
-  m.def("measure_documents", measure_documents, "documents"_a, "like"_a,
-        "Their lengths, or None unless all are contiguous arrays of positions like this one.");
+  nb::class_<Documents>(m, "Documents")
+      .def_static("listed", listed_documents, "documents"_a, "like"_a, "None unless all are contiguous arrays of positions like this one.")
+      .def_static("joined", joined_documents, "values"_a, "splits"_a, "like"_a)
+      .def_ro("lengths", &Documents::lengths)
+      .def("since", &Documents::since, "start"_a);
   m.def("fit_documents", fit, "sizes"_a, "length"_a, "run"_a, "Gives each one's number in its run, row by row, and how it is placed.");
   m.def("write_packed", write_packed, "sources"_a, "segments"_a, "bounds"_a, "length"_a, "pads"_a, "pads_starts"_a);
 });

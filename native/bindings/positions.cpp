@@ -1,5 +1,7 @@
 // Arithmetic on positions that is on the path of every batch. NumPy would do it more slowly, and would give
 // up the GIL for each operation, which a busy training thread then keeps for 5 ms.
+#include <numeric>
+
 #include "bindings/python.h"
 
 namespace plait::py {
@@ -13,7 +15,7 @@ class Divider {
   }
 
   PLAIT_INLINE std::pair<u64, u64> operator()(u64 value) {
-    if (value < base_ || value - base_ >= divisor_) {
+    if ((value < base_) | (value - base_ >= divisor_)) {
       quotient_ = (value | divisor_) >> 32 ? value / divisor_ : u32(value) / u32(divisor_);
       base_ = quotient_ * divisor_;
     }
@@ -37,8 +39,10 @@ std::pair<Array, Array> span(u64 epoch, i64 start, size_t count) {
 std::pair<Array, Array> divide(const Array& positions, u64 divisor) {
   Array quotients = like(positions, NPY_INT64), remainders = like(positions, NPY_INT64);
   i64 *from = positions.ints(), *high = quotients.ints(), *low = remainders.ints();
-  Divider split(divisor);
-  for (size_t i = 0, count = positions.size(); i < count; i++) std::tie(high[i], low[i]) = split(u64(from[i]));
+  spread(positions.size(), 2, [=, first = Divider(divisor)](size_t begin, size_t end) {
+    Divider split = first;
+    for (size_t i = begin; i < end; i++) std::tie(high[i], low[i]) = split(u64(from[i]));
+  });
   return {quotients, remainders};
 }
 
@@ -46,12 +50,29 @@ std::pair<Array, Array> cycle(u64 first_epoch, u64 offset, const Array& position
   Array epochs = like(positions, NPY_UINT64), places = like(positions, NPY_INT64);
   i64 *from = positions.ints(), *to = places.ints();
   u64* passes = epochs.words();
-  Divider split(length);
-  for (size_t i = 0, count = positions.size(); i < count; i++) {
-    auto [pass, place] = split(offset + u64(from[i]));
-    passes[i] = first_epoch + pass;
-    to[i] = i64(place);
-  }
+  spread(positions.size(), 2, [=, first = Divider(length)](size_t begin, size_t end) {
+    Divider split = first;
+    for (size_t i = begin; i < end; i++) {
+      auto [pass, place] = split(offset + u64(from[i]));
+      passes[i] = first_epoch + pass, to[i] = i64(place);
+    }
+  });
+  return {epochs, places};
+}
+
+// Each of `passes` is an owner's first epoch, offset and length.
+std::pair<Array, Array> cycle_each(const Array& passes, const Array& owners, const Array& positions) {
+  if (owners.size() != positions.size()) throw nb::value_error("the arrays differ in length");
+  Array epochs = like(positions, NPY_UINT64), places = like(positions, NPY_INT64);
+  auto* table = reinterpret_cast<const u64(*)[3]>(passes.words());
+  spread(owners.size(), 3, [=, known = passes.size() / 3, owner = owners.ints(), from = positions.ints(), epoch = epochs.words(), to = places.ints()](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) {
+      if (u64(owner[i]) >= known || !table[owner[i]][2]) throw nb::index_error("an owner is out of range, or empty");
+      auto [first, offset, length] = table[owner[i]];
+      u64 place = offset + u64(from[i]), pass = place < length ? 0 : place / length;
+      epoch[i] = first + pass, to[i] = i64(place - pass * length);
+    }
+  });
   return {epochs, places};
 }
 
@@ -61,17 +82,17 @@ std::pair<Array, Array> expand(const Array& epochs, const Array& batches, u64 si
   if (!size || epochs.size() != batches.size()) throw nb::value_error("bad batches");
   check_positions(numbers, batches.size(), length / size + (length % size != 0));
   auto rows_of = [&](size_t i) { return std::min(size, length - u64(numbers[i]) * size); };
-  double total = 0;
-  for (size_t i = 0; i < batches.size(); i++) total += double(rows_of(i));
-  if (total > 0x1p44) throw std::bad_alloc();
-  Array all_epochs = new_array(NPY_UINT64, {npy_intp(total)}), positions = like(all_epochs, NPY_INT64);
-  u64* epoch = all_epochs.words();
-  i64* position = positions.ints();
+  std::vector<size_t> firsts(batches.size() + 1);
   for (size_t i = 0; i < batches.size(); i++) {
-    u64 rows = rows_of(i), first = u64(numbers[i]) * size;
-    epoch = std::fill_n(epoch, rows, from[i]);
-    for (u64 row = 0; row < rows; row++) *position++ = i64(first + row);
+    if ((firsts[i + 1] = firsts[i] + rows_of(i)) > u64(1) << 44) throw std::bad_alloc();
   }
+  Array all_epochs = new_array(NPY_UINT64, {npy_intp(firsts.back())}), positions = like(all_epochs, NPY_INT64);
+  spread(batches.size(), 2 * std::min(size, length), [&, epoch = all_epochs.words(), position = positions.ints()](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) {
+      std::fill(epoch + firsts[i], epoch + firsts[i + 1], from[i]);
+      std::iota(position + firsts[i], position + firsts[i + 1], i64(u64(numbers[i]) * size));
+    }
+  });
   return {all_epochs, positions};
 }
 
@@ -83,29 +104,35 @@ std::optional<u64> sole_value(const Array& epochs) {
 }
 
 // The walk of mix_pattern.py through forks whose shares and phases are whole numbers of 2^-63.
-std::pair<Array, Array> mix_turns(const Array& shares, const Array& phases, size_t size, const Array& stretches, const Array& offsets) {
+// With no `stretches`, all are in the first.
+std::pair<Array, Array> mix_turns(const Array& shares, const Array& phases, size_t size, const std::optional<Array>& stretches, const Array& offsets) {
   Array owners = like(offsets, NPY_INT64), places = like(offsets, NPY_INT64);
-  size_t count = offsets.size();
-  if (!size || size & (size - 1) || stretches.size() != count || phases.size() != shares.size()) throw nb::value_error("the arrays do not fit each other");
-  const i64 *stretch = stretches.ints(), *offset = offsets.ints();
-  check_positions(stretch, count, shares.size() / size);
-  const u64 *all_shares = shares.words(), *all_phases = phases.words();
-  i64 *owner_of = owners.ints(), *place_of = places.ints();
-  for (size_t i = 0; i < count; i++) {
-    constexpr u64 kLow = UINT32_MAX;
-    u64 owner = 0, arrivals = u64(offset[i]);
-    for (size_t step = 1; step < size; step *= 2) {
-      size_t fork = size_t(stretch[i]) * size + step + owner;
-      u64 share = all_shares[fork], phase = all_phases[fork];
-      // arrivals * share + phase, by halves, since it can have 126 bits.
-      u64 low = (arrivals & kLow) * (share & kLow) + (phase & kLow);
-      u64 middle = (arrivals >> 32) * (share & kLow) + (arrivals & kLow) * (share >> 32) + (phase >> 32) + (low >> 32);
-      u64 before = ((arrivals >> 32) * (share >> 32) << 1) + (middle >> 31), rest = (middle & kLow >> 1) << 32 | (low & kLow);
-      bool second = !((rest + share) >> 63);
-      arrivals = second ? arrivals - before : before, owner += second * step;
-    }
-    owner_of[i] = i64(owner), place_of[i] = i64(arrivals);
+  size_t count = offsets.size(), levels = 0;
+  if (!size || size & (size - 1) || (stretches && stretches->size() != count) || phases.size() != shares.size() || shares.size() < size) {
+    throw nb::value_error("the arrays do not fit each other");
   }
+  const i64 *stretch = stretches ? stretches->ints() : nullptr, *offset = offsets.ints();
+  if (stretch) check_positions(stretch, count, shares.size() / size);
+  while (size >> ++levels) {
+  }
+  // A level at a time, since each step of one walk waits for the last.
+  auto walk = [=, all_shares = shares.words(), all_phases = phases.words(), owner = owners.ints(), place = places.ints()](size_t begin, size_t end) {
+    std::fill(owner + begin, owner + end, 0), std::copy(offset + begin, offset + end, place + begin);
+    for (size_t step = 1; step < size; step *= 2) {
+      for (size_t i = begin; i < end; i++) {
+        constexpr u64 kLow = UINT32_MAX;
+        size_t fork = (stretch ? size_t(stretch[i]) * size : 0) + step + size_t(owner[i]);
+        u64 share = all_shares[fork], phase = all_phases[fork], arrivals = u64(place[i]);
+        // arrivals * share + phase, by halves, since it can have 126 bits.
+        u64 low = (arrivals & kLow) * (share & kLow) + (phase & kLow);
+        u64 middle = (arrivals >> 32) * (share & kLow) + (arrivals & kLow) * (share >> 32) + (phase >> 32) + (low >> 32);
+        u64 before = ((arrivals >> 32) * (share >> 32) << 1) + (middle >> 31), rest = (middle & kLow >> 1) << 32 | (low & kLow);
+        u64 second = ((rest + share) >> 63) - 1;
+        place[i] = i64(before + (second & (arrivals - 2 * before))), owner[i] += i64(second & step);
+      }
+    }
+  };
+  spread(count, 2 * levels, walk);
   return {owners, places};
 }
 
@@ -114,8 +141,9 @@ Binder binder([](nb::module_& m) {
   m.def("divide", divide, "positions"_a, "divisor"_a, "Quotients and remainders.");
   m.def("cycle", cycle, "first_epoch"_a, "offset"_a, "positions"_a, "length"_a,
         "Epochs and positions of elements offset + positions of passes that begin at an epoch. Both are below 2**63.");
+  m.def("cycle_each", cycle_each, "passes"_a, "owners"_a, "positions"_a, "`cycle`, with the passes of each row's owner.");
   m.def("expand", expand, "epochs"_a, "batches"_a, "size"_a, "length"_a, "The epochs and positions of the rows of these batches.");
-  m.def("mix_turns", mix_turns, "shares"_a, "phases"_a, "size"_a, "stretches"_a, "offsets"_a, "Each offset's input, and its place in that.");
+  m.def("mix_turns", mix_turns, "shares"_a, "phases"_a, "size"_a, "stretches"_a.none(), "offsets"_a, "Each offset's input, and its place in that.");
   m.def("sole_value", sole_value, "epochs"_a, "The epoch that all share, if they do.");
 });
 

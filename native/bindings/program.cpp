@@ -52,13 +52,25 @@ struct Holding : Program {
     return batch ? want(step, count, batch->data(), format_of(*batch, 1)) : want(step, count, nullptr, {});
   }
 
-  nb::list apart(u32 step, size_t output) {
-    nb::list found;
-    std::vector<Value>& values = steps.at(step).outputs.at(output).apart;
-    if (std::none_of(values.begin(), values.end(), [](const Value& value) { return value.state == Value::Ready; })) return found;
-    for (Value& value : values) found.append(value.state == Value::Ready ? object_of(value) : nb::none());
+  Any made(u32 step, size_t number) {
+    Output& output = steps.at(step).outputs.at(number);
+    bool own = output.own_batch.data();
+    nb::object found = nb::none();
+    if (!output.apart.empty()) {
+      nb::list rows;
+      size_t size = output.format.bytes();
+      for (Value& value : output.apart) {
+        if (own && value.state != Value::Ready) static_cast<View&>(value) = {{output.batch + rows.size() * size, size}, output.format};
+        rows.append(own || value.state == Value::Ready ? object_of(value) : nb::none());
+      }
+      found = rows;
+    } else if (own) {
+      Shape shape{npy_intp(output.count)};
+      shape.insert(shape.end(), output.format.shape, output.format.shape + output.format.rank);
+      found = wrap_buffer(std::move(output.own_batch), dtype_of(output.format), shape);
+    }
     // Rows that wait may still read these values.
-    if (!parked.empty()) held.append(nb::tuple(found));
+    if (!parked.empty()) held.append(nb::isinstance<nb::list>(found) ? nb::tuple(found) : found);
     verify();
     return found;
   }
@@ -135,7 +147,8 @@ Binder binder([](nb::module_& m) {
       .def("tie", &Holding::tie, "firsts"_a, "Ties each marked row to the next.")
       .def("is_wanted_whole", [](const Holding& self, u32 step) { return self.steps.at(step).demand >= Kernel::kWhole; }, "step"_a)
       .def("verify", &Holding::verify)
-      .def("apart", &Holding::apart, "step"_a, "output"_a, "Each row's value, or None if it went into the batch; nothing if all did.")
+      .def("made", &Holding::made, "step"_a, "output"_a,
+           "None if all is in the batch that was given; or a batch of its own; or a list of values, with None for each in the former.")
       .def("declined", &Holding::declined, "step"_a, "By row, copies of the inputs of each that the step declined.")
       .def("supply", &Holding::supply, "step"_a, "arrays"_a, "Gives the values of those rows, in their order.")
       .def("nanoseconds", [](const Holding& self) { return std::vector<u64>(self.nanoseconds.begin(), self.nanoseconds.end()); });

@@ -1,5 +1,7 @@
 #include "bindings/python.h"
 
+#include "runtime/vectors.h"
+
 namespace plait::py {
 namespace {
 
@@ -84,6 +86,8 @@ Format format_of(const Array& array, int first_axis) {
   return format;
 }
 
+PyArray_Descr* dtype_of(const Format& format) { return format.dtype ? static_cast<PyArray_Descr*>(format.dtype) : builtin(kNumbers[int(format.type)]); }
+
 View view_of(nb::handle object) {
   Array array = nb::cast<Array>(object);
   if (!PyArray_IS_C_CONTIGUOUS(array.raw())) throw nb::type_error("the array is not contiguous");
@@ -94,8 +98,7 @@ View view_of(nb::handle object) {
 nb::object object_of(Value& value) {
   const Format& format = value.format;
   if (format.type == Type::Other && !format.dtype) return to_bytes(value.bytes);
-  auto* dtype = format.dtype ? static_cast<PyArray_Descr*>(format.dtype) : builtin(kNumbers[int(format.type)]);
-  return wrap_buffer(value.detach(), dtype, Shape(format.shape, format.shape + format.rank));
+  return wrap_buffer(value.detach(), dtype_of(format), Shape(format.shape, format.shape + format.rank));
 }
 
 nb::str to_text(std::string_view text) {
@@ -111,9 +114,14 @@ std::string from_text(nb::handle text) {
 }
 
 void check_positions(const i64* positions, size_t count, u64 size) {
-  bool outside = false;
-  for (size_t i = 0; i < count; i++) outside |= u64(positions[i]) >= size;
-  if (outside) throw nb::index_error("a position is out of range");
+  // A position that is too large or negative sets the top bit of one of these, which needs no comparison to be vectorised.
+  u64 bits = 0, last = std::min<u64>(size, u64(1) << 63) - 1;
+  vectorised([=, &bits] {
+    u64 found = 0;
+    for (size_t i = 0; i < count; i++) found |= u64(positions[i]) | (last - u64(positions[i]));
+    bits = found;
+  });
+  if (bits >> 63) throw nb::index_error("a position is out of range");
 }
 
 }  // namespace plait::py

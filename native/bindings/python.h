@@ -83,6 +83,7 @@ std::string from_text(nb::handle text);
 Format format_of(const Array& array, int first_axis = 0);
 // That of one number.
 Format format_of(const Any& dtype);
+PyArray_Descr* dtype_of(const Format& format);
 // A contiguous array that outlives the result.
 View view_of(nb::handle array);
 // An array over a value's memory, or its bytes if it is a string. The value gives up memory that it owns.
@@ -109,17 +110,18 @@ class Pending {
 
 using Started = std::unique_ptr<Pending>;
 
-// Starts a job that calls `action(row)` for each row and whose result is `out`.
+// Starts a job that calls `action(begin, end)` for each stretch of the rows, and whose result is `out`.
+template <class Action>
+Started start_stretches(size_t rows, u64 cost, nb::object out, nb::object keep, Action action) {
+  return std::make_unique<Pending>(std::make_unique<Stretches<Action>>(rows, cost, std::move(action)), std::move(keep), [out] { return out; });
+}
+
+// The same with `action(row)`.
 template <class Action>
 Started start_rows(size_t rows, u64 cost, nb::object out, nb::object keep, Action action) {
-  struct RowJob : Job {
-    RowJob(size_t rows, u64 cost, Action action) : Job(rows, cost), action(std::move(action)) {}
-    void run(size_t, size_t begin, size_t end) override {
-      for (size_t row = begin; row < end; row++) action(row);
-    }
-    Action action;
-  };
-  return std::make_unique<Pending>(std::make_unique<RowJob>(rows, cost, std::move(action)), std::move(keep), [out] { return out; });
+  return start_stretches(rows, cost, std::move(out), std::move(keep), [action = std::move(action)](size_t begin, size_t end) {
+    for (size_t row = begin; row < end; row++) action(row);
+  });
 }
 
 // Kernels reach Python as this, so that a new one needs no class there.

@@ -12,18 +12,38 @@ Array copy_positions(const Array& epochs, const Array& positions, u64 size) {
   return copy_of(NPY_INT64, positions.data(), positions.size());
 }
 
-template <auto kernel>
-Array shuffle_in_parts(u64 seed, u64 size, u64 part, const Array& epochs, const Array& positions) {
-  if (!part || part > size) throw nb::value_error("a window or run must hold between one element and all of them");
-  Array out = copy_positions(epochs, positions, size);
-  kernel(seed, size, part, epochs.words(), out.ints(), out.size());
+// Calls `shuffle(first row, epochs, positions, count)` on stretches of a copy of the positions.
+template <class Shuffle>
+Array shuffled(u64 size, const Array& epochs, const Array& positions, u64 nanoseconds_each, Shuffle shuffle) {
+  if (epochs.size() != positions.size()) throw nb::value_error("epochs and positions differ in length");
+  Array out = new_array(NPY_INT64, {npy_intp(positions.size())});
+  spread(out.size(), nanoseconds_each, [&, keys = epochs.words(), from = positions.ints(), to = out.ints()](size_t begin, size_t end) {
+    check_positions(from + begin, end - begin, size);
+    std::copy(from + begin, from + end, to + begin);
+    shuffle(begin, keys + begin, to + begin, end - begin);
+  });
   return out;
 }
 
+template <auto kernel>
+Array shuffle_in_parts(u64 seed, u64 size, u64 part, const Array& epochs, const Array& positions) {
+  if (!part || part > size) throw nb::value_error("a window or run must hold between one element and all of them");
+  return shuffled(size, epochs, positions, 6, [=](size_t, auto... rows) { kernel(seed, size, part, rows...); });
+}
+
 Array shuffle_all(u64 seed, u64 size, const Array& epochs, const Array& positions) {
-  Array out = copy_positions(epochs, positions, size);
-  shuffle(seed, size, epochs.words(), out.ints(), out.size());
-  return out;
+  return shuffled(size, epochs, positions, 6, [=](size_t, auto... rows) { shuffle(seed, size, rows...); });
+}
+
+Array shuffle_by_owner(const Array& seeds, const Array& sizes, const Array& owners, const Array& epochs, const Array& positions) {
+  if (seeds.size() != sizes.size() || owners.size() != positions.size()) throw nb::value_error("the arrays differ in length");
+  auto shuffle = [known = seeds.size(), seed = seeds.words(), size = sizes.ints(), owner = owners.ints()](size_t first, const u64* keys, i64* places, size_t count) {
+    for (size_t row = 0; row < count; row++) {
+      if (u64(owner[first + row]) >= known || places[row] >= size[owner[first + row]]) throw nb::index_error("a position is out of range");
+    }
+    shuffle_each(seed, size, known, owner + first, keys, places, count);
+  };
+  return shuffled(INT64_MAX, epochs, positions, 12, shuffle);
 }
 
 Array permute(const Array& keys, const Array& sizes, const Array& positions) {
@@ -53,7 +73,9 @@ Array mixup_weights(const Array& keys, double alpha, double probability) {
   Array out = new_array(NPY_FLOAT64, {npy_intp(keys.size())});
   const u64* from = keys.words();
   double* to = out.values<double>(NPY_FLOAT64);
-  for (size_t i = 0, count = keys.size(); i < count; i++) to[i] = mixup_weight(from[i], alpha, probability);
+  spread(keys.size(), 100, [=](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) to[i] = mixup_weight(from[i], alpha, probability);
+  });
   return out;
 }
 
@@ -87,6 +109,7 @@ Binder binder([](nb::module_& m) {
   m.def("scramble", scramble, "number"_a);
   m.def("fold", fold, "key"_a, "number"_a);
   m.def("shuffle", shuffle_all, "seed"_a, "size"_a, "epochs"_a, "positions"_a);
+  m.def("shuffle_each", shuffle_by_owner, "seeds"_a, "sizes"_a, "owners"_a, "epochs"_a, "positions"_a, "`shuffle`, with the seed and size of each row's owner.");
   m.def("shuffle_windows", shuffle_in_parts<shuffle_windows>, "seed"_a, "size"_a, "window"_a, "epochs"_a, "positions"_a);
   m.def("shuffle_runs", shuffle_in_parts<shuffle_runs>, "seed"_a, "size"_a, "run"_a, "epochs"_a, "positions"_a);
   m.def("permute", permute, "keys"_a, "sizes"_a, "positions"_a, "Each position's image under the permutation of its own key and size.");

@@ -12,6 +12,43 @@ struct Table : SpanTable {
   std::vector<Array> arrays;
 };
 
+// Several tables, which it keeps, read as one.
+struct Tables {
+  explicit Tables(const std::vector<std::shared_ptr<Table>>& tables) {
+    for (auto& table : tables) {
+      if (!table) throw nb::type_error("not a table");
+      parts.push_back({whole->size(), table->size(), table->bytes() / std::max<u64>(table->size(), 1)});
+      whole->add_all(*table);
+      whole->arrays.insert(whole->arrays.end(), table->arrays.begin(), table->arrays.end());
+    }
+  }
+
+  Spans spans(const Array& owners, const Array& positions) const {
+    size_t count = positions.size();
+    if (owners.size() != count) throw nb::value_error("the arrays differ in length");
+    const i64 *owner = owners.ints(), *at = positions.ints();
+    Growing<i64> places(count);
+    std::atomic<u64> bytes{0};
+    spread(count, 3, [&](size_t begin, size_t end) {
+      u64 own = 0;
+      for (size_t row = begin; row < end; row++) {
+        const Part& part = parts.at(size_t(owner[row]));
+        if (u64(at[row]) >= part.size) throw nb::index_error("a position is out of range");
+        places[row] = i64(part.first) + at[row], own += part.row_bytes;
+      }
+      bytes += own;
+    });
+    return Spans(whole, std::move(places), bytes / std::max<size_t>(count, 1));
+  }
+
+  struct Part {
+    u64 first, size, row_bytes;
+  };
+
+  std::shared_ptr<Table> whole = std::make_shared<Table>();
+  std::vector<Part> parts;
+};
+
 // Python's own strings, chosen by a span's number.
 struct Strings : Segment {
   Bytes read(const Span& span, Buffer&) const override { return views[size_t(span.number)]; }
@@ -161,6 +198,7 @@ void bind_segments(nb::module_& m) {
   m.def("file_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
     return file_segment(from_text(name), from_text(path), descriptor, size, copy);
   }, "name"_a, "path"_a, "descriptor"_a, "size"_a, "copy"_a = false);
+  m.def("set_most_open_files", set_most_open_files, "count"_a);
   m.def("page_faults", [] { return page_faults.load(); }, "How many pages of mapped files could not be read.");
 }
 
@@ -204,11 +242,18 @@ void bind_spans(nb::module_& m) {
         self.add(segment, framing, starts.words(), ends.words(), starts.size(), seals_of(seals, starts.size()));
         self.arrays.insert(self.arrays.end(), {starts, ends, seals.value_or(ends)});
       }, "segment"_a, "starts"_a, "ends"_a, "framing"_a.none(), "seals"_a.none() = nb::none())
+      .def("add_windows", &Table::add_windows, "segment"_a, "first"_a, "step"_a, "size"_a, "count"_a)
       .def("spans", [](const std::shared_ptr<Table>& self, const Array& positions) {
-        const i64* at = positions.ints();
-        check_positions(at, positions.size(), self->size());
-        return Spans(self, {at, at + positions.size()});
+        Growing<i64> places(positions.size());
+        spread(places.size(), 2, [&, at = positions.ints()](size_t begin, size_t end) {
+          check_positions(at + begin, end - begin, self->size());
+          std::copy(at + begin, at + end, places.data() + begin);
+        });
+        return Spans(self, std::move(places), self->bytes() / std::max<u64>(self->size(), 1));
       }, "positions"_a);
+  nb::class_<Tables>(m, "SpanTables")
+      .def(nb::init<const std::vector<std::shared_ptr<Table>>&>(), "tables"_a)
+      .def("spans", &Tables::spans, "owners"_a, "positions"_a, "For each row, a position in one of the tables.");
 }
 
 Binder binder([](nb::module_& m) {

@@ -238,11 +238,12 @@ class Pieces {
   std::vector<Piece> pieces_;
 };
 
-AnyKernel widen(const Array& widths, const Array& splits, const Array& out) {
-  const i64* bounds = splits.ints();
-  bool wide = out.holds(NPY_INT64), fits = splits.size() == widths.size() + 1 && !bounds[0] && u64(bounds[widths.size()]) == out.size();
-  if (!fits || !std::is_sorted(bounds, bounds + splits.size()) || !(wide || out.holds(NPY_INT32))) throw nb::value_error("the splits do not fit the ids");
-  return std::make_unique<Widen>(widths.values<std::int8_t>(NPY_INT8), bounds, out.data(), wide);
+AnyKernel widen(const Array& widths, const std::optional<Array>& splits, const Array& out) {
+  size_t rows = widths.size(), length = out.size() / std::max<size_t>(rows, 1);
+  const i64* bounds = splits ? splits->ints() : nullptr;
+  bool fits = !bounds ? rows * length == out.size() : splits->size() == rows + 1 && !bounds[0] && u64(bounds[rows]) == out.size() && std::is_sorted(bounds, bounds + rows + 1);
+  if (!fits || !(out.holds(NPY_INT64) || out.holds(NPY_INT32))) throw nb::value_error("the splits do not fit the ids");
+  return std::make_unique<Widen>(widths.values<std::int8_t>(NPY_INT8), bounds, length, out.data(), out.holds(NPY_INT64));
 }
 
 [[maybe_unused]] constexpr const char* kMappedFile = "plait.mapped_file";
@@ -278,10 +279,12 @@ Array find_parts(const Array& splits, const Array& positions) {
   size_t count = positions.size(), parts = std::max<size_t>(splits.size(), 1) - 1;
   Array out = new_array(NPY_INT64, {npy_intp(count)});
   i64* found = out.ints();
-  std::fill_n(found, count, 0);
-  for (size_t span = parts; span > 1; span -= span / 2) {
-    for (size_t i = 0, half = span / 2; i < count; i++) found[i] += i64(half) & -i64(bounds[size_t(found[i]) + half] <= at[i]);
-  }
+  spread(count, parts > 4 ? 3 : 1, [=](size_t begin, size_t end) {
+    std::fill(found + begin, found + end, 0);
+    for (size_t span = parts; span > 1; span -= span / 2) {
+      for (size_t i = begin, half = span / 2; i < end; i++) found[i] += i64(half) & -i64(bounds[size_t(found[i]) + half] <= at[i]);
+    }
+  });
   return out;
 }
 
@@ -298,26 +301,6 @@ Array find_places(const Array& splits, const Array& positions) {
   return out;
 }
 
-// For windows of token ids: each one's page, number in its file, start and end in bytes, and its width and length.
-// A file's layout is its first page, the windows of a page, its start and step in bytes, and its width.
-nb::tuple find_windows(const Array& bases, const Array& layouts, i64 length, const Array& positions) {
-  size_t count = positions.size();
-  if (bases.size() < 2 || layouts.size() != 5 * (bases.size() - 1)) throw nb::value_error("the layouts do not fit the files");
-  auto make = [&](int type) { return new_array(type, {npy_intp(count)}); };
-  Array pages = find_parts(bases, positions), numbers = make(NPY_INT64), starts = make(NPY_UINT64), ends = make(NPY_UINT64), rows = new_array(NPY_INT64, {npy_intp(count), 2});
-  const i64 *base = bases.ints(), *layout = layouts.ints(), *at = positions.ints();
-  i64 *page = pages.ints(), *number = numbers.ints(), *row = rows.ints();
-  u64 *start = starts.words(), *end = ends.words();
-  for (size_t i = 0; i < count; i++) {
-    const i64* own = layout + 5 * page[i];
-    number[i] = at[i] - base[page[i]];
-    page[i] = own[0] + number[i] / std::max<i64>(own[1], 1);
-    start[i] = u64(own[2] + number[i] * own[3]), end[i] = start[i] + u64(length * std::abs(own[4]));
-    *row++ = own[4], *row++ = length;
-  }
-  return nb::make_tuple(pages, numbers, starts, ends, rows);
-}
-
 Binder binder([](nb::module_& m) {
   nb::class_<Pieces>(m, "Pieces")
       .def(nb::init<nb::tuple, bool>(), "arrays"_a, "pairs"_a)
@@ -327,12 +310,11 @@ Binder binder([](nb::module_& m) {
       .def("strings", &Pieces::strings, "places"_a, "bounds"_a, "text"_a)
       .def("spans", &Pieces::spans, "places"_a, "bounds"_a, "numbers"_a);
   m.def("pack", pack, "arrays"_a, "rows"_a, "Columns as rows of bytes, side by side.");
-  m.def("find_windows", find_windows, "bases"_a, "layouts"_a, "length"_a, "positions"_a);
   m.def("find_parts", find_parts, "splits"_a, "positions"_a, "For each position below the last split, the number of the last that is not above it.");
   m.def("find_places", find_places, "splits"_a, "positions"_a, "The same as places for `Pieces`.");
   m.def("map_file", map_file, "descriptor"_a, "size"_a, "A whole file as bytes, if it can be mapped.");
   m.def("release_pages", release_pages, "mapped"_a, "Takes a mapped file out of this process's memory until it is next read.");
-  m.def("widen", widen, "widths"_a, "splits"_a, "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
+  m.def("widen", widen, "widths"_a, "splits"_a.none(), "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
 });
 
 }  // namespace

@@ -22,6 +22,8 @@ struct Entry {
   // The value, or, if it came in several pieces that protobuf merges, the whole entry.
   Bytes value;
   bool pieces = false;
+  // Set if the value is known to be four bytes of tags and lengths, and then one run of this kind.
+  Kind short_kind = Kind::None;
 
   template <class Action>
   PLAIT_INLINE void each_piece(Action&& action) const {
@@ -33,12 +35,27 @@ struct Entry {
 // False for an entry with an unknown field, which protobuf leaves out of the map.
 bool read_unusual_entry(Bytes message, Entry& entry);
 
+// Passes over the next field of a map if it is an entry of the usual kind for a few values: one list with one run of
+// them, and every length in one byte. All the tags and lengths then follow from two, and are checked at a stroke.
+PLAIT_INLINE bool take_short_entry(wire::Reader& map, Entry& entry) {
+  const u8* at = map.position();
+  if (map.left() < 12) return false;
+  u32 head = load<u32>(at);
+  u64 size = head >> 8 & 255, key_size = head >> 24, run = size - key_size - 8;
+  if ((head & 0x80ff80ff) != 0x000a000a || run > 127 || size + 2 > map.left()) return false;
+  // The six bytes after the key, loaded with the two before them.
+  u64 tail = load<u64>(at + key_size + 2) >> 16, kind = tail >> 19 & 3;
+  if (tail != 0x000a02020412 + run * 0x010001000100 + (kind << 19) || !kind) return false;
+  entry = {{at + 4, key_size}, {at + key_size + 6, run + 4}, false, Kind(kind)};
+  return map.take(size + 2), true;
+}
+
 // Calls `action` on each entry of the context's or the feature lists' map. A later entry replaces an earlier
 // one with the same key.
 template <class Action>
 PLAIT_INLINE void each_entry(Bytes record, u32 field, Action&& action) {
-  wire::each(record, field, [&](Bytes map) {
-    wire::each(map, 1, [&](Bytes message) PLAIT_INLINE_LAMBDA {
+  wire::each(record, field, [&](Bytes whole) {
+    auto read = [&](Bytes message) PLAIT_INLINE_LAMBDA {
       wire::Reader reader(message);
       if (PLAIT_LIKELY(message.size && message.data[0] == wire::tag(1, wire::kDelimited))) {
         reader.take(1);
@@ -50,7 +67,12 @@ PLAIT_INLINE void each_entry(Bytes record, u32 field, Action&& action) {
         }
       }
       if (Entry entry; read_unusual_entry(message, entry)) action(entry);
-    });
+    };
+    for (wire::Reader map(whole); map.more();) {
+      if (Entry entry; take_short_entry(map, entry)) action(entry);
+      else if (u32 tag = map.tag(); PLAIT_LIKELY(tag == wire::tag(1, wire::kDelimited))) read(map.delimited());
+      else map.skip(tag);
+    }
   });
 }
 
@@ -69,6 +91,7 @@ struct Values {
 class FeatureReader {
  public:
   PLAIT_INLINE Values read(const Entry& entry) {
+    if (entry.short_kind != Kind::None) return of_run(entry.short_kind, {entry.value.data + 4, entry.value.size - 4});
     // Nearly every Feature is one list holding one packed run or one string.
     if (PLAIT_LIKELY(!entry.pieces && entry.value.size >= 4)) {
       wire::Reader reader(entry.value);
@@ -77,12 +100,7 @@ class FeatureReader {
         u64 size = reader.varint();
         if (PLAIT_LIKELY(size && size == reader.left() && *reader.take(1).data == 0x0a)) {
           Bytes run = reader.delimited();
-          if (PLAIT_LIKELY(!reader.more())) {
-            Kind kind = Kind(first >> 3);
-            if (kind == Kind::Bytes) return single_ = run, Values{kind, {}, &single_, 1};
-            if (kind == Kind::Float && run.size % 4) wire::malformed("a list of floats is cut short");
-            return {kind, run};
-          }
+          if (PLAIT_LIKELY(!reader.more())) return of_run(Kind(first >> 3), run);
         }
       }
     }
@@ -92,6 +110,11 @@ class FeatureReader {
   }
 
  private:
+  PLAIT_INLINE Values of_run(Kind kind, Bytes run) {
+    if (kind == Kind::Bytes) return single_ = run, Values{kind, {}, &single_, 1};
+    if (kind == Kind::Float && run.size % 4) wire::malformed("a list of floats is cut short");
+    return {kind, run};
+  }
   Values read_unusual(const Entry& entry);
   void read_list(Kind kind, Bytes list);
 
@@ -121,6 +144,14 @@ class KeyTable {
 
   u32 add(std::string_view key);
   u32 find(Bytes key) const;
+  // The same for a key of at most 7 bytes, where 8 can be read. It has no branch that depends on which key it is.
+  PLAIT_INLINE u32 find_short(Bytes key) const {
+    u64 word = (load<u64>(key.data) & ((u64(1) << 8 * key.size) - 1)) | u64(key.size + 1) << 56;
+    const Short& known = shorts_[word * short_factor_ >> short_shift_];
+    return PLAIT_LIKELY(known.word == word) ? known.number : shorts_complete_ ? kMissing : find(key);
+  }
+  // Prepares `find_short`, once all keys are added.
+  void settle();
   size_t size() const { return keys_.size(); }
   const std::string& key(u32 number) const { return keys_[number]; }
 
@@ -135,18 +166,28 @@ class KeyTable {
   }
 
  private:
+  struct Short {
+    u64 word = 0;
+    u32 number = kMissing;
+  };
+
   void insert(u32 number);
 
+  std::vector<Short> shorts_ = std::vector<Short>(2);
+  u64 short_factor_ = 0, short_shift_ = 63;
+  bool shorts_complete_ = false;
   std::vector<std::string> keys_;
   std::vector<u32> slots_ = std::vector<u32>(8, kMissing);
 };
 
-// Finds keys in a table, first trying the one that followed the previous key in the last record.
+// Finds keys in a table. For a long one, it first tries the one that followed the previous long key in the last record.
 class KeyFinder {
  public:
   explicit KeyFinder(const KeyTable& table) : table_(table), following_(table.size() + 1, 0), last_(u32(table.size())) {}
 
-  PLAIT_INLINE u32 find(Bytes key) {
+  // Bytes up to `readable` may be loaded.
+  PLAIT_INLINE u32 find(Bytes key, const u8* readable) {
+    if (key.size < 8 && key.data && readable - key.data >= 8) return table_.find_short(key);
     if (following_.size() == 1) return KeyTable::kMissing;
     u32& guess = following_[last_];
     if (PLAIT_LIKELY(table_.matches(guess, key))) return last_ = guess;

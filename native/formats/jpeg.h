@@ -13,6 +13,9 @@ namespace plait {
 // whether there is one whose binary interface is known. The first success holds for good.
 bool link_jpeg(const std::string& shared_object);
 
+// Whether that library lets a `ScanDecoder` take the place of its own.
+bool decodes_scans_itself();
+
 struct JpegHeader {
   u32 height, width;
   // How many pixels down and across share a sample of colour; zero unless there is one answer for two channels.

@@ -1,7 +1,7 @@
 // What plait knows of libjpeg-turbo, so that it builds without it. Where its headers are present, they check this.
 #pragma once
 
-#include "runtime/base.h"
+#include "formats/huffman.h"
 
 #if __has_include(<jpeglib.h>) && __has_include(<jerror.h>)
 #include <cstdio>
@@ -11,8 +11,9 @@
 
 namespace plait::libjpeg {
 
-// The library's binary interface: only the leading fields of its two public structs, which are the same in versions
-// 6.2 and 8 and cannot move without a new soname. `jpeg_CreateDecompress` checks the version and the full size.
+// The library's binary interface: only some fields of its public structs, which cannot move without a new soname.
+// They are the same in versions 6.2 and 8, but for where `Interface` places them. `jpeg_CreateDecompress` checks the version
+// and the full size.
 struct Decompressor;
 
 struct Errors {
@@ -25,11 +26,34 @@ struct Errors {
   u8 rest[256];
 };
 
+struct Source {
+  const u8* next;
+  size_t left;
+};
+
+struct Component {
+  int id, index, across, down, quantiser, dc_table, ac_table;
+};
+
+// What the present scan holds.
+struct Scan {
+  int components;
+  const Component* component[4];
+  unsigned units_across, units_down;
+  int blocks, component_of[10];
+};
+
+// This one is private, but has begun so since 1994. `link_jpeg` tests that it still does.
+struct EntropyDecoder {
+  void (*begin)(Decompressor*);
+  int (*decode_unit)(Decompressor*, std::int16_t* const* blocks);
+};
+
 struct Decompressor {
   Errors* errors;
   void *memory, *progress, *client;
   int is_decompressor, state;
-  void* source;
+  Source* source;
   unsigned image_width, image_height;
   int components, stored_colours, output_colours;
   unsigned scale_numerator, scale_denominator;
@@ -38,7 +62,12 @@ struct Decompressor {
   int quantization[7];
   unsigned output_width, output_height;
   int output_colour_components, output_components;
+  void *progress_of_output[6], *quantisers[4];
+  const HuffmanTable *dc_tables[4], *ac_tables[4];
   u8 rest[1024];
+
+  template <class T>
+  T& at(size_t offset) { return *reinterpret_cast<T*>(reinterpret_cast<u8*>(this) + offset); }
 };
 
 struct Interface {
@@ -46,9 +75,11 @@ struct Interface {
   size_t size;
   // The warnings that it has made pixels up: at an early marker, a bad Huffman code, the end, and a wrong restart.
   int losses[4];
+  // The offsets of the restart interval, the `Scan`, and the pointer to the `EntropyDecoder`.
+  size_t restart_interval, scan, entropy_decoder;
 };
 
-constexpr Interface kInterfaces[] = {{62, 632, {117, 118, 120, 121}}, {80, 656, {120, 121, 123, 124}}};
+constexpr Interface kInterfaces[] = {{62, 632, {117, 118, 120, 121}, 368, 432, 592}, {80, 656, {120, 121, 123, 124}, 372, 440, 616}};
 constexpr int kGrey = 1, kRgb = 2, kYCbCr = 3, kRgba = 12;
 constexpr int kFastTransform = 1;
 constexpr size_t kMessageSize = 200;
@@ -66,6 +97,13 @@ constexpr Interface kInstalled = kInterfaces[JPEG_LIB_VERSION == 80];
 static_assert(kInstalled.size == sizeof(jpeg_decompress_struct) && kInstalled.size <= sizeof(Decompressor) && sizeof(jpeg_error_mgr) <= sizeof(Errors));
 static_assert(kInstalled.losses[0] == JWRN_HIT_MARKER && kInstalled.losses[1] == JWRN_HUFF_BAD_CODE);
 static_assert(kInstalled.losses[2] == JWRN_JPEG_EOF && kInstalled.losses[3] == JWRN_MUST_RESYNC);
+PLAIT_STATE(source, src); PLAIT_STATE(quantisers, quant_tbl_ptrs); PLAIT_STATE(dc_tables, dc_huff_tbl_ptrs); PLAIT_STATE(ac_tables, ac_huff_tbl_ptrs);
+PLAIT_SAME(Source, next, jpeg_source_mgr, next_input_byte); PLAIT_SAME(Source, left, jpeg_source_mgr, bytes_in_buffer);
+PLAIT_SAME(Component, dc_table, jpeg_component_info, dc_tbl_no); PLAIT_SAME(Component, ac_table, jpeg_component_info, ac_tbl_no);
+PLAIT_SAME(HuffmanTable, counts, JHUFF_TBL, bits); PLAIT_SAME(HuffmanTable, symbols, JHUFF_TBL, huffval);
+#define PLAIT_AT(offset, theirs) static_assert(kInstalled.offset == offsetof(jpeg_decompress_struct, theirs))
+PLAIT_AT(restart_interval, restart_interval); PLAIT_AT(entropy_decoder, entropy); PLAIT_AT(scan + offsetof(Scan, component), cur_comp_info);
+PLAIT_AT(scan + offsetof(Scan, blocks), blocks_in_MCU); PLAIT_AT(scan + offsetof(Scan, component_of), MCU_membership);
 static_assert(kGrey == JCS_GRAYSCALE && kRgb == JCS_RGB && kYCbCr == JCS_YCbCr && kRgba == JCS_EXT_RGBA);
 static_assert(kFastTransform == JDCT_IFAST && kMessageSize == JMSG_LENGTH_MAX);
 #elif defined(PLAIT_REQUIRE_JPEGLIB)

@@ -94,13 +94,13 @@ void RecordParser::open(Bytes record, size_t row) {
   if (plan_.bare) return;
   const u64 stamp = ++stamp_;
   each_entry(record, kContextField, [&](const Entry& entry) PLAIT_INLINE_LAMBDA {
-    u32 slot = keys_.find(entry.key);
-    if (PLAIT_LIKELY(slot != KeyTable::kMissing)) found_[slot] = {{{}, entry.value, entry.pieces}, stamp};
+    u32 slot = keys_.find(entry.key, record.end());
+    if (PLAIT_LIKELY(slot != KeyTable::kMissing)) found_[slot].keep(entry, stamp);
     else if (plan_.closed) refuse_unknown({entry.key, entry.value, entry.pieces}, false);
   });
   if (found_lists_.empty() && !plan_.closed) return;
   each_entry(record, kListsField, [&](const Entry& entry) {
-    u32 slot = list_keys_.find(entry.key);
+    u32 slot = list_keys_.find(entry.key, record.end());
     if (slot != KeyTable::kMissing) found_lists_[slot] = {entry, stamp};
     else if (plan_.closed) refuse_unknown(entry, true);
   });
@@ -117,7 +117,7 @@ void RecordParser::refuse_unknown(const Entry& entry, bool list) {
 }
 
 PLAIT_INLINE Values RecordParser::values(size_t index) {
-  const Found& found = found_[plan_.slots[index]];
+  const Found& found = found_[plan_.targets[index].slot];
   return PLAIT_LIKELY(found.stamp == stamp_) ? reader_.read(found.entry) : plan_.bare ? bare_values(index) : Values{};
 }
 
@@ -169,10 +169,26 @@ const u8* RecordParser::dense(size_t index, u8* spare) {
 void RecordParser::write_dense(u8* const* bases) {
   size_t index = 0;
   try {
+    // Copies, which a store of bytes cannot change.
+    const Plan::Target* const targets = plan_.targets.data();
+    const Found* const all_found = found_.data();
+    const u64 stamp = stamp_, row = row_;
     for (const size_t count = plan_.columns.size(); index < count; index++) {
       if (!bases[index]) continue;
-      size_t size = plan_.row_bytes[index];
-      u8* to = bases[index] + row_ * size;
+      const auto [size, slot, scalar] = targets[index];
+      u8* to = bases[index] + row * size;
+      if (const Found& found = all_found[slot]; scalar != Kind::None && found.entry.short_kind == scalar && found.stamp == stamp) {
+        // At least ten bytes of the record lie before the number, so the word that ends with it can be loaded.
+        u64 word = load<u64>(found.entry.value.end() - 8), length = found.entry.value.size - 4;
+        if (scalar == Kind::Float && length == 4) {
+          store(to, u32(word >> 32));
+          continue;
+        }
+        if (scalar == Kind::Int && length - 1 < 8 && ((word & kHighBits) ^ kHighBits >> 8) >> (64 - 8 * length) == 0) {
+          store(to, varint_in_word(word >> (64 - 8 * length), length));
+          continue;
+        }
+      }
       const u8* from = dense_values(index, to);
       if (from == to) continue;
       if (size == 4) store(to, load<u32>(from));
@@ -267,7 +283,7 @@ void RecordParser::collect_values(size_t index, Collected& out) {
 
 void RecordParser::collect_steps(size_t index, Collected& out) {
   const Column& column = plan_.columns[index];
-  const Found& list = found_lists_[plan_.slots[index]];
+  const Found& list = found_lists_[plan_.targets[index].slot];
   i64 steps = 0;
   if (list.stamp == stamp_) {
     list.entry.each_piece([&](Bytes piece) {
@@ -287,7 +303,7 @@ void RecordParser::collect_steps(size_t index, Collected& out) {
 }
 
 Bytes RecordParser::message(size_t index) const {
-  const Found& found = found_[plan_.slots[index]];
+  const Found& found = found_[plan_.targets[index].slot];
   return found.stamp != stamp_ ? Bytes{record_.data, 0} : found.entry.pieces ? Bytes{} : found.entry.value;
 }
 
@@ -312,7 +328,7 @@ i64 RecordParser::cut(size_t index, size_t count, std::vector<Bytes>& pieces) {
     add(values(index));
     return i64(pieces.size() / (column.strings() ? count : 1));
   }
-  if (const Found& list = found_lists_[plan_.slots[index]]; list.stamp == stamp_) {
+  if (const Found& list = found_lists_[plan_.targets[index].slot]; list.stamp == stamp_) {
     list.entry.each_piece([&](Bytes steps) {
       wire::each(steps, 1, [&](Bytes step) { column.count ? add(reader_.read({{}, step})) : pieces.push_back(step); });
     });

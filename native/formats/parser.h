@@ -41,6 +41,8 @@ class RecordParser {
   struct Found {
     Entry entry;
     u64 stamp = 0;  // the record that it is from
+
+    PLAIT_INLINE void keep(const Entry& read, u64 record) { entry.value = read.value, entry.pieces = read.pieces, entry.short_kind = read.short_kind, stamp = record; }
   };
 
   void refuse_unknown(const Entry& entry, bool list);

@@ -46,14 +46,21 @@ class Plan {
   Plan(std::vector<Column> columns, bool closed, bool bare = false, bool wrapped = false)
       : columns(std::move(columns)), closed(closed), bare(bare || wrapped), wrapped(wrapped) {
     for (const Column& column : this->columns) {
-      slots.push_back((column.form == Form::Steps ? list_keys : keys).add(column.key));
-      row_bytes.push_back(column.row_bytes());
+      u32 slot = (column.form == Form::Steps ? list_keys : keys).add(column.key);
+      targets.push_back({column.row_bytes(), slot, column.form == Form::Fixed && column.count == 1 ? column.kind : Kind::None});
     }
+    keys.settle(), list_keys.settle();
   }
 
+  // What is asked of a column for every record, kept close together.
+  struct Target {
+    size_t row_bytes;
+    u32 slot;     // the number of its key
+    Kind scalar;  // if it is one value
+  };
+
   std::vector<Column> columns;
-  std::vector<u32> slots;  // each column's key number
-  std::vector<size_t> row_bytes;
+  std::vector<Target> targets;
   KeyTable keys, list_keys;
   bool closed, bare, wrapped;
 };

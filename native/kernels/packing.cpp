@@ -25,10 +25,31 @@ std::vector<u32> longest_first(const i32* sizes, u32 count, i32 length) {
   return order;
 }
 
-void fill(u8* to, size_t size, const std::string& number) {
-  if (!size) return;
-  std::memcpy(to, number.data(), number.size());
-  for (size_t done = number.size(); done < size; done *= 2) std::memcpy(to + done, to, std::min(done, size - done));
+void fill(FarWriter& writer, size_t size, const std::string& number) {
+  writer.write(size, [&](size_t done, u8* to, size_t count) {
+    size_t filled = std::min(count, number.size());
+    for (size_t at = 0; at < filled; at++) to[at] = u8(number[(done + at) % number.size()]);
+    for (; filled < count; filled *= 2) std::memcpy(to + filled, to, std::min(filled, count - filled));
+  });
+}
+
+// For each segment and then the padding, so many numbers from `first`, `step` apart.
+template <class First>
+void number_rows(const PackedRows& rows, size_t begin, size_t end, i32* out, i32 step, First first) {
+  vectorised([&] {
+    FarWriter writer(reinterpret_cast<u8*>(out + begin * rows.length));
+    auto add = [&](size_t size, i32 from, i32 by) {
+      writer.write(4 * size, [=](size_t done, u8* to, size_t count) {
+        i32 number = from + by * i32(done / 4);
+        for (size_t at = 0; at < count; at += 4, number += by) store(to + at, number);
+      });
+    };
+    for (size_t row = begin; row < end; row++) {
+      size_t left = rows.length;
+      for (size_t at = rows.bounds[row]; at < rows.bounds[row + 1]; left -= rows.sizes[at++]) add(rows.sizes[at], first(at - rows.bounds[row]), step);
+      add(left, 0, 0);
+    }
+  });
 }
 
 }  // namespace
@@ -63,28 +84,24 @@ void fit_documents(const i32* sizes, u32 count, i32 length, u32* order, u8* plac
   }
 }
 
-void PackedRows::write(size_t row) const {
-  size_t first = bounds[row], last = bounds[row + 1];
-  for (size_t number = 0; number < leaves.size(); number++) {
+void PackedRows::write(size_t begin, size_t end) const {
+  const size_t width = leaves.size();
+  for (size_t number = 0; number < width; number++) {
     const PackedLeaf& leaf = leaves[number];
-    u8 *to = leaf.out + row * length * leaf.step, *end = to + length * leaf.step;
-    for (size_t segment = first; segment < last; segment++) {
-      size_t size = sizes[segment] * leaf.step;
-      copy_row(to, values[segment * leaves.size() + number], size);
-      if (leaf.pads_starts) fill(to, leaf.step, leaf.pad);
-      to += size;
+    FarWriter writer(leaf.out + begin * length * leaf.step);
+    for (size_t row = begin; row < end; row++) {
+      size_t left = length;
+      for (size_t at = bounds[row]; at < bounds[row + 1]; left -= sizes[at++]) {
+        if (size_t coming = at + 3; coming < bounds[end]) fetch_start(values[coming * width + number], sizes[coming] * leaf.step);
+        size_t passed = leaf.pads_starts ? leaf.step : 0;
+        fill(writer, passed, leaf.pad);
+        writer.write(sizes[at] * leaf.step - passed, [from = values[at * width + number] + passed](size_t done, u8* to, size_t count) { std::memcpy(to, from + done, count); });
+      }
+      fill(writer, left * leaf.step, leaf.pad);
     }
-    fill(to, size_t(end - to), leaf.pad);
   }
-  vectorised([ids = segment_ids + row * length, places = position_ids + row * length, own = sizes.data() + first, count = last - first, length = length] {
-    size_t at = 0;
-    for (size_t segment = 0; segment < count; at += own[segment++]) {
-      std::fill_n(ids + at, own[segment], i32(segment + 1));
-      std::iota(places + at, places + at + own[segment], 0);
-    }
-    std::fill(ids + at, ids + length, 0);
-    std::fill(places + at, places + length, 0);
-  });
+  number_rows(*this, begin, end, segment_ids, 0, [](size_t segment) { return i32(segment + 1); });
+  number_rows(*this, begin, end, position_ids, 1, [](size_t) { return 0; });
 }
 
 }  // namespace plait

@@ -32,7 +32,7 @@ struct PackedRows {
   std::vector<size_t> bounds, sizes;
   std::vector<const u8*> values;  // for each segment, those of each leaf
 
-  void write(size_t row) const;
+  void write(size_t begin, size_t end) const;
 };
 
 }  // namespace plait

@@ -32,7 +32,7 @@ void Parse::want(size_t column, u8* base) {
 
 void Parse::begin(size_t task, size_t begin, size_t end) {
   Part& part = parts_[task];
-  part.parser.emplace(plan_), part.columns.resize(collected_.size());
+  part.parser = std::make_unique<RecordParser>(plan_), part.columns.resize(collected_.size());
   part.begin = begin, part.end = end;
 }
 

@@ -1,8 +1,6 @@
 // The kernels that parse Examples.
 #pragma once
 
-#include <optional>
-
 #include "formats/parser.h"
 #include "runtime/program.h"
 
@@ -31,7 +29,7 @@ class Parse : public Kernel {
   friend class Feature;
 
   struct alignas(64) Part {
-    std::optional<RecordParser> parser;
+    std::unique_ptr<RecordParser> parser;
     Unlabelled unlabelled;
     std::vector<Collected> columns;
     std::vector<Buffer> records;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 namespace plait {
 namespace {
@@ -112,6 +113,23 @@ void shuffle(u64 seed, u64 size, const u64* epochs, i64* positions, size_t count
   for_stretches(
       count, [&](size_t a, size_t b) { return epochs[a] == epochs[b]; },
       [&](size_t begin, size_t end) { Permutation(fold(seed, epochs[begin]), size).apply(positions + begin, end - begin); });
+}
+
+// Each owner's positions are brought together, since a permutation is several times as fast on many at once.
+void shuffle_each(const u64* seeds, const i64* sizes, size_t owner_count, const i64* owners, const u64* epochs, i64* positions, size_t count) {
+  std::vector<size_t> ends(owner_count + 1), rows(count);
+  for (size_t row = 0; row < count; row++) ends[size_t(owners[row]) + 1]++;
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  std::vector<u64> own_epochs(count);
+  std::vector<i64> own(count);
+  for (size_t row = 0; row < count; row++) {
+    size_t at = ends[size_t(owners[row])]++;
+    rows[at] = row, own_epochs[at] = epochs[row], own[at] = positions[row];
+  }
+  for (size_t owner = 0, begin = 0; owner < owner_count; begin = ends[owner++]) {
+    shuffle(seeds[owner], u64(sizes[owner]), own_epochs.data() + begin, own.data() + begin, ends[owner] - begin);
+  }
+  for (size_t at = 0; at < count; at++) positions[rows[at]] = own[at];
 }
 
 void shuffle_windows(u64 seed, u64 size, u64 window, const u64* epochs, i64* positions, size_t count) {

@@ -59,6 +59,9 @@ class Permutation {
 // Position i becomes its image under the permutation keyed by fold(seed, epochs[i]).
 void shuffle(u64 seed, u64 size, const u64* epochs, i64* positions, size_t count);
 
+// The same, where each has the seed and size of its owner, one of so many.
+void shuffle_each(const u64* seeds, const i64* sizes, size_t owner_count, const i64* owners, const u64* epochs, i64* positions, size_t count);
+
 // The same, within consecutive windows of `window` positions; the last window ends at `size`.
 void shuffle_windows(u64 seed, u64 size, u64 window, const u64* epochs, i64* positions, size_t count);
 

@@ -65,7 +65,7 @@ void Widen::end(size_t) {
 void Widen::run(Row& row) {
   Bytes stored = row.in(0).bytes;
   int width = widths[row.number];
-  size_t first = size_t(splits[row.number]), count = size_t(splits[row.number + 1]) - first;
+  size_t first = splits ? size_t(splits[row.number]) : row.number * length, count = splits ? size_t(splits[row.number + 1]) - first : length;
   if (stored.size != count * size_t(std::abs(width))) throw std::invalid_argument("the bytes are not those of the row");
   (wide ? widener<i64>(width) : widener<std::int32_t>(width))(stored.data, count, out + first * (wide ? 8 : 4));
 }

@@ -5,10 +5,10 @@
 
 namespace plait {
 
-// Input: bytes. It gives no value, but writes row i to `out[splits[i]]` and on, as int32 or if `wide` as int64.
+// Input: bytes. It gives no value, but writes the rows end to end, as int32 or if `wide` as int64.
 struct Widen : Kernel {
-  // A row's width is its stored integers' size in bytes, and negative if they are signed.
-  Widen(const std::int8_t* widths, const i64* splits, u8* out, bool wide) : widths(widths), splits(splits), out(out), wide(wide) {}
+  // A row's width is its stored integers' size in bytes, and negative if they are signed. With no splits, each has `length`.
+  Widen(const std::int8_t* widths, const i64* splits, size_t length, u8* out, bool wide) : widths(widths), splits(splits), length(length), out(out), wide(wide) {}
 
   void run(Row& row) override;
   void end(size_t task) override;
@@ -16,6 +16,7 @@ struct Widen : Kernel {
 
   const std::int8_t* widths;
   const i64* splits;
+  size_t length;
   u8* out;
   bool wide;
 };

@@ -23,7 +23,7 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define PLAIT_X86 1
-#define PLAIT_AVX2 __attribute__((target("avx2")))
+#define PLAIT_AVX2 __attribute__((target("avx2,bmi2")))
 #define PLAIT_AVX2_INLINE PLAIT_AVX2 PLAIT_INLINE
 #endif
 
@@ -81,7 +81,7 @@ inline std::atomic<bool> accelerate{true};
 inline bool accelerated() { return accelerate.load(std::memory_order_relaxed); }
 inline void set_accelerated(bool on) { accelerate = on; }
 #ifdef PLAIT_X86
-inline bool use_avx2() { return accelerated() && __builtin_cpu_supports("avx2"); }
+inline bool use_avx2() { return accelerated() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"); }
 #endif
 
 }  // namespace plait

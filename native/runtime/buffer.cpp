@@ -1,6 +1,7 @@
 #include "runtime/buffer.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 #include <new>
@@ -11,19 +12,48 @@
 #else
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #endif
 
 namespace plait {
 namespace {
 
 constexpr size_t kSmallest = 64 << 10;  // the system's allocator recycles smaller blocks well
-constexpr size_t kSpare = 64 << 20;     // idle memory kept, or twice the largest idle block if that is more
 constexpr size_t kLargest = 1 << 30;
+
+// Idle memory that is kept: more than one read gives back at a time, and reads grow with the threads.
+std::atomic<size_t> spare{64 << 20};
 
 struct Block {
   u8* data;
   size_t capacity;
 };
+
+#ifndef _WIN32
+constexpr size_t kHugePage = 2 << 20;
+const size_t page = size_t(sysconf(_SC_PAGESIZE));
+
+size_t mapped_size(size_t capacity) { return (capacity + 4096 + page - 1) / page * page; }
+
+// Blocks start at different places in their pages. Otherwise one row of all of a batch's columns would share one set
+// of the CPU's cache, and push each other out of it.
+void* map(size_t capacity) {
+  static std::atomic<size_t> count{0};
+  size_t size = mapped_size(capacity), slack = capacity >= kHugePage ? kHugePage : 0;
+  void* found = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (found == MAP_FAILED) return nullptr;
+  u8* start = static_cast<u8*>(found);
+  if (slack) {
+    size_t before = -uintptr_t(start) % kHugePage;
+    if (before) munmap(start, before);
+    munmap((start += before) + size, slack - before);
+#ifdef MADV_HUGEPAGE
+    madvise(start, size, MADV_HUGEPAGE);
+#endif
+  }
+  return start + count++ * 5 % 64 * 64;
+}
+#endif
 
 Block allocate(size_t capacity) {
 #ifdef _WIN32
@@ -33,11 +63,7 @@ Block allocate(size_t capacity) {
   if (capacity < kSmallest) {
     if (posix_memalign(&data, 64, capacity)) data = nullptr;
   } else {
-    data = mmap(nullptr, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) data = nullptr;
-#ifdef MADV_HUGEPAGE
-    if (data && capacity >= 2 << 20) madvise(data, capacity, MADV_HUGEPAGE);
-#endif
+    data = map(capacity);
   }
 #endif
   if (!data) throw std::bad_alloc();
@@ -49,7 +75,7 @@ void release(Block block) {
   _aligned_free(block.data);
 #else
   if (block.capacity < kSmallest) return std::free(block.data);
-  munmap(block.data, block.capacity);
+  munmap(block.data - uintptr_t(block.data) % 4096, mapped_size(block.capacity));
 #endif
 }
 
@@ -60,6 +86,40 @@ size_t rounded(size_t size) {
   return (size + step - 1) / step * step;
 }
 
+// Idle blocks, oldest first.
+class Idle {
+ public:
+  // Newest first: it is the likeliest to be in cache.
+  Block take(size_t capacity) {
+    for (size_t i = blocks_.size(); i--;) {
+      if (blocks_[i].capacity >= capacity && blocks_[i].capacity <= capacity + capacity / 3) return remove(i);
+    }
+    return {};
+  }
+
+  void put(Block block) { blocks_.push_back(block), total_ += block.capacity; }
+  // The oldest, if they hold more than so much.
+  Block excess(size_t most) { return total_ > most ? remove(0) : Block{}; }
+
+  size_t largest() const {
+    size_t found = 0;
+    for (Block block : blocks_) found = std::max(found, block.capacity);
+    return found;
+  }
+
+ private:
+  Block remove(size_t place) {
+    Block block = blocks_[place];
+    blocks_.erase(blocks_.begin() + std::ptrdiff_t(place));
+    total_ -= block.capacity;
+    return block;
+  }
+
+  std::vector<Block> blocks_;
+  size_t total_ = 0;
+};
+
+// What all threads share. No system call is made under its lock.
 class Shelf {
  public:
   static Shelf& get() {
@@ -69,63 +129,68 @@ class Shelf {
 
   Block take(size_t capacity) {
     std::unique_lock lock(mutex_);
-    // Newest first: it is the likeliest to be in cache.
-    for (size_t i = idle_.size(); i--;) {
-      Block block = idle_[i];
-      if (block.capacity < capacity || block.capacity > capacity + capacity / 3) continue;
-      idle_.erase(idle_.begin() + i);
-      total_ -= block.capacity;
-      return block;
-    }
+    Block block = idle_.take(capacity);
     lock.unlock();
-    return allocate(capacity);
+    return block.data ? block : allocate(capacity);
   }
 
   void put(Block block) {
-    std::lock_guard lock(mutex_);
-    idle_.push_back(block);
-    total_ += block.capacity;
-    if (total_ <= kSpare) return;
-    size_t largest = 0;
-    for (Block idle : idle_) largest = std::max(largest, idle.capacity);
-    while (total_ > std::max(kSpare, 2 * largest)) {
-      total_ -= idle_.front().capacity;
-      release(idle_.front());
-      idle_.erase(idle_.begin());
+    std::unique_lock lock(mutex_);
+    idle_.put(block);
+    for (size_t most = std::max<size_t>(spare, 2 * idle_.largest()); (block = idle_.excess(most)).data; lock.lock()) {
+      lock.unlock();
+      release(block);
     }
   }
 
  private:
   Shelf() {
-    idle_.reserve(1024);
 #ifndef _WIN32
     pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); }, [] { get().mutex_.unlock(); });
 #endif
   }
 
   std::mutex mutex_;
-  std::vector<Block> idle_;
-  size_t total_ = 0;
+  Idle idle_;
 };
 
 // Made at load time, before the thread pool: fork handlers run newest first, and tasks must be able to
 // take the shelf's lock while the pool waits for them.
 Shelf& shelf = Shelf::get();
 
+// A worker's scratch comes and goes with each row or task, and so is kept where it needs no lock.
+constexpr size_t kAtHand = 8 << 20;
+thread_local Idle* at_hand = nullptr;
+
+Block take(size_t capacity) {
+  Block block = at_hand ? at_hand->take(capacity) : Block{};
+  return block.data ? block : shelf.take(capacity);
+}
+
+void put(Block block) {
+  if (!at_hand || block.capacity > kAtHand) return shelf.put(block);
+  at_hand->put(block);
+  while ((block = at_hand->excess(kAtHand)).data) shelf.put(block);
+}
+
 bool pooled(size_t capacity) { return capacity >= kSmallest && capacity <= kLargest; }
 
 }  // namespace
 
 Buffer::Buffer(size_t size) {
-  Block block = pooled(size) ? shelf.take(rounded(size)) : allocate(std::max<size_t>(size, 1));
+  Block block = pooled(size) ? take(rounded(size)) : allocate(std::max<size_t>(size, 1));
   data_ = block.data;
   capacity_ = block.capacity;
 }
 
 Buffer::~Buffer() {
   if (!data_) return;
-  if (pooled(capacity_)) shelf.put({data_, capacity_});
+  if (pooled(capacity_)) put({data_, capacity_});
   else release({data_, capacity_});
 }
+
+void keep_buffers_at_hand() { at_hand = new Idle; }
+
+void size_buffers_for(int threads) { spare = size_t(std::max(threads, 4)) << 24; }
 
 }  // namespace plait

@@ -32,11 +32,23 @@ class Buffer {
   size_t capacity_ = 0;
 };
 
+// From now on this thread, which must never end, recycles some memory by itself.
+void keep_buffers_at_hand();
+// Keeps enough idle memory for the reads of so many threads.
+void size_buffers_for(int threads);
+
 // A growing array of plain values in pooled memory.
 template <class T>
 class Growing {
  public:
+  Growing() = default;
+  // So many values, which are not set.
+  explicit Growing(size_t size) : buffer_(size * sizeof(T)), size_(size) {}
+
   T* data() const { return reinterpret_cast<T*>(buffer_.data()); }
+  T* begin() const { return data(); }
+  T* end() const { return data() + size_; }
+  T& operator[](size_t at) const { return data()[at]; }
   size_t size() const { return size_; }
   void resize(size_t size) { size_ = size; }
 

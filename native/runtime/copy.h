@@ -7,13 +7,13 @@ namespace plait {
 
 void copy_long(u8* to, const u8* from, size_t size);
 
-// Fills a row so long that it would only push its own sources out of the cache, and so is written past that. The row
-// is made a block at a time, in order.
+// Fills a row, or rows, so long that they would only push their own sources out of the cache, and so are written past
+// that. They are made a block at a time, in order.
 class FarWriter {
  public:
   static constexpr size_t kBlock = 4096, kLeastRow = 256 << 10;
 
-  // The row and each stretch must be a whole number of items of 4 or 8 bytes, and the row must be aligned as they are.
+  // No stretch parts an item of 4 or 8 bytes, if the row is aligned as they are.
   explicit FarWriter(u8* row) : to_(row), start_(uintptr_t(row) % 64), end_(start_) {}
   FarWriter(const FarWriter&) = delete;
   ~FarWriter();
@@ -36,9 +36,21 @@ class FarWriter {
   size_t start_, end_;
 };
 
+// Asks memory for as much of some bytes as the processor needs to follow the rest by itself.
+PLAIT_INLINE void fetch_start(const u8* first, size_t size) {
+  if (!size) return;
+  const u8* last = first + (size < 1024 ? size - 1 : 1023);
+  for (size_t at = 0; at < size_t(last - first); at += 64) PLAIT_PREFETCH(first + at);
+  PLAIT_PREFETCH(last);
+  // It follows only to the end of a page, and finding the next one takes longest of all.
+  for (size_t at = 4096 - uintptr_t(first) % 4096; at + 256 < size && at < 12 << 10; at += 4096) {
+    for (size_t line = 0; line < 256; line += 64) PLAIT_PREFETCH(first + at + line);
+  }
+}
+
 // As memcpy. A batch is rarely in the cache, and a core that asks for its lines ahead fills a long row sooner.
 PLAIT_INLINE void copy_row(u8* to, const u8* from, size_t size) {
-  if (size >= 4096) copy_long(to, from, size);
+  if (size >= 256) copy_long(to, from, size);
   else if (size) std::memcpy(to, from, size);
 }
 

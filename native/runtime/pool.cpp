@@ -2,20 +2,74 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <ctime>
 #include <deque>
 #include <mutex>
 #include <new>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #ifndef _WIN32
 #include <pthread.h>
 #endif
 
+#include "runtime/buffer.h"
+
 namespace plait {
 
 constexpr u64 kInlineCost = 96 << 10;  // about the time that waking a thread takes
-constexpr u64 kTaskCost = 512 << 10;
+constexpr int kMostBlocked = 64;       // threads that are added while others wait for a disk
+
+namespace {
+
+// Whether this thread holds one of the pool's places.
+thread_local bool has_place = false;
+std::atomic<u64> helped_nanoseconds{0};
+
+u64 thread_nanoseconds() {
+#ifdef CLOCK_THREAD_CPUTIME_ID
+  timespec now;
+  if (!clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)) return u64(now.tv_sec) * 1000000000 + u64(now.tv_nsec);
+#endif
+  return 0;
+}
+
+struct Helping {
+  ~Helping() { helped_nanoseconds += thread_nanoseconds() - began; }
+
+  u64 began = thread_nanoseconds();
+};
+
+// How a thread that submits jobs spends its time.
+class Caller {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Whether of late it has done little else than run, or wait for the pool.
+  bool is_busy() {
+    Clock::time_point now = Clock::now();
+    if (now - since_ < std::chrono::milliseconds(20)) return busy_;
+    u64 ran = thread_nanoseconds();
+    double share = std::chrono::duration<double>(std::chrono::nanoseconds(ran - ran_) + waited) / (now - since_);
+    // While it has to share a core, that understates it. So a lower share earns it a trial, now and then.
+    pause_ = busy_ && share < 0.9 ? 10 : std::max(pause_ - 1, 0);
+    busy_ = share >= (busy_ || pause_ ? 0.9 : 0.6);
+    return since_ = now, ran_ = ran, waited = {}, busy_;
+  }
+
+  Clock::duration waited{};
+
+ private:
+  Clock::time_point since_;
+  u64 ran_ = 0;
+  bool busy_ = false;
+  int pause_ = 0;
+};
+
+thread_local Caller caller;
+
+}  // namespace
 
 class Pool {
  public:
@@ -25,13 +79,16 @@ class Pool {
     return *pool;
   }
 
+  // Each thread that joins a job wakes two more, so that the one that plans pays for only one.
   void submit(Job& job) {
+    bool busy = caller.is_busy();
     std::unique_lock lock(mutex);
     queue_.push_back(&job);
+    reserved_ = busy && limit > 1;
     hire();
-    size_t wanted = std::min<size_t>(job.tasks_, std::max(limit - active_, 0));
+    bool wanted = needs_worker();
     lock.unlock();
-    while (wanted--) work_.notify_one();
+    if (wanted) work_.notify_one();
   }
 
   bool wait(Job& job, Job::Deadline deadline) {
@@ -39,14 +96,35 @@ class Pool {
     hire();
     while (job.attached_ || !job.exhausted()) {
       if (!job.exhausted() && has_room()) {
+        Helping helping;
+        helping_++;
         attend(job, lock, deadline);
-        if (!queue_.empty()) work_.notify_one();
+        helping_--;
+        if (!queue_.empty() && needs_worker()) work_.notify_one();
         if (!job.exhausted()) return false;
-      } else if (left_.wait_until(lock, deadline) == std::cv_status::timeout) {
-        return false;
+        continue;
       }
+      auto began = Caller::Clock::now();
+      bool late = left_.wait_until(lock, deadline) == std::cv_status::timeout;
+      caller.waited += Caller::Clock::now() - began;
+      if (late) return false;
     }
     return true;
+  }
+
+  void leave_place() {
+    std::lock_guard lock(mutex);
+    active_--, blocked_++;
+    if (returning_) return place_.notify_one();
+    hire();
+    if (!queue_.empty()) work_.notify_one();
+  }
+
+  void regain_place() {
+    std::unique_lock lock(mutex);
+    returning_++;
+    place_.wait(lock, [&] { return active_ < limit; });
+    returning_--, blocked_--, active_++;
   }
 
   void cancel(Job& job) {
@@ -66,7 +144,9 @@ class Pool {
 #endif
   }
 
-  bool has_room() const { return active_ < limit && !forking_; }
+  bool has_room() const { return active_ + returning_ < limit && !forking_; }
+  // A busy caller has a core, and does its share of the tasks there. One more worker would only push it off that.
+  bool needs_worker() const { return has_room() && active_ - helping_ + returning_ < limit - reserved_; }
 
   void dequeue(Job& job) {
     auto place = std::find(queue_.begin(), queue_.end(), &job);
@@ -77,17 +157,22 @@ class Pool {
   void attend(Job& job, std::unique_lock<std::mutex>& lock, Job::Deadline deadline) {
     active_++;
     job.attached_++;
+    bool wanted = needs_worker() && (queue_.size() > 1 || job.next_.load(std::memory_order_relaxed) + 1 < job.tasks_);
     lock.unlock();
+    if (wanted) work_.notify_one(), work_.notify_one();
+    has_place = true;
     job.work(deadline);
+    has_place = false;
     lock.lock();
     active_--;
+    if (returning_) place_.notify_one();
     if (job.exhausted()) dequeue(job);
     if (!--job.attached_) left_.notify_all();
   }
 
   void hire() {
     try {
-      for (; workers_ < limit; workers_++) std::thread([this] { serve(); }).detach();
+      for (; workers_ < limit + std::min(blocked_, kMostBlocked); workers_++) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {
       // No more threads to be had: waiting callers do the work.
     }
@@ -97,9 +182,10 @@ class Pool {
 #ifdef __linux__
     pthread_setname_np(pthread_self(), "plait-pool");
 #endif
+    keep_buffers_at_hand();
     std::unique_lock lock(mutex);
     for (;;) {
-      work_.wait(lock, [&] { return !queue_.empty() && has_room(); });
+      work_.wait(lock, [&] { return !queue_.empty() && needs_worker(); });
       attend(*queue_.front(), lock, Job::Deadline::max());
     }
   }
@@ -108,7 +194,7 @@ class Pool {
   void before_fork() {
     std::unique_lock lock(mutex);
     forking_++;
-    left_.wait(lock, [&] { return !active_; });
+    left_.wait(lock, [&] { return !active_ && !blocked_; });
     lock.release();
   }
 
@@ -116,6 +202,7 @@ class Pool {
     if (child) {
       new (&work_) std::condition_variable;
       new (&left_) std::condition_variable;
+      new (&place_) std::condition_variable;
       workers_ = 0;
     }
     forking_ = child ? 0 : forking_ - 1;
@@ -123,9 +210,11 @@ class Pool {
     work_.notify_all();
   }
 
-  std::condition_variable work_, left_;
+  std::condition_variable work_, left_, place_;
   std::deque<Job*> queue_;
-  int workers_ = 0, active_ = 0, forking_ = 0;
+  // Those that are returning have done with the disk, and count as blocked until they have a place again.
+  int workers_ = 0, active_ = 0, blocked_ = 0, returning_ = 0, forking_ = 0;
+  int helping_ = 0, reserved_ = 0;  // callers among the active, and places that are left to a caller
 };
 
 Job::Job(size_t rows, u64 cost) : rows_(rows), cost_(cost) {
@@ -177,8 +266,28 @@ void Job::run_to_end() {
   rethrow();
 }
 
+void Job::run_at_once() {
+  submit();
+  {
+    Helping helping;
+    work(Deadline::max());
+  }
+  cancel();
+  rethrow();
+}
+
+Blocked::Blocked(bool likely) : left_(likely && std::exchange(has_place, false)) {
+  if (left_) Pool::get().leave_place();
+}
+
+Blocked::~Blocked() {
+  if (left_) Pool::get().regain_place(), has_place = true;
+}
+
+double helped_seconds() { return double(helped_nanoseconds) / 1e9; }
+
 int thread_count() { return Pool::get().limit; }
 
-void set_thread_count(int count) { Pool::get().limit = std::max(count, 1); }
+void set_thread_count(int count) { size_buffers_for(Pool::get().limit = std::max(count, 1)); }
 
 }  // namespace plait

@@ -10,6 +10,9 @@
 
 namespace plait {
 
+// About how many bytes a task touches, which takes some 50 microseconds.
+constexpr u64 kTaskCost = 512 << 10;
+
 // Work over `rows` rows, cut into tasks of neighbouring rows. The owner must see `wait` return true, or
 // call `cancel`, before destroying a submitted job.
 class Job {
@@ -32,6 +35,8 @@ class Job {
   void cancel();
   // Submits, waits and rethrows.
   void run_to_end();
+  // The same for brief work that must not wait behind other jobs: the caller does what no idle thread takes.
+  void run_at_once();
 
  protected:
   virtual void run(size_t task, size_t begin, size_t end) = 0;
@@ -55,7 +60,38 @@ class Job {
   std::exception_ptr error_;
 };
 
-// The most threads that run tasks at one time, waiting callers included.
+// A job that calls `action(begin, end)` on each stretch of its rows.
+template <class Action>
+struct Stretches : Job {
+  Stretches(size_t rows, u64 cost, Action action) : Job(rows, cost), action(std::move(action)) {}
+  void run(size_t, size_t begin, size_t end) override { action(begin, end); }
+
+  Action action;
+};
+
+// Does such a job now. It is for planning, which would otherwise be serial: if there
+// are many rows, idle threads share them.
+template <class Action>
+void spread(size_t rows, u64 nanoseconds_each, const Action& action) {
+  u64 cost = rows * nanoseconds_each * kTaskCost / 20000;
+  cost < 3 * kTaskCost ? action(size_t(0), rows) : Stretches<const Action&>(rows, cost, action).run_at_once();
+}
+
+// While one lives, the task is waiting for a disk, and another thread may compute in its place.
+class Blocked {
+ public:
+  explicit Blocked(bool likely = true);
+  Blocked(const Blocked&) = delete;
+  ~Blocked();
+
+ private:
+  const bool left_;
+};
+
+// The CPU time that callers have spent on the pool's tasks. The rest of theirs is serial.
+double helped_seconds();
+
+// The most threads that compute at one time, waiting callers included.
 int thread_count();
 void set_thread_count(int count);
 

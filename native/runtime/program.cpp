@@ -16,6 +16,18 @@ Buffer Value::detach() {
   return copy;
 }
 
+void Output::adopt(const Format& first) {
+  constexpr size_t kMostRowBytes = 1 << 20, kMostBytes = 1 << 30;
+  size_t size = first.bytes();
+  if (first.type == Type::Other || !first.rank || count < 2 || !size || size > kMostRowBytes || count * size > kMostBytes) return;
+  batch = own_batch.reserve(count * size), format = first;
+}
+
+Value& Output::keep_apart(size_t row) {
+  std::call_once(once_->parted, [&] { apart.resize(count); });
+  return apart[row];
+}
+
 u8* Row::make(const Format& format) {
   size_t size = format.bytes();
   u8 *direct = place(format), *to = direct ? direct : out.own.reserve(size);
@@ -34,7 +46,7 @@ void write(Value& value, Output& output, size_t row) {
     return;
   }
   // An array is handed over with its memory. A string is copied later, and need only last.
-  Value& kept = output.apart[row];
+  Value& kept = output.keep_apart(row);
   if (!value.lasting || value.format.type != Type::Other || value.format.dtype) kept.own = value.detach();
   static_cast<View&>(kept) = value;
   kept.state = Value::Ready;
@@ -152,7 +164,7 @@ u32 Program::add(Kernel& kernel, std::vector<u32> inputs, const i64* own_rows) {
 
 size_t Program::want(u32 step, size_t count, u8* batch, const Format& format) {
   steps.at(step).demand = Kernel::kWhole;
-  steps[step].outputs.push_back({batch, format, std::vector<Value>(count)});
+  steps[step].outputs.emplace_back(count, batch, format);
   return steps[step].outputs.size() - 1;
 }
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "runtime/buffer.h"
@@ -72,12 +73,32 @@ struct Value : View {
 };
 
 // Where one kernel's values are wanted. Those that have the batch's format go there, and the others are kept apart.
-struct Output {
-  u8* batch = nullptr;
-  Format format;
-  std::vector<Value> apart;
+class Output {
+ public:
+  // With no batch, it makes one for the format of the first value, if that is a small array: they are often all alike.
+  Output(size_t count, u8* batch, const Format& format) : batch(batch), format(format), count(count), open_(!batch) {}
 
-  bool fits(const Format& other) const { return batch && format.same_as(other); }
+  bool fits(const Format& other) {
+    if (open_) std::call_once(once_->adopted, [&] { adopt(other); });
+    return batch && format.same_as(other);
+  }
+  Value& keep_apart(size_t row);
+
+  u8* batch;
+  Format format;
+  size_t count;
+  Buffer own_batch;
+  std::vector<Value> apart;  // for each row, but only once one is kept apart
+
+ private:
+  struct Once {
+    std::once_flag adopted, parted;
+  };
+
+  void adopt(const Format& first);
+
+  bool open_;
+  std::unique_ptr<Once> once_ = std::make_unique<Once>();
 };
 
 class Kernel;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <utility>
 
 #ifdef _WIN32
@@ -13,8 +14,11 @@
 #include <io.h>
 #include <windows.h>
 #else
+#include <sys/resource.h>
 #include <unistd.h>
 #endif
+
+#include "runtime/pool.h"
 
 namespace plait {
 namespace {
@@ -26,9 +30,7 @@ struct MemorySegment : Segment {
 #ifdef _WIN32
 
 // Windows allows thousands of descriptors, and a file that is open there cannot be replaced.
-constexpr int kMaxOpen = 8000;
-
-int duplicate(int descriptor) { return _dup(descriptor); }
+int duplicate(int descriptor, int held) { return held < 8000 ? _dup(descriptor) : -1; }
 int open_for_reading(const std::string& path) { return _open(path.c_str(), _O_RDONLY | _O_BINARY); }
 
 i64 read_at(int descriptor, u8* to, size_t size, u64 offset) {
@@ -41,15 +43,47 @@ i64 read_at(int descriptor, u8* to, size_t size, u64 offset) {
 
 #else
 
-constexpr int kMaxOpen = 128;  // well under the usual limits of 256 and 1,024
+// A descriptor to keep beside `held` others, or -1. The first 128 fit the usual limits of 256 and 1,024. The rest leave
+// the process half of its limit, which is raised for them, and all of the numbers that `select` can take.
+int duplicate(int descriptor, int held) {
+  constexpr int kFew = 128, kSelectable = 1024;
+  if (held < kFew) return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  rlimit limit;
+  rlim_t needed = 2 * rlim_t(kSelectable + held - kFew);
+  if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_max < needed) return -1;
+  if (limit.rlim_cur < needed) {
+    limit.rlim_cur = std::min(2 * needed, limit.rlim_max);
+    if (setrlimit(RLIMIT_NOFILE, &limit)) return -1;
+  }
+  return fcntl(descriptor, F_DUPFD_CLOEXEC, kSelectable);
+}
 
-int duplicate(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }
 int open_for_reading(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }  // or a pipe would hang
 i64 read_at(int descriptor, u8* to, size_t size, u64 offset) { return pread(descriptor, to, size, off_t(offset)); }
 
 #endif
 
-std::atomic<int> open_files{0};
+std::atomic<int> open_files{0}, most_open_files{1 << 16};
+
+// Lives as long as one read's system calls. If recent reads have waited for a disk, it is likely to, and so lets
+// another thread compute meanwhile. That keeps many requests before a slow disk, and costs nothing on a fast one.
+class Visit {
+ public:
+  ~Visit() {
+    bool slow = Clock::now() - began_ > std::chrono::nanoseconds(80000 + bytes);
+    if (int now = doubts_.load(std::memory_order_relaxed), next = std::clamp(now + (slow ? 4 : -1), 0, 32); next != now) doubts_.store(next, std::memory_order_relaxed);
+  }
+
+  size_t bytes = 0;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // One slow read may only have lost its turn on the CPU.
+  static inline std::atomic<int> doubts_{0};
+  Blocked blocked_{doubts_.load(std::memory_order_relaxed) > 8};
+  Clock::time_point began_ = Clock::now();
+};
 
 // Returns how many bytes there were.
 size_t read_range(int descriptor, u8* to, size_t size, u64 offset, const std::string& name) {
@@ -69,6 +103,7 @@ struct WholeFiles : Segment {
 
   Bytes read_part(Span span, u64 first, size_t count, Buffer& scratch, size_t& size) const override {
     const std::string& path = paths[size_t(span.number)];
+    Visit visit;
     struct Open {
       int descriptor;
       ~Open() { descriptor >= 0 && close(descriptor); }
@@ -82,7 +117,7 @@ struct WholeFiles : Segment {
       size_t got = read_range(file.descriptor, scratch.reserve(room), room, 0, path);
       if (got < room) return {scratch.data(), size = got};
     }
-    count = std::min<u64>(count, size - std::min<u64>(first, size));
+    visit.bytes = count = std::min<u64>(count, size - std::min<u64>(first, size));
     return read_range(file.descriptor, scratch.reserve(count), count, first, path) == count ? Bytes{scratch.data(), count} : Bytes{};
   }
   std::pair<std::string, i64> origin(const Span& span) const override { return {paths[size_t(span.number)], -1}; }
@@ -105,7 +140,8 @@ class FileSegment : public Segment {
   }
 
   Bytes read(const Span& span, Buffer& scratch) const override {
-    size_t size = span.end - span.offset;
+    Visit visit;
+    size_t size = visit.bytes = span.end - span.offset;
     auto whole = [&](int descriptor) { return read_range(descriptor, scratch.reserve(size), size, span.offset, name) == size; };
     try {
       if (kept_ >= 0 && whole(kept_)) return {scratch.data(), size};
@@ -152,7 +188,7 @@ class FileSegment : public Segment {
   }
 
   void keep(int descriptor) const {
-    int none = -1, own = open_files++ < kMaxOpen || path_.empty() ? duplicate(descriptor) : -1;
+    int none = -1, held = open_files++, own = path_.empty() ? duplicate(descriptor, 0) : held < most_open_files ? duplicate(descriptor, held) : -1;
     if (own >= 0 && kept_.compare_exchange_strong(none, own)) return;
     if (own >= 0) close(own);
     open_files--;
@@ -179,6 +215,8 @@ SegmentPtr memory_segment(std::string name, u64 begin, const std::vector<Bytes>&
   segment->end = begin + size;
   return segment;
 }
+
+int set_most_open_files(int count) { return most_open_files.exchange(count); }
 
 SegmentPtr whole_files(std::vector<std::string> paths) {
   auto segment = std::make_shared<WholeFiles>();

@@ -78,6 +78,9 @@ SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 
 // The same, holding no descriptor until it is read.
 SegmentPtr file_behind_mapping(std::string name, std::string path, int descriptor, u64 size, bool copy);
 
+// For tests: how many of those keep a descriptor, if the system allows so many. Returns what it was.
+int set_most_open_files(int count);
+
 // Files that are each read whole, chosen by a span's number.
 SegmentPtr whole_files(std::vector<std::string> paths);
 

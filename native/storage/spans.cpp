@@ -5,6 +5,9 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "runtime/copy.h"
+#include "runtime/pool.h"
+
 namespace plait {
 namespace {
 
@@ -28,6 +31,19 @@ void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* start
   firsts_.push_back(size() + count);
 }
 
+void SpanTable::add_windows(SegmentPtr segment, u64 first, u64 step, u64 size, u64 count) {
+  if (!count) return;
+  bytes_ += size * count;
+  files_.push_back({std::move(segment), nullptr, nullptr, nullptr, nullptr, first, step, size});
+  firsts_.push_back(this->size() + count);
+}
+
+void SpanTable::add_all(const SpanTable& other) {
+  sealed_ |= other.sealed_, bytes_ += other.bytes_;
+  files_.insert(files_.end(), other.files_.begin(), other.files_.end());
+  for (u64 base = size(), file = 1; file < other.firsts_.size(); file++) firsts_.push_back(base + other.firsts_[file]);
+}
+
 // Without branches: shuffled positions would mispredict every one.
 size_t SpanTable::file_of(u64 position) const {
   size_t file = 0;
@@ -39,12 +55,13 @@ Span SpanTable::place(u64 position) const {
   size_t file = file_of(position);
   u64 number = position - firsts_[file];
   const File& found = files_[file];
+  if (u64 start = found.first + number * found.step; !found.starts) return {found.segment.get(), nullptr, start, start + found.size, i64(number)};
   Span span{found.segment.get(), found.framing, found.starts[number], found.ends[number], i64(number)};
   return found.seals ? sealed(span, found.seals[number]) : span;
 }
 
 // The searches go step by step together, since each alone would wait for every one of its own loads.
-std::vector<const Segment*> SpanTable::segments(const std::vector<i64>& positions) const {
+std::vector<const Segment*> SpanTable::segments(const Growing<i64>& positions) const {
   std::vector<size_t> files(positions.size());
   for (size_t span = files_.size(); span > 1; span -= span / 2) {
     for (size_t i = 0, half = span / 2; i < files.size(); i++) files[i] += half & -size_t(firsts_[files[i] + half] <= u64(positions[i]));
@@ -54,8 +71,8 @@ std::vector<const Segment*> SpanTable::segments(const std::vector<i64>& position
   return found;
 }
 
-Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
-    : table_(std::move(table)), positions_(std::move(positions)) {
+Spans::Spans(std::shared_ptr<const SpanTable> table, Growing<i64> positions, u64 row_bytes)
+    : table_(std::move(table)), positions_(std::move(positions)), bytes_(row_bytes * positions_.size()) {
   // Pieces differ too much in size for an estimate, so they are listed.
   if (Spans none; table_->is_sealed()) *this = join({this, &none});
 }
@@ -63,8 +80,8 @@ Spans::Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions)
 Spans Spans::among(const std::vector<const SpanTable*>& tables, const i64* which, const i64* positions, size_t count) {
   Spans spans;
   for (auto* table : tables) spans.owners_.push_back(table->segment(0));
-  spans.places_.resize(count);
-  for (size_t row = 0; row < count; row++) spans.places_[row] = {tables[size_t(which[row])]->place(u64(positions[row])), u32(which[row])};
+  spans.places_.room(count);
+  for (size_t row = 0; row < count; row++) spans.list(tables[size_t(which[row])]->place(u64(positions[row])), u32(which[row]));
   return spans;
 }
 
@@ -72,18 +89,19 @@ Spans Spans::take(const i64* rows, size_t count) const {
   Spans taken;
   if (table_) {
     taken.table_ = table_;
-    taken.positions_.resize(count);
+    taken.positions_ = Growing<i64>(count);
+    taken.bytes_ = count ? bytes_ / size() * count : 0;
     for (size_t i = 0; i < count; i++) taken.positions_[i] = positions_[size_t(rows[i])];
     return taken;
   }
   // Only the owners still referred to are kept, so that a shuffle buffer lets old blocks go.
   std::vector<u32> renumbered(owners_.size(), UINT32_MAX);
-  taken.places_.reserve(count);
+  taken.places_.room(count);
   for (size_t i = 0; i < count; i++) {
     const Owned& owned = places_[size_t(rows[i])];
     u32& owner = renumbered[owned.owner];
     if (owner == UINT32_MAX) owner = u32(taken.owners_.size()), taken.owners_.push_back(owners_[owned.owner]);
-    taken.places_.push_back({owned.place, owner});
+    taken.list(owned.place, owner);
   }
   return taken;
 }
@@ -91,11 +109,11 @@ Spans Spans::take(const i64* rows, size_t count) const {
 Spans Spans::within(const u64* starts, const u64* ends, const i64* numbers) const {
   Spans parts;
   parts.owners_ = table_ ? std::vector<Owner>{table_} : owners_;
-  parts.places_.reserve(size());
+  parts.places_.room(size());
   std::vector<const Segment*> segments = table_ ? table_->segments(positions_) : std::vector<const Segment*>();
   for (size_t row = 0; row < size(); row++) {
     const Segment* segment = table_ ? segments[row] : places_[row].place.segment;
-    parts.places_.push_back({{segment, nullptr, starts[row], ends[row], numbers[row]}, table_ ? 0 : places_[row].owner});
+    parts.list({segment, nullptr, starts[row], ends[row], numbers[row]}, table_ ? 0 : places_[row].owner);
   }
   return parts;
 }
@@ -106,7 +124,7 @@ Spans Spans::join(const std::vector<const Spans*>& parts) {
   auto table = parts[0]->table_;
   if (table && std::all_of(parts.begin(), parts.end(), [&](auto* part) { return part->table_ == table; })) {
     joined.table_ = table;
-    for (auto* part : parts) joined.positions_.insert(joined.positions_.end(), part->positions_.begin(), part->positions_.end());
+    for (auto* part : parts) joined.positions_.append(part->positions_.data(), part->size()), joined.bytes_ += part->bytes_;
     return joined;
   }
   std::unordered_map<const void*, u32> numbers;
@@ -117,24 +135,19 @@ Spans Spans::join(const std::vector<const Spans*>& parts) {
   };
   size_t total = 0;
   for (auto* part : parts) total += part->size();
-  joined.places_.reserve(total);
+  joined.places_.room(total);
   for (auto* part : parts) {
     u32 own = part->table_ ? number_of(part->table_) : 0;
-    for (i64 position : part->positions_) joined.places_.push_back({part->table_->place(u64(position)), own});
+    for (i64 position : part->positions_) joined.list(part->table_->place(u64(position)), own);
     std::vector<u32> renumbered;
     for (auto& owner : part->owners_) renumbered.push_back(number_of(owner));
-    for (auto& owned : part->places_) joined.places_.push_back({owned.place, renumbered[owned.owner]});
+    for (auto& owned : part->places_) joined.list(owned.place, renumbered[owned.owner]);
   }
   return joined;
 }
 
-u64 Spans::bytes() const {
-  u64 total = positions_.empty() ? 0 : table_->bytes() / table_->size() * positions_.size();
-  for (auto& owned : places_) total += owned.place.end - owned.place.offset;
-  return total;
-}
-
 void Spans::will_need() const {
+  Blocked blocked;
   for (size_t row = 0; row < size();) {
     Span run = place(row);
     for (row++; row < size(); row++) {
@@ -204,10 +217,7 @@ PLAIT_INLINE void SpanReader::fetch(size_t row) const {
   const Span& span = spans_[row];
   const Segment& segment = *span.segment;
   if (!segment.data || span.offset < segment.begin || span.end > segment.end || span.end <= span.offset) return;
-  // The hardware follows a long record by itself once it has begun.
-  const u8 *first = segment.at(span.offset), *last = first + std::min<u64>(span.end - span.offset - 1, 1023);
-  for (size_t at = 0; at < size_t(last - first); at += 64) PLAIT_PREFETCH(first + at);
-  PLAIT_PREFETCH(last);
+  fetch_start(segment.at(span.offset), span.end - span.offset);
 }
 
 Bytes SpanReader::next(Buffer& scratch) {

@@ -14,19 +14,23 @@ inline Span sealed(Span span, u64 seal) { return span.number = i64(seal >> 32), 
 class SpanTable {
  public:
   void add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count, const u64* seals = nullptr);
+  // A file that needs no index: `count` spans of `size` plain bytes, `step` apart.
+  void add_windows(SegmentPtr segment, u64 first, u64 step, u64 size, u64 count);
+  void add_all(const SpanTable& other);
   bool is_sealed() const { return sealed_; }
   u64 size() const { return firsts_.back(); }
   u64 bytes() const { return bytes_; }
   Span place(u64 position) const;
   const SegmentPtr& segment(u64 position) const { return files_[file_of(position)].segment; }
   // Each one's segment, which lasts as long as the table.
-  std::vector<const Segment*> segments(const std::vector<i64>& positions) const;
+  std::vector<const Segment*> segments(const Growing<i64>& positions) const;
 
  private:
   struct File {
     SegmentPtr segment;
     const Framing* framing;
     const u64 *starts, *ends, *seals;
+    u64 first = 0, step = 0, size = 0;  // if it has no starts
   };
 
   size_t file_of(u64 position) const;
@@ -44,13 +48,13 @@ class Spans {
   using Owner = std::shared_ptr<const void>;
 
   Spans() = default;
-  // Positions must be below the table's size.
-  Spans(std::shared_ptr<const SpanTable> table, std::vector<i64> positions);
+  // Positions must be below the table's size. `row_bytes` is about the size of each.
+  Spans(std::shared_ptr<const SpanTable> table, Growing<i64> positions, u64 row_bytes);
 
   template <class T>
   void add(const std::shared_ptr<T>& owner, const Span& span) {
     if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
-    places_.push_back({span, u32(owners_.size() - 1)});
+    list(span, u32(owners_.size() - 1));
   }
   // For each row, a position in one of these tables, which have one file each and are not kept.
   static Spans among(const std::vector<const SpanTable*>& tables, const i64* which, const i64* positions, size_t count);
@@ -60,7 +64,7 @@ class Spans {
   static Spans join(const std::vector<const Spans*>& parts);
 
   size_t size() const { return positions_.size() + places_.size(); }
-  u64 bytes() const;  // estimated for a table
+  u64 bytes() const { return bytes_; }  // estimated for a table
   Span place(size_t row) const { return table_ ? table_->place(u64(positions_[row])) : places_[row].place; }
   // Asks the system to read these ahead.
   void will_need() const;
@@ -74,10 +78,13 @@ class Spans {
     u32 owner;  // in owners_
   };
 
+  void list(const Span& span, u32 owner) { places_.push({span, owner}), bytes_ += span.end - span.offset; }
+
   std::shared_ptr<const SpanTable> table_;
-  std::vector<i64> positions_;
+  Growing<i64> positions_;
   std::vector<Owner> owners_;
-  std::vector<Owned> places_;
+  Growing<Owned> places_;
+  u64 bytes_ = 0;
 };
 
 // One reading of some spans, by any number of threads. The spans must outlive it.

@@ -12,6 +12,9 @@ def thread_count() -> int: ...
 
 def set_thread_count(count: int) -> None: ...
 
+def helped_seconds() -> float:
+    """The CPU time that Python's threads have spent on the pool's tasks."""
+
 def set_accelerated(on: bool) -> None: ...
 
 class Pending:
@@ -79,6 +82,8 @@ class Surveyor:
 
 def link_jpeg(shared_object: str) -> bool: ...
 
+def decodes_scans_itself() -> bool: ...
+
 def decode_jpeg(size: tuple[int, int], channels: int, most_pixels: int, upright: bool = False) -> Kernel:
     """A size of (0, 0) is the picture's own."""
 
@@ -111,10 +116,18 @@ def bytes_in(element: Any | None, fallback: Any) -> int:
 def compact(elements: list[Any], fallback: Any) -> list[Any]:
     """The elements, with copies in place of views of far larger arrays."""
 
-def measure_documents(documents: list[Any], like: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any] | None:
-    """
-    Their lengths, or None unless all are contiguous arrays of positions like this one.
-    """
+class Documents:
+    @staticmethod
+    def listed(documents: list[Any], like: numpy.typing.NDArray[Any]) -> Documents | None:
+        """None unless all are contiguous arrays of positions like this one."""
+
+    @staticmethod
+    def joined(values: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any], like: numpy.typing.NDArray[Any]) -> Documents: ...
+
+    @property
+    def lengths(self) -> numpy.typing.NDArray[Any]: ...
+
+    def since(self, start: int) -> Documents: ...
 
 def fit_documents(sizes: numpy.typing.NDArray[Any], length: int, run: int) -> Pending:
     """Gives each one's number in its run, row by row, and how it is placed."""
@@ -132,10 +145,13 @@ def cycle(first_epoch: int, offset: int, positions: numpy.typing.NDArray[Any], l
     Epochs and positions of elements offset + positions of passes that begin at an epoch. Both are below 2**63.
     """
 
+def cycle_each(passes: numpy.typing.NDArray[Any], owners: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
+    """`cycle`, with the passes of each row's owner."""
+
 def expand(epochs: numpy.typing.NDArray[Any], batches: numpy.typing.NDArray[Any], size: int, length: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """The epochs and positions of the rows of these batches."""
 
-def mix_turns(shares: numpy.typing.NDArray[Any], phases: numpy.typing.NDArray[Any], size: int, stretches: numpy.typing.NDArray[Any], offsets: numpy.typing.NDArray[Any]) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
+def mix_turns(shares: numpy.typing.NDArray[Any], phases: numpy.typing.NDArray[Any], size: int, stretches: numpy.typing.NDArray[Any] | None, offsets: numpy.typing.NDArray[Any]) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any]]:
     """Each offset's input, and its place in that."""
 
 def sole_value(epochs: numpy.typing.NDArray[Any]) -> int | None:
@@ -157,9 +173,9 @@ class Program:
 
     def verify(self) -> None: ...
 
-    def apart(self, step: int, output: int) -> list[Any]:
+    def made(self, step: int, output: int) -> Any:
         """
-        Each row's value, or None if it went into the batch; nothing if all did.
+        None if all is in the batch that was given; or a batch of its own; or a list of values, with None for each in the former.
         """
 
     def declined(self, step: int) -> dict[Any, Any]:
@@ -191,6 +207,9 @@ def scramble(number: int) -> int: ...
 def fold(key: int, number: int) -> int: ...
 
 def shuffle(seed: int, size: int, epochs: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]: ...
+
+def shuffle_each(seeds: numpy.typing.NDArray[Any], sizes: numpy.typing.NDArray[Any], owners: numpy.typing.NDArray[Any], epochs: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
+    """`shuffle`, with the seed and size of each row's owner."""
 
 def shuffle_windows(seed: int, size: int, window: int, epochs: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]: ...
 
@@ -281,6 +300,8 @@ def mapped_segment(name: str, path: str, descriptor: int, size: int, copy: bool 
 
 def file_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment: ...
 
+def set_most_open_files(count: int) -> int: ...
+
 def page_faults() -> int:
     """How many pages of mapped files could not be read."""
 
@@ -338,7 +359,15 @@ class SpanTable:
 
     def add(self, segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], framing: Framing | None, seals: numpy.typing.NDArray[Any] | None = None) -> None: ...
 
+    def add_windows(self, segment: Segment, first: int, step: int, size: int, count: int) -> None: ...
+
     def spans(self, positions: numpy.typing.NDArray[Any]) -> Spans: ...
+
+class SpanTables:
+    def __init__(self, tables: Sequence[SpanTable]) -> None: ...
+
+    def spans(self, owners: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Spans:
+        """For each row, a position in one of the tables."""
 
 @overload
 def crc32c(data: bytes) -> int: ...
@@ -488,8 +517,6 @@ class Pieces:
 def pack(arrays: tuple[Any, ...], rows: int) -> Pending:
     """Columns as rows of bytes, side by side."""
 
-def find_windows(bases: numpy.typing.NDArray[Any], layouts: numpy.typing.NDArray[Any], length: int, positions: numpy.typing.NDArray[Any]) -> tuple[Any, ...]: ...
-
 def find_parts(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
     """
     For each position below the last split, the number of the last that is not above it.
@@ -506,7 +533,7 @@ def release_pages(mapped: numpy.typing.NDArray[Any]) -> None:
     Takes a mapped file out of this process's memory until it is next read.
     """
 
-def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any], out: numpy.typing.NDArray[Any]) -> Kernel: ...
+def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any] | None, out: numpy.typing.NDArray[Any]) -> Kernel: ...
 
 def read_tensors(messages: Any, number: int, dtype: Any, shape: Sequence[int] | None, stack: bool) -> Any:
     """

@@ -10,7 +10,7 @@ from media_samples import by_pillow, encode, gap, noise, photo, pillow_resize, p
 from PIL import Image
 from support import write_records
 
-from plait import Dataset, ParseError, TensorSpec, TFRecordDataset
+from plait import Dataset, ParseError, TensorSpec, TFRecordDataset, _native
 from plait._media import pictures, pillow
 from plait.image import decode
 from plait.io import (
@@ -42,6 +42,7 @@ def mask_of(data, size=None):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Pillow's Linux builds are known to share the library")
 def test_jpegs_are_decoded_on_the_native_pool():
     assert pictures.is_native()
+    assert _native.decodes_scans_itself()
     decoder, native = pictures.image_decoder(None, 3), []
     for data in (JPEG, encode(PHOTO), JPEG + b"trailing"):
         assert pictures.decode_one(data, decoder).shape == (75, 101, 3)

@@ -58,7 +58,7 @@ static void blends() {
 }
 
 static void copies() {
-  for (size_t size : {0, 1, 4095, 4096, 4097, 10000}) {
+  for (size_t size : {0, 1, 255, 256, 300, 4095, 4096, 4097, 10000}) {
     std::vector<u8> from = noise(size), to(size);
     twins_agree([&] { return to.assign(size, 0), copy_row(to.data(), from.data(), size), to; });
     REQUIRE(to == from);
@@ -102,7 +102,7 @@ static void packed_row(const std::vector<size_t>& sizes, size_t length, bool pad
   }
   while (wanted.size() < out.size()) wanted.push_back(pad[wanted.size() % 2]);
   wanted_ids.resize(length), wanted_places.resize(length);
-  twins_agree([&] { return rows.write(0), std::make_pair(ids, places); });
+  twins_agree([&] { return rows.write(0, 1), std::make_pair(ids, places); });
   REQUIRE(out == wanted && ids == wanted_ids && places == wanted_places);
 }
 

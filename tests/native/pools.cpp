@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <numeric>
 #include <thread>
 
@@ -9,7 +10,9 @@
 
 using namespace plait;
 
-// Writes each row's number through pooled scratch memory, and fails from one row on.
+static std::atomic<int> computing{0};
+
+// Writes each row's number through pooled scratch memory, waits for a disk now and then, and fails from one row on.
 struct Counting : Job {
   Counting(size_t rows, size_t failing) : Job(rows, rows << 17), out(rows), failing(failing) {}
 
@@ -18,7 +21,13 @@ struct Counting : Job {
       if (row >= failing) throw std::runtime_error(std::to_string(row));
       Buffer scratch((64 << 10) + row * 4096);
       store(scratch.data(), row);
+      {
+        Blocked waiting(row % 3 == 0);
+        std::this_thread::yield();
+      }
+      REQUIRE(++computing <= thread_count());
       std::this_thread::yield();
+      computing--;
       out[row] = load<size_t>(scratch.data());
     }
   }
@@ -47,9 +56,26 @@ static void caller(size_t seed) {
     } catch (const std::runtime_error& error) {
       REQUIRE(error.what() == std::to_string(rows / 2));
     }
+    std::vector<u8> planned(rows * 500);
+    spread(planned.size(), 100, [&](size_t begin, size_t end) { std::for_each(planned.data() + begin, planned.data() + end, [](u8& count) { count++; }); });
+    REQUIRE(size_t(std::count(planned.begin(), planned.end(), 1)) == planned.size());
     dropped.cancel();
     finish(first);
   }
+}
+
+// Each task waits until all have begun, which they can only if waiting frees their places.
+static void waiting_tasks_make_room_for_others() {
+  struct Meeting : Job {
+    Meeting() : Job(16, u64(1) << 30) {}
+    void run(size_t, size_t, size_t) override {
+      Blocked waiting;
+      for (begun++; begun < rows();) std::this_thread::yield();
+    }
+    std::atomic<size_t> begun{0};
+  } job;
+  job.run_to_end();
+  REQUIRE(job.begun == 16);
 }
 
 static void queued_jobs_finish_on_both_sides_of_a_fork() {
@@ -66,8 +92,9 @@ static void queued_jobs_finish_on_both_sides_of_a_fork() {
 
 // With an argument it forks too, which ThreadSanitizer cannot follow.
 int main(int count, char**) {
-  for (int threads : {1, 4}) {
+  for (int threads : {1, 4, 64}) {
     set_thread_count(threads);
+    waiting_tasks_make_room_for_others();
     std::vector<std::thread> callers;
     for (size_t seed = 0; seed < 3; seed++) callers.emplace_back(caller, seed);
     for (auto& thread : callers) thread.join();

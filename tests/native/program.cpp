@@ -83,7 +83,7 @@ static void run_tied() {
 }
 
 int main() {
-  for (int threads : {1, 4}) {
+  for (int threads : {1, 4, 64}) {
     set_thread_count(threads);
     for (int round = 0; round < 20; round++) run_program(), run_tied();
   }

@@ -144,7 +144,9 @@ def unmapped_copies(tmp_path, monkeypatch):
     monkeypatch.setattr(_native, "mapped_segment", lambda *_: None)
     for number in range(140):
         (tmp_path / f"{number:03d}").write_bytes(gzip.compress(_native.frame(b"%03d" % number) * 2))
-    return TFRecordDataset(tmp_path)
+    usual = _native.set_most_open_files(128)
+    yield TFRecordDataset(tmp_path)
+    _native.set_most_open_files(usual)
 
 
 def test_reading_goes_on_after_the_cache_folder_is_emptied(unmapped_copies, cache_dir, monkeypatch):

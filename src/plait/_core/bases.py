@@ -12,7 +12,7 @@ from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.episodes import Episodes, Relayed
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run, for_all_rows
+from plait._core.node import Epochs, GatherEach, Node, Run, for_all_rows
 from plait._core.postponed import Postponed
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Order, Values, Work
@@ -39,6 +39,14 @@ class Unary(Node):
 
     def _spec(self) -> Any:
         return self.input.spec
+
+    def like_input(self, *settings: Any) -> Any:
+        """Its `likeness`, if these settings and its input's are all that must be equal."""
+        inner = self.input.likeness()
+        return inner and (type(self), settings, inner)
+
+    def inputs_together(self, run: Run, nodes: Sequence[Unary]) -> GatherEach:
+        return self.input.together(run, [node.input for node in nodes])
 
 
 def with_input(node: Any, other: Node) -> Node:
@@ -93,6 +101,12 @@ class PassThrough(Reindex):
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
         return epochs, positions
 
+    def likeness(self) -> Any:
+        return self.like_input()
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        return self.inputs_together(run, nodes)
+
     def open(self, run: Run, epoch: int, mark: Mark) -> Cursor:
         return run.open(self.input, epoch, mark)
 
@@ -108,6 +122,10 @@ class Elementwise(Unary):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return self.transform(run, run.gather(self.input, epochs, positions), epochs, positions)
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        inner = self.inputs_together(run, nodes)
+        return lambda run, owners, *places: self.transform(run, inner(run, owners, *places), *places)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.input.expect(run, epochs, positions, share)

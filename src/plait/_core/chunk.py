@@ -23,12 +23,13 @@ from plait._core.fused.program import Program, Shared
 from plait._core.ownership import attributes, compact, copy_element, copy_objects
 from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
 from plait._core.structure import Layout
+from plait._core.system.threads import read_bytes
 
 Positions = NDArray[np.int64]
 Places = NDArray[np.uint32]  # for each row, its piece and its number in that
 Finish = Callable[[], "Chunk"]
 
-# About the most that one read should make.
+# About the most that Python should make in one read.
 MOST_BYTES = 64 << 20
 # What an object that cannot be seen into is taken to hold, so that a read has only some hundreds of them.
 _UNSEEN_BYTES = 32 << 10
@@ -462,7 +463,7 @@ def pieces(chunk: Chunk, finish: Finish | None = None) -> Iterator[Chunk]:
         finish: What `chunk.start()` returned, if it has been called.
     """
     count = len(chunk)
-    if count == 1 or finish is not None or chunk.ready or chunk.nbytes <= 2 * MOST_BYTES:
+    if count == 1 or finish is not None or chunk.ready or chunk.nbytes <= 2 * max(MOST_BYTES, read_bytes()):
         try:
             ready = chunk.force() if finish is None else finish()
         except Exception as error:

@@ -27,6 +27,8 @@ from plait._core.system.weak_list import WeakList
 from plait._core.traits import Epoch, Fusion, Lanes, Lineage, Order, Pacing, Values, Work
 
 Epochs = NDArray[np.uint64]
+# As `Node.gather`, for several nodes. The first positions are the number of each row's node, its *owner*.
+GatherEach = Callable[["Run", Positions, Epochs, Positions], Chunk]
 
 INFINITE = -1
 UNKNOWN = -2
@@ -151,6 +153,14 @@ class Node:
     def instant(self) -> bool:
         """Whether `gather` runs no user code and waits for nothing."""
         return self.work not in (Work.PYTHON, Work.WAITS) and all(node.instant for node in self.inputs)
+
+    @lazy
+    def brief(self) -> bool:
+        """The same for reading it in order."""
+        if self.indexed:
+            return self.instant and not self.sequential
+        unseen = all(node.brief and not self.looks_at(index) for index, node in enumerate(self.inputs))
+        return self.instant and self.forwards and unseen
 
     @lazy
     def cheap(self) -> bool:
@@ -310,6 +320,14 @@ class Node:
         """The elements at one or more valid positions, each in its own epoch."""
         raise NotImplementedError
 
+    def likeness(self) -> Any:
+        """Equal for pipelines that `together` can read in one pass, or else None. It is asked once they are open."""
+        return None
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        """Reads these stages, which have its `likeness`, for this run and its children."""
+        raise NotImplementedError
+
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         """A hint that these positions will soon be gathered, of which this share must be at hand together."""
 
@@ -429,6 +447,9 @@ def why_stream(node: Node, what: str) -> str:
 
 class Run:
     """One evaluation of a pipeline: its snapshot of the seeds, and its flag to stop."""
+
+    # True if every stage must be read by itself, and not `together` with others.
+    stage_by_stage = False
 
     def __init__(self, node: Node) -> None:
         thread_count()

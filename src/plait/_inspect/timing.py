@@ -161,6 +161,8 @@ class _Owned(Column):
 class TimedRun(Run):
     """Runs the stages one after another, with no prefetching, so that their times add up."""
 
+    stage_by_stage = True
+
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.ledger = Ledger(node)

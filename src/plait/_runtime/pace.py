@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from plait import _native
 from plait._core.chunk import MOST_BYTES, Chunk
 from plait._core.cursor import Cursor, Mark
+from plait._core.system.threads import read_bytes
 from plait._core.traits import Pacing
 
 MOST_ROWS = 4096
-# Planning a read is serial, so a read grows with the threads that share its work.
-BYTES_PER_THREAD = 4 << 20
-# It grows up to so many times further if planning takes longer than this, at the cost of memory and of the CPU's cache.
+# A read grows up to so many times further if planning takes longer than this, at the cost of memory and of cache.
 _MOST_GROWTH, _PLANNING_SECONDS = 3, 250e-6
 
 
@@ -26,13 +24,13 @@ class Pace:
         self._most = self._least if pacing.on_demand else max(MOST_ROWS, self._least)
         # Workers wait for each other at the end of a read, so theirs are longer.
         self._seconds = max(seconds, 0.1) if pacing.parallel else seconds
-        self._bytes = min(BYTES_PER_THREAD * _native.thread_count(), MOST_BYTES)
+        self._bytes = read_bytes()
         self._planning = 0.0  # a running mean
 
     @property
     def growth(self) -> float:
         """How many times the usual bytes a read may have."""
-        return min(max(self._planning / _PLANNING_SECONDS, 1), _MOST_GROWTH, MOST_BYTES / self._bytes)
+        return max(min(self._planning / _PLANNING_SECONDS, _MOST_GROWTH, MOST_BYTES / self._bytes), 1)
 
     @property
     def fixed(self) -> bool:

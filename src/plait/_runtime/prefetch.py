@@ -158,7 +158,7 @@ class PrefetchCursor(Buffered):
     def __init__(self, node: Node, run: Run, epoch: int, mark: Mark, depth: int | None) -> None:
         run = run.child()
         self._producer = _Producer(node, run, run.open(node, epoch, mark), depth)
-        self._inline = node.indexed and node.instant and not node.sequential
+        self._inline = node.brief
         self.position = mark.count
         self._mark = mark  # from before the latest read
         self._pieces: Iterator[Chunk] = iter(())

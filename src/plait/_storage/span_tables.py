@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from plait import _native
-from plait._core.chunk import Chunk, Positions
+from plait._core.chunk import Chunk, Origin, Positions
 from plait._core.errors import warn
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
-from plait._core.node import Node, Run
+from plait._core.node import GatherEach, Node, Run
 from plait._core.system import locks
 from plait._core.traits import Fusion, Order, Values, Work
 from plait._storage.block_cache import RemoteTable
@@ -54,6 +54,12 @@ def records_at(table: Table, run: Run, positions: Positions) -> Chunk:
     if isinstance(table, RemoteTable):
         return table.gather(positions, run.check)
     return ByteColumn(table.spans(positions))
+
+
+def records_together(tables: Sequence[Any], namer: Callable[[str, int], Origin] | None = None) -> GatherEach:
+    """`Node.together`, for sources whose elements are the spans of plain tables."""
+    joined = _native.SpanTables(tables)
+    return lambda run, owners, epochs, positions: ByteColumn(joined.spans(owners, positions), namer)
 
 
 class FileSource(Node):

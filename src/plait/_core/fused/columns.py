@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -118,10 +118,12 @@ class Slot(Column):
 
         def finish() -> Chunk:
             job.finish(number)
-            apart = job.native.apart(number, output)
-            if batch is not None and apart:
-                apart = [row if other is None else other for row, other in zip(batch, apart, strict=True)]
-            return Items(apart, owned=True, source=source) if batch is None or apart else Array(batch)
+            made = job.native.made(number, output)
+            if type(made) is not list:
+                return Array(cast(Any, batch if made is None else made))
+            if batch is not None:
+                made = [row if other is None else other for row, other in zip(batch, made, strict=True)]
+            return Items(made, owned=True, source=source)
 
         return finish
 

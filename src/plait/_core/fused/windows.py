@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plait import _native
-from plait._core.chunk import Array, Chunk, Finish, Items, Positions, concat
+from plait._core.chunk import Chunk, Finish, Positions, concat
 from plait._core.collate import Batched, Style, even_bounds
 from plait._core.errors import ParseError
 from plait._core.fused.columns import Column, Slot, leaves, load
@@ -74,10 +74,8 @@ class Windows(Column):
 
         def stack() -> Chunk:
             ready = finish()
-            # One copy of them all is far quicker than one for each window.
-            alike = isinstance(ready, Items) and ready.owned and _native.collate(ready.values, None, None)
             try:
-                return Batched(Array(alike.result()) if alike else ready, bounds, _PLAIN).force()
+                return Batched(ready, bounds, _PLAIN).force()
             except ValueError as error:
                 raise self._misfit(ParseError("")) from error
 

@@ -13,6 +13,7 @@ from plait._core import faults
 from plait._core.system.ranks import find_ranks, slurm_cores
 
 _PROCESS = "/proc/self"
+_BYTES_PER_THREAD = 4 << 20
 
 
 def _setting(name: str) -> int | None:
@@ -95,3 +96,10 @@ def thread_count() -> int:
     """Passes any change in the settings to the native pool, and returns its size."""
     _apply(_setting("PLAIT_NUM_THREADS") or _own_cores())
     return _native.thread_count()
+
+
+def read_bytes() -> int:
+    """How much one read should make. Planning it is serial, so it grows with the threads that share its work."""
+    wanted = _BYTES_PER_THREAD * _native.thread_count()
+    # Several reads are held at once.
+    return wanted if wanted <= 64 << 20 else min(wanted, max(usable_memory() // 64, 64 << 20))

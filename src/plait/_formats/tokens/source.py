@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait import _native
 from plait._core import faults
 from plait._core.arguments import integer
 from plait._core.chunk import Array, Chunk, Finish, Origin, Positions, VarLen
 from plait._core.errors import DataLossError, Named, ParseError, printable, warn
-from plait._core.fused.byte_column import narrowed
+from plait._core.fused.byte_column import ByteColumn, narrowed
 from plait._core.fused.columns import Applied, Slot, leaves, load
 from plait._core.fused.program import Program
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, GatherEach, Node, Run
 from plait._core.ragged import splits_of, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec, as_dtype
 from plait._core.structure import Path
@@ -31,7 +33,7 @@ from plait._storage.inflate import unpacked
 from plait._storage.opening import Batch, Opener
 from plait._storage.paths import as_paths
 from plait._storage.remote import as_options
-from plait._storage.span_tables import FileSource, Table, records_at, table_of
+from plait._storage.span_tables import FileSource, Table, records_at, records_together, table_of
 from plait._storage.urls import split_query
 
 ENDINGS = (".bin", ".npy", ".idx")
@@ -39,28 +41,24 @@ ENDINGS = (".bin", ".npy", ".idx")
 _PAGE_BYTES = 1 << 16
 
 
-class Tokens(Applied):
-    """Its settings are the spec of a row, its draws each one's `Ids.width` and length, its source their bytes."""
+class _Tokens(Applied):
+    """Its settings are the spec of a row, and its source their bytes."""
 
     settings: TensorSpec
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.draws[:, 1].sum()) * int(self.settings.dtype.itemsize)
 
     def leaves(self, program: Program) -> Any:
         return self.force()
 
-    def request(self, program: Program) -> Finish:
-        splits, stored = splits_of(self.draws[:, 1]), load(program, leaves(program, self.sources[0]))
-        ids = _native.empty((int(splits[-1]),), self.settings.dtype)
-        kernel = _native.widen(self.draws[:, 0].astype(np.int8), splits, ids)
-        number, job = Slot(program, kernel, [stored], blame=self._blame).number(), program.job
+    def _widen(self, program: Program, widths: Any, splits: Positions | None, ids: Any, made: Chunk) -> Finish:
+        stored = load(program, leaves(program, self.sources[0]))
+        number, job = (
+            Slot(program, _native.widen(widths, splits, ids), [stored], blame=self._blame).number(),
+            program.job,
+        )
 
         def finish() -> Chunk:
             job.finish(number)
-            varies = isinstance(self.settings, VarLenSpec)
-            return VarLen(unchecked(ids, splits)) if varies else Array(ids.reshape(len(self), -1))
+            return made
 
         return finish
 
@@ -68,6 +66,31 @@ class Tokens(Applied):
         trace = self.trace()
         error.path, error.record = (trace and trace.origin(error.record or 0)) or (None, None)
         return error
+
+
+class _Windows(_Tokens):
+    """Its draws are each one's `Ids.width`."""
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * math.prod(cast(Any, self.settings.shape)) * int(self.settings.dtype.itemsize)
+
+    def request(self, program: Program) -> Finish:
+        ids = _native.empty((len(self), *cast(Any, self.settings.shape)), self.settings.dtype)
+        return self._widen(program, self.draws, None, ids, Array(ids))
+
+
+class _Documents(_Tokens):
+    """Its draws are each one's `Ids.width` and length."""
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.draws[:, 1].sum()) * int(self.settings.dtype.itemsize)
+
+    def request(self, program: Program) -> Finish:
+        splits = splits_of(self.draws[:, 1])
+        ids = _native.empty((int(splits[-1]),), self.settings.dtype)
+        return self._widen(program, self.draws[:, 0].astype(np.int8), splits, ids, VarLen(unchecked(ids, splits)))
 
 
 def _origin(path: str, number: int) -> Origin:
@@ -91,19 +114,31 @@ class _Data(Opener[Indexed]):
 
 @dataclasses.dataclass
 class _Corpus:
-    """The files, open. A record of the table is a document, or else a page of windows.
+    """The files, open. A record of the table is a document, a window, or a page of windows if some file is remote.
 
     Attributes:
         bases: The number of rows before each file, and of them all.
-        layouts: For each file its first record, the rows of a record, its start and step in bytes, and its width.
+        widths: Each file's `Ids.width`.
+        pages: If there are pages, for each file its first, the windows of one, and their start and step in bytes.
         left_out: The ids that are in no window.
     """
 
     table: Table
     bases: Positions
-    layouts: Positions
+    widths: NDArray[np.int8]
+    pages: Positions | None
     left_out: int
     bounds: _native.Pieces | None  # of each file's documents
+
+    @lazy
+    def width(self) -> int | None:
+        """That of all the files, if they have one."""
+        return int(self.widths[0]) if (self.widths == self.widths[0]).all() else None
+
+    def widths_at(self, positions: Positions) -> NDArray[np.int8]:
+        if self.width is None:
+            return self.widths.take(_native.find_parts(self.bases, positions))
+        return np.full(len(positions), self.width, np.int8)
 
 
 class TokenFiles(FileSource):
@@ -162,15 +197,19 @@ class TokenFiles(FileSource):
                 ranges[file] = Ranges(start + firsts * step * dtype.itemsize, start + stops * dtype.itemsize, end)
             counts.append(count)
             per_page.append(rows)
-        table = table_of(batch := Batch(_Data, self.files, None, ranges), batch.open_all(), None)
-        pages = splits_of([ranges[file].records for file in self.files])
-        step = self.window - self.overlap if self.window else 0
-        layouts = [
-            (page, rows, ids.start, step * ids.dtype.itemsize, ids.width)
-            for page, rows, ids in zip(pages[:-1], per_page, found, strict=True)
-        ]
-        listed = None if self.window else _native.Pieces(tuple(documents), True)
-        return _Corpus(table, splits_of(counts), np.array(layouts, np.int64), left_out, listed)
+        batch, bases = Batch(_Data, self.files, None, ranges), splits_of(counts)
+        opened, widths = batch.open_all(), np.array([ids.width for ids in found], np.int8)
+        table = table_of(batch, opened, None)
+        if self.window is None:
+            return _Corpus(table, bases, widths, None, left_out, _native.Pieces(tuple(documents), True))
+        starts, steps = [ids.start for ids in found], [(self.window - self.overlap) * abs(ids.width) for ids in found]
+        if not isinstance(table, _native.SpanTable):
+            pages = splits_of([ranges[file].records for file in self.files])[:-1]
+            return _Corpus(table, bases, widths, np.column_stack([pages, per_page, starts, steps]), left_out, None)
+        table = _native.SpanTable()
+        for own, start, step, width, count in zip(opened, starts, steps, widths.tolist(), counts, strict=True):
+            table.add_windows(cast(Any, own.segment), start, step, self.window * abs(width), count)
+        return _Corpus(table, bases, widths, None, left_out, None)
 
     @lazy
     def corpus(self) -> _Corpus:
@@ -180,7 +219,7 @@ class TokenFiles(FileSource):
         return int(self.corpus.bases[-1])
 
     def _spec(self) -> Any:
-        dtype = np.int64 if np.abs(self.corpus.layouts[:, -1]).max() == 8 else np.int32
+        dtype = np.int64 if np.abs(self.corpus.widths).max() == 8 else np.int32
         return VarLenSpec((None,), dtype) if self.window is None else TensorSpec((self.window,), dtype)
 
     def parameters(self) -> dict[str, Any]:
@@ -192,34 +231,45 @@ class TokenFiles(FileSource):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         corpus = self.corpus
-        if corpus.bounds is None:
-            pages, numbers, starts, ends, rows = self._windows(positions)
-            return Tokens(
-                self.spec, rows, narrowed(records_at(corpus.table, run, pages), starts, ends, numbers, _origin)
-            )
-        return Tokens(self.spec, self._documents(corpus.bounds, positions), records_at(corpus.table, run, positions))
+        if corpus.bounds is not None:
+            documents = self._documents(corpus.bounds, positions)
+            return _Documents(self.spec, documents, records_at(corpus.table, run, positions))
+        widths = corpus.widths_at(positions)
+        if corpus.pages is None:
+            return _Windows(self.spec, widths, ByteColumn(cast(Any, corpus.table).spans(positions), _origin))
+        pages, numbers, starts = self._in_pages(corpus.pages, positions)
+        ends = starts + np.abs(widths).astype(np.uint64) * cast(int, self.window)
+        return _Windows(
+            self.spec, widths, narrowed(records_at(corpus.table, run, pages), starts, ends, numbers, _origin)
+        )
+
+    def likeness(self) -> Any:
+        return self.window and self.corpus.pages is None and self.corpus.width and (TokenFiles, self.spec)
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        stored = records_together([node.corpus.table for node in nodes], _origin)
+        widths = np.array([node.corpus.width for node in nodes], np.int8)
+        return lambda run, owners, *places: _Windows(self.spec, widths.take(owners), stored(run, owners, *places))
 
     def _documents(self, bounds: _native.Pieces, positions: Positions) -> Positions:
         """Each one's width and length."""
-        corpus = self.corpus
-        places = _native.find_places(corpus.bases, positions)
-        widths, sizes = corpus.layouts[places[:, 0], -1], np.diff(bounds.gather(places).result().view(np.int64))[:, 0]
+        places = _native.find_places(self.corpus.bases, positions)
+        widths, sizes = self.corpus.widths[places[:, 0]], np.diff(bounds.gather(places).result().view(np.int64))[:, 0]
         return np.column_stack([widths, sizes // np.abs(widths)])
 
     def leaf_lengths(self, run: Run, path: Path, epochs: Epochs, positions: Positions) -> Positions | None:
         bounds = self.corpus.bounds
         return np.full(len(positions), self.window) if bounds is None else self._documents(bounds, positions)[:, 1]
 
-    def _windows(self, positions: Positions) -> Any:
-        return _native.find_windows(self.corpus.bases, self.corpus.layouts, self.window or 0, positions)
+    def _in_pages(self, pages: Positions, positions: Positions) -> tuple[Positions, Positions, Any]:
+        """Each window's page, its number in its file, and its offset there."""
+        files = _native.find_parts(self.corpus.bases, positions)
+        numbers, (firsts, per_page, starts, steps) = positions - self.corpus.bases[files], pages[files].T
+        return firsts + numbers // per_page, numbers, (starts + numbers * steps).astype(np.uint64)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
-        if self.window is None:
-            return self.read_ahead(self.corpus.table, run, positions, share)
-        pages, numbers, starts, ends, _ = self._windows(positions)
-        if not isinstance(table := self.corpus.table, _native.SpanTable):
-            return self.read_ahead(table, run, pages, share)
-        self.page_in(run, table.spans(pages).within(starts, ends, numbers))
+        table, pages = self.corpus.table, self.corpus.pages
+        self.read_ahead(table, run, positions if pages is None else self._in_pages(pages, positions)[0], share)
 
 
 def _renamed(name: str, ending: str) -> str:

@@ -70,6 +70,10 @@ class Batch(Unary):
         return self.share is None and self.lanes is None and self.input.sequential
 
     @lazy
+    def brief(self) -> bool:
+        return self.instant and not self.sequential if self.indexed else self.input.brief
+
+    @lazy
     def pacing(self) -> Pacing:
         rows = self.size if self.share is None else max(1, self.size // self.share.replicas)
         return self.input.pacing._replace(least=-(-self.input.pacing.least // rows))

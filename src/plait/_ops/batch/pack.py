@@ -19,7 +19,7 @@ from plait._core.errors import StateError, warn
 from plait._core.faults import Fault, fault_of, of_whole_dataset
 from plait._core.fused.columns import describe
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, counting_cells, drawing_stages, head
+from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, counting_cells, drawing_stages, head, stages
 from plait._core.ragged import splits_of
 from plait._core.specs import infer_spec
 from plait._core.traits import Epoch, Values, Work
@@ -79,7 +79,17 @@ class Pack(Unary):
 
     @lazy
     def work(self) -> Work:
-        return Work.PLANS if self.indexed else Work.WAITS
+        if self.indexed:
+            return Work.PLANS
+        # Documents must be made to be measured, unless they are in memory already.
+        at_hand = all(
+            part.work is Work.LOOKS_UP or (part.inputs and part.values >= Values.SOME) for part in stages(self.input)
+        )
+        return Work.LOOKS_UP if at_hand and self.input.brief else Work.WAITS
+
+    @lazy
+    def brief(self) -> bool:
+        return self.instant and not self.sequential
 
     @lazy
     def epochs(self) -> Epoch:

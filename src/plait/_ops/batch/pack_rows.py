@@ -141,34 +141,32 @@ def _conformed(value: Any, leaf: Leaf) -> NDArray[Any]:
     return np.ascontiguousarray(array).reshape(len(array), *leaf.shape)
 
 
-def _column(chunk: Chunk, leaf: Leaf, like: NDArray[Any]) -> tuple[Any, Positions]:
-    """A ready leaf as a list of arrays, or as joined values and their row splits; and its lengths."""
+def _column(chunk: Chunk, leaf: Leaf, like: NDArray[Any]) -> _native.Documents:
+    """Of a ready leaf."""
     if isinstance(chunk, VarLen):
-        splits = chunk.values.row_splits
-        return (_conformed(chunk.values.values, leaf), splits), splits[1:] - splits[:-1]
+        return _native.Documents.joined(_conformed(chunk.values.values, leaf), chunk.values.row_splits, like)
     if isinstance(chunk, Array) and chunk.values.ndim > 1:
         count, size, *shape = chunk.values.shape
         joined = _conformed(chunk.values.reshape(count * size, *shape), leaf)
-        return (joined, np.arange(count + 1) * size), np.full(count, size)
-    arrays = list(chunk.values) if isinstance(chunk, Items) else chunk.rows()
-    if (lengths := _native.measure_documents(arrays, like)) is None:
-        arrays = [_conformed(array, leaf) for array in arrays]
-        lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-    return arrays, lengths
+        return _native.Documents.joined(joined, np.arange(count + 1) * size, like)
+    arrays = chunk.values if isinstance(chunk, Items) else chunk.rows()
+    found = _native.Documents.listed(arrays, like)
+    return cast(
+        _native.Documents, found or _native.Documents.listed([_conformed(array, leaf) for array in arrays], like)
+    )
 
 
 class Measured(Chunk):
     """Documents that have been read and checked, with a `_column` for each leaf."""
 
-    def __init__(self, columns: list[Any], lengths: Positions) -> None:
-        self.columns, self.lengths = columns, lengths
+    def __init__(self, columns: list[_native.Documents]) -> None:
+        self.columns, self.lengths = columns, columns[0].lengths
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def since(self, start: int) -> Measured:
-        columns = [own[start:] if type(own) is list else (own[0], own[1][start:]) for own in self.columns]
-        return Measured(columns, self.lengths[start:])
+        return Measured([own.since(start) for own in self.columns])
 
 
 class Documents(Applied):
@@ -187,7 +185,8 @@ class Documents(Applied):
     def _measured(self, leaves: Sequence[Chunk]) -> Measured:
         form, row = self.settings, 0
         try:
-            columns, lengths = zip(*map(_column, leaves, form.leaves, form.pads), strict=True)
+            columns = list(map(_column, leaves, form.leaves, form.pads))
+            lengths = [column.lengths for column in columns]
             if fault := form.first_fault(lengths):
                 row, error = fault
                 raise error
@@ -200,7 +199,7 @@ class Documents(Applied):
         except ValueError as error:
             annotate(error, "pack", int(self.draws[row, 0]), self.trace(), row)
             raise
-        return Measured(list(columns), lengths[0])
+        return Measured(columns)
 
 
 class Packed(Lazy):

@@ -72,6 +72,9 @@ class _Alone(_Cycling, Tracked):
         _note(run, self, int(positions.max()) + 1)
         return super().locate(run, epochs, positions)
 
+    def likeness(self) -> None:
+        """It has to note how far it has been read."""
+
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _AloneCursor(self, run, super().cursor(run, epoch, saved))
 
@@ -123,7 +126,7 @@ class Mix(_Mixture, Scheduled):
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
         _note(run, self, int(positions.max()) + 1)
         if len(self.schedule) == 1:
-            return self._table.locate(0, positions)
+            return self._table.locate(None, positions)
         which = np.searchsorted(self._starts, positions, "right") - 1
         owners, places = self._table.locate(which, positions - self._starts[which])
         return owners, places + self._counts[which, owners]
@@ -208,6 +211,8 @@ class LedMix(_Mixture):
         ]
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
+        if (epoch := _native.sole_value(epochs)) is not None:
+            return Table([self._epoch_start(epoch)]).locate(None, positions)
         distinct, which = np.unique(epochs, return_inverse=True)
         table = Table([self._epoch_start(epoch) for epoch in distinct.tolist()])
         return table.locate(which, positions)

@@ -81,8 +81,6 @@ class Table:
         self._shares = np.array([part.shares for part in parts], np.uint64).ravel()
         self._phases = np.array([part.phases for part in parts], np.uint64).ravel()
 
-    def locate(self, which: Positions | int, offsets: Positions) -> tuple[Positions, Positions]:
-        """For offsets into stretches: each one's input, and how many of its elements the stretch has had before."""
-        return _native.mix_turns(
-            self._shares, self._phases, self._size, np.full(len(offsets), which, np.int64), offsets
-        )
+    def locate(self, which: Positions | None, offsets: Positions) -> tuple[Positions, Positions]:
+        """For offsets into stretches, or the first: each one's input, and how many of that's the stretch has had."""
+        return _native.mix_turns(self._shares, self._phases, self._size, which, offsets)

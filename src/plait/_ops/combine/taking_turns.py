@@ -11,7 +11,7 @@ import numpy as np
 from plait._core.chunk import Chunk, Positions, grouped_order, weave
 from plait._core.cursor import Feed, Mark, as_mark
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, GatherEach, Node, Run
 from plait._core.specs import merge_specs
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Values, Work
@@ -49,6 +49,48 @@ def with_sources_cut(node: Any, share: Any, cut: Callable[[Node], Node]) -> Node
     return cast(Node, dataclasses.replace(node, sources=tuple(map(cut, node.sources))))
 
 
+class _Groups:
+    """Reads some nodes for one run, with a single pass through Python for all those that are alike.
+
+    A node is read alone the first time, so that none is opened before it is needed.
+    """
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes, self._opened = nodes, set[int]()
+        self._plan: tuple[list[GatherEach], Positions, Positions] | None = None
+
+    def _planned(self, run: Run) -> tuple[list[GatherEach], Positions, Positions]:
+        """How to read each group; and for each node its group, or -1 if it is not open, and its number in that."""
+        groups, numbers = np.full(len(self._nodes), -1), np.zeros(len(self._nodes), np.int64)
+        members, kinds = list[list[Node]](), dict[int, Any]()
+        for owner in sorted(self._opened):
+            kind = self._nodes[owner].likeness()
+            group = next((at for at, other in kinds.items() if other == kind), None) if kind else None
+            if group is None:
+                group = len(members)
+                members.append([])
+                kinds |= {group: kind} if kind else {}
+            groups[owner], numbers[owner] = group, len(members[group])
+            members[group].append(self._nodes[owner])
+        return [own[0].together(run, own) if own[1:] else _alone(own[0]) for own in members], groups, numbers
+
+    def gather(self, run: Run, owners: Positions, epochs: Epochs, places: Positions) -> Chunk:
+        if self._opened and not run.stage_by_stage:
+            readers, groups, numbers = self._plan = self._plan or self._planned(run)
+            if not groups.any():
+                return readers[0](run, owners, epochs, places)
+            if (own := groups[owners]).min() >= 0:
+                parts = [readers[at](run, numbers[owners[of]], epochs[of], places[of]) for at, of in by_owner(own)]
+                return weave(parts, own)
+        found = {at: run.gather(self._nodes[at], epochs[rows], places[rows]) for at, rows in by_owner(owners)}
+        self._opened, self._plan = self._opened.union(found), None
+        return weave([*found.values()], owners)
+
+
+def _alone(node: Node) -> GatherEach:
+    return lambda run, _, epochs, positions: run.gather(node, epochs, positions)
+
+
 class Routing(Node):
     """A stage whose positions say which input each element is from."""
 
@@ -81,7 +123,9 @@ class Routing(Node):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         owners, places = self.locate(run, epochs, positions)
-        return weave([run.gather(self.parts[at], epochs[rows], places[rows]) for at, rows in by_owner(owners)], owners)
+        key = self, _Groups
+        groups: _Groups = run.memory.get(key) or run.memory.setdefault(key, _Groups(self.parts))
+        return groups.gather(run, owners, epochs, places)
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         owners, places = self.locate(run, epochs, positions)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,25 +16,46 @@ from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.errors import warn
 from plait._core.faults import outside
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run
+from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherEach, Node, Run, distinct
 from plait._core.seeds import EPOCHS, first_pass
 from plait._core.traits import Epoch, Order, Values, Work
 
 
-def cycle(
-    epochs: Epochs, positions: Positions, length: int, start: Callable[[int], tuple[int, int]]
-) -> tuple[Epochs, Positions]:
-    """Places in passes over `length` elements, where `start(epoch)` is the pass and position of an epoch's first."""
-    epoch = _native.sole_value(epochs)
-    if epoch is not None:
-        return _native.cycle(*start(epoch), positions, length)
-    distinct, which = np.unique(epochs, return_inverse=True)
-    firsts, offsets = np.array([start(epoch) for epoch in distinct.tolist()], np.uint64).T
-    passes, places = np.divmod(offsets[which] + positions.astype(np.uint64), np.uint64(length))
-    return firsts[which] + passes, places.astype(np.int64)
+class _Passes(Reindex):
+    """A stage that goes through its input again and again."""
+
+    def start(self, epoch: int) -> tuple[int, int]:
+        """The input's epoch and position at which one of its own epochs begins."""
+        raise NotImplementedError
+
+    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+        if (epoch := _native.sole_value(epochs)) is not None:
+            return _native.cycle(*self.start(epoch), positions, self.input.limit)
+        found, which = np.unique(epochs, return_inverse=True)
+        return _native.cycle_each(_starts((self, epoch) for epoch in found.tolist()), which, positions)
+
+    def likeness(self) -> Any:
+        return self.like_input()
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        inner = self.inputs_together(run, nodes)
+        starts = functools.lru_cache(1)(lambda epoch: _starts((node, epoch) for node in nodes))
+
+        def gather(run: Run, owners: Positions, epochs: Epochs, positions: Positions) -> Chunk:
+            if (epoch := _native.sole_value(epochs)) is not None:
+                return inner(run, owners, *_native.cycle_each(starts(epoch), owners, positions))
+            pair_epochs, pair_owners, which = distinct(epochs, owners)
+            pairs = zip(map(nodes.__getitem__, pair_owners.tolist()), pair_epochs.tolist(), strict=True)
+            return inner(run, owners, *_native.cycle_each(_starts(pairs), which, positions))
+
+        return gather
 
 
-class Repeat(Reindex):
+def _starts(pairs: Iterable[tuple[_Passes, int]]) -> Epochs:
+    return np.array([(*node.start(epoch), node.input.limit) for node, epoch in pairs], np.uint64)
+
+
+class Repeat(_Passes):
     """`count` passes over the input, or with None no end of them.
 
     Args:
@@ -70,8 +92,8 @@ class Repeat(Reindex):
     def first_epoch(self, epoch: int) -> int:
         return first_pass(epoch) if self.count is None else epoch * self.count % EPOCHS
 
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        return cycle(epochs, positions, self.input.limit, lambda epoch: (self.first_epoch(epoch), 0))
+    def start(self, epoch: int) -> tuple[int, int]:
+        return self.first_epoch(epoch), 0
 
     def seek(self, position: int) -> Any:
         passes, place = divmod(position, self.input.limit or 1)
@@ -117,7 +139,7 @@ def repeat(node: Node, count: Any) -> Node:
     return Repeat(node, None if count == -1 else count)
 
 
-class Follow(Reindex):
+class Follow(_Passes):
     """Position `i` of epoch `e` is element ``e * stride + i`` of the input's endless repetition."""
 
     name = "follow"
@@ -132,11 +154,10 @@ class Follow(Reindex):
         """How much of the repetition the epochs before this one have taken."""
         return epoch * self.stride
 
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
+    def start(self, epoch: int) -> tuple[int, int]:
         if not self.input.length:
             raise ValueError(self.if_empty)
-        period = self.input.limit
-        return cycle(epochs, positions, period, lambda epoch: divmod(self.used(epoch) % (period * EPOCHS), period))
+        return divmod(self.used(epoch) % (self.input.limit * EPOCHS), self.input.limit)
 
 
 def _if_empty(role: str) -> str:

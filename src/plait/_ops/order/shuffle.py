@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from plait._core.chunk import Chunk, Positions, concat
 from plait._core.cursor import Buffered, Cursor, Feed, Mark, as_mark
 from plait._core.errors import StateError
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, Node, Run, stages, why_stream
+from plait._core.node import INFINITE, MAX_LENGTH, UNKNOWN, Epochs, GatherEach, Node, Run, stages, why_stream
 from plait._core.seeds import Cell
 from plait._core.system.progress import progress
 from plait._core.traits import Epoch, Order, Values, Work
@@ -82,6 +83,16 @@ class Shuffle(Reindex):
             return epochs, _native.shuffle(seed, self.limit, keys, positions)
         return epochs, self._move_runs(
             seed, keys, _native.shuffle_windows(seed, self.limit, window, keys, positions), window
+        )
+
+    def likeness(self) -> Any:
+        return self.like_input(self.cell.counts) if self.window is None else None
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        inner, seeds = self.inputs_together(run, nodes), np.array([run.seeds[node.cell] for node in nodes], np.uint64)
+        sizes = np.array([node.limit for node in nodes], np.int64)
+        return lambda run, owners, epochs, positions: inner(
+            run, owners, epochs, _native.shuffle_each(seeds, sizes, owners, self._keys(epochs), positions)
         )
 
     def _keys(self, epochs: Epochs) -> Epochs:

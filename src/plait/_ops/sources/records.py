@@ -16,7 +16,7 @@ from plait._core.episodes import Episodes
 from plait._core.errors import DataLossError
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, Node, Run, walk
+from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, GatherEach, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import TensorSpec
 from plait._core.structure import Path
@@ -30,7 +30,7 @@ from plait._storage.data_file import DataFile, find_files, is_damage
 from plait._storage.inflate import as_compression
 from plait._storage.paths import expand
 from plait._storage.remote import as_options
-from plait._storage.span_tables import FileSource, Table, records_at
+from plait._storage.span_tables import FileSource, Table, records_at, records_together
 
 
 class RecordFiles(FileSource):
@@ -86,6 +86,12 @@ class RecordFiles(FileSource):
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
         return records_at(self.table, run, positions)
+
+    def likeness(self) -> Any:
+        return RecordFiles if isinstance(self.table, _native.SpanTable) else None
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        return records_together([node.table for node in nodes])
 
     def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
         self.read_ahead(self.table, run, positions, share)

@@ -198,6 +198,9 @@ class Decode(Decoding):
     def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
         return None if parser else stepwise(self, stepped)
 
+    def likeness(self) -> Any:
+        return self.like_input(self._plan)
+
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         if (found := chunk.unbatched()) is None:
             return Decoded(self._plan, positions, chunk)

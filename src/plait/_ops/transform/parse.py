@@ -91,6 +91,9 @@ class Parse(Decoding):
     def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
         return None if parser else self.input.episodes(stepped, self.parser)
 
+    def likeness(self) -> Any:
+        return self.like_input(self.parser)
+
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         records, bounds = chunk.unbatched() or (chunk, None)
         if isinstance(records, Column) and records.exact and records.spec == BYTES:
