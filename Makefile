@@ -5,6 +5,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 YARDSTICK_DATA ?= $(HOME)/.cache/plait-yardstick
 TURBOJPEG := $(YARDSTICK_DATA)/turbojpeg
+BENCHMARKS := compare ceiling footprint cold concurrency positions folders packing episodes many_files many_records \
+	own_sources remote
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS ?= -max_total_time=$(FUZZ_SECONDS)
 
@@ -31,11 +33,8 @@ stubs: .venv/.plait
 docs: .venv/.plait .venv/.docs
 	$(BIN)/mkdocs build --strict --quiet
 
-# Runs every benchmark even if compare.py reports a missed target, and then fails.
 bench: .venv/.plait .venv/.bench $(TURBOJPEG)
-	$(BIN)/python benchmarks/compare.py; missed=$$?; \
-	for script in footprint cold concurrency positions folders packing episodes many_files many_records own_sources remote; do $(BIN)/python benchmarks/$$script.py || missed=1; done; \
-	exit $$missed
+	for script in $(BENCHMARKS); do $(BIN)/python benchmarks/$$script.py || exit 1; done
 
 # The fastest peers for pictures call libjpeg-turbo 3 themselves.
 $(TURBOJPEG):

@@ -232,10 +232,17 @@ def sound_batch(paths, labels, power):
     return batch, labels
 
 
-def tar_batches():
-    """As `batches_of`, from an index of the members."""
+def resized(jpegs):
     import simplejpeg
 
+    batch = np.empty((len(jpegs), SIDE, SIDE, 3), np.uint8)
+    for data, row in zip(jpegs, batch, strict=True):
+        cv2.resize(simplejpeg.decode_jpeg(data, "RGB", True, True), (SIDE, SIDE), row)
+    return batch
+
+
+def tar_batches():
+    """As `batches_of`, from an index of the members."""
     places = []
     for path in sorted(DATA.glob("shards/*")):
         with tarfile.open(path) as tar:
@@ -243,17 +250,27 @@ def tar_batches():
             places += [(descriptor, member.size, member.offset_data) for member in tar]
 
     def make(numbers):
-        batch = np.empty((len(numbers), SIDE, SIDE, 3), np.uint8)
         labels, jpegs, captions = ([os.pread(*places[3 * n + field]) for n in numbers] for field in range(3))
-        for data, row in zip(jpegs, batch, strict=True):
-            cv2.resize(simplejpeg.decode_jpeg(data, "RGB", True, True), (SIDE, SIDE), row)
-        return batch, np.array(list(map(int, labels))), captions
+        return resized(jpegs), np.array(list(map(int, labels))), captions
 
     return len(places) // 3, make
 
 
+def photo_batches():
+    """As `batches_of`, from JPEGs that have been parsed and are in memory."""
+    from tfrecord import example_pb2
+    from with_elements import in_memory
+
+    examples = [example_pb2.Example.FromString(record).features.feature for record in in_memory("photos")]
+    jpegs = [example["image"].bytes_list.value[0] for example in examples]
+    labels = np.array([example["label"].int64_list.value[0] for example in examples])
+    return len(jpegs), lambda numbers: (resized([jpegs[number] for number in numbers]), labels[numbers])
+
+
 def batches_of(name, usual=False):
     """The number of files, and the function from a list of their numbers to a batch."""
+    if name == "photos":
+        return photo_batches()
     if name == "tars":
         return tar_batches()
     if name == "episodes":

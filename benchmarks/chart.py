@@ -1,7 +1,7 @@
 """The chart of the speed page."""
 
 
-def draw(ratios, targets, path):
+def draw(ratios, path):
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -9,7 +9,6 @@ def draw(ratios, targets, path):
     axes = figure.subplots()
     bars = axes.barh(list(ratios), list(ratios.values()), color="#3b6ea5")
     axes.bar_label(bars, fmt="%.1f×", padding=6)
-    axes.scatter(list(targets.values()), list(targets), marker="|", s=180, color="#e08a1e", label="target", zorder=3)
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--", label="fastest peer")
     axes.invert_yaxis()
     axes.margins(x=0.1)

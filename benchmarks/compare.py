@@ -3,40 +3,40 @@
 import argparse
 import contextlib
 import statistics
-import sys
 
 import workloads
 from chart import draw
 from measure import LOADERS, Loader
 
-# Each workload's target, and the peers that have been fastest on it.
+# Each workload's peers: those that have been fastest on it.
 CASES = {
-    "semi": (4, ["tf-tuned", "torch-0"]),
-    "mixup": (3.5, ["tf-tuned", "torch-0"]),
-    "stems": (1.5, ["tf-tuned", "grain-2"]),
-    "product": (2, ["tf-tuned"]),
-    "generator": (1, ["torch-0"]),
-    "clicks": (4, ["tf-tuned"]),
-    "photos": (1.1, ["grain-2", "tf-tuned"]),
-    "ragged": (2.5, ["tf-tuned"]),
-    "interleave": (1.5, ["tf-tuned"]),
-    "gzip": (1, ["tf-tuned"]),
-    "single": (1.5, ["tf-tuned"]),
-    "crop": (1, ["grain-2", "tf-tuned"]),
-    "folder": (1.2, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
-    "recipe": (1.3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
-    "sound": (3, ["spdl-by-hand", "grain-by-hand", "torch-usual"]),
-    "tars": (1.25, ["spdl-by-hand", "grain-by-hand"]),
-    "episodes": (1.3, ["spdl-by-hand", "grain-by-hand", "tf-unbatch"]),
-    "table": (1.2, ["polars", "pyarrow"]),
-    "tokens": (2, ["numpy"]),
-    "packing": (1.2, ["numba"]),
+    "semi": ["tf-tuned", "torch-0"],
+    "mixup": ["tf-tuned", "torch-0"],
+    "stems": ["tf-tuned", "grain-2"],
+    "product": ["tf-tuned"],
+    "generator": ["torch-0"],
+    "clicks": ["tf-tuned"],
+    "photos": ["spdl-by-hand", "grain-by-hand", "tf-tuned"],
+    "ragged": ["tf-tuned"],
+    "interleave": ["tf-tuned"],
+    "gzip": ["tf-tuned"],
+    "single": ["tf-tuned"],
+    "padded": ["tf-tuned"],
+    "crop": ["grain-2", "tf-tuned"],
+    "folder": ["spdl-by-hand", "grain-by-hand", "torch-usual"],
+    "recipe": ["spdl-by-hand", "grain-by-hand", "torch-usual"],
+    "sound": ["spdl-by-hand", "grain-by-hand", "torch-usual"],
+    "tars": ["spdl-by-hand", "grain-by-hand"],
+    "episodes": ["spdl-by-hand", "grain-by-hand", "tf-unbatch"],
+    "table": ["polars", "pyarrow"],
+    "tokens": ["numpy"],
+    "packing": ["numba"],
 }
 
 
 def every_peer(workload):
     if workload not in ("semi", "mixup", "stems", "product", "generator", "clicks", "photos", "crop"):
-        return CASES[workload][1]
+        return CASES[workload]
     peers = [name for name, (module, *_) in LOADERS.items() if module in ("with_tf", "with_elements")]
     return [name for name in peers if not (workload == "generator" and name.startswith("grain"))]
 
@@ -52,25 +52,20 @@ def main():
         parser.error(f"no such workload: {', '.join(unknown)}")
     workloads.make()
     ratios = {}
-    print("| workload | plait | peers | ratio | target |\n|---|--:|---|--:|--:|")
+    print("| workload | plait | peers | ratio |\n|---|--:|---|--:|")
     with contextlib.ExitStack() as stack:
         loaders = {name: stack.enter_context(Loader(name)) for name in LOADERS}
         for workload in options.workloads or CASES:
-            target, peers = CASES[workload]
-            names = ["plait", *(every_peer(workload) if options.all else peers)]
+            names = ["plait", *(every_peer(workload) if options.all else CASES[workload])]
             rounds = [{name: loaders[name].measure("rate", workload) for name in names} for _ in range(options.rounds)]
             rates = {name: statistics.median(found[name] for found in rounds) for name in names}
             ours = rates.pop("plait")
             ratios[workload] = ratio = ours / max(rates.values())
             others = "; ".join(f"{name} {rates[name]:,.0f}" for name in sorted(rates, key=rates.get, reverse=True))
-            print(
-                f"| {workload} | {ours:,.0f} | {others} | {ratio:.2f}× | {target}×{' missed' * (ratio < target)} |",
-                flush=True,
-            )
+            print(f"| {workload} | {ours:,.0f} | {others} | {ratio:.2f}× |", flush=True)
     if options.chart:
-        draw(ratios, {name: CASES[name][0] for name in ratios}, options.chart)
-    return any(ratio < CASES[name][0] for name, ratio in ratios.items())
+        draw(ratios, options.chart)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -120,6 +120,12 @@ def pipeline(name):
         )
     elif name == "gzip":
         ds = read("gzipped", **SESSION).repeat()
+    elif name == "identity":
+        ds = plait.TFRecordDataset(files("clicks")).parse().shuffle().repeat().map(lambda x: x)
+    elif name == "padded":
+        spec = {**SESSION, **dict.fromkeys(LIST_KEYS, plait.io.FixedLenSequenceFeature([], np.int64, True))}
+        ds = plait.TFRecordDataset(files("sessions")).shuffle(10000).repeat()
+        return ds.map(lambda x: plait.io.parse_single_example(x, spec)).padded_batch(n).prefetch()
     elif name == "single":
         spec = {
             **{f"f{k}": FixedLenFeature([], np.float32) for k in range(13)},

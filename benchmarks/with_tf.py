@@ -83,6 +83,13 @@ def pipeline(name, tuned):
                     .shuffle(1000)
                 )
             ds = raw.repeat().batch(n).map(lambda x: tf.io.parse_example(x, spec), par)
+    elif name == "padded":  # the code that plait runs, line for line
+        spec = {
+            **dict.fromkeys(LIST_KEYS, tf.io.FixedLenSequenceFeature([], tf.int64, True)),
+            **dict.fromkeys(SCALAR_KEYS, Fix([], tf.int64)),
+        }
+        ds = tf.data.TFRecordDataset(files("sessions")).shuffle(10000).repeat()
+        ds = ds.map(lambda x: tf.io.parse_single_example(x, spec)).padded_batch(n)
     elif name == "crop":
 
         def crop(x):

@@ -20,6 +20,8 @@ BATCH = {
     "interleave": 512,
     "gzip": 512,
     "single": 1024,
+    "padded": 512,
+    "identity": 1024,
     "crop": 64,
     "folder": 64,
     "recipe": 64,

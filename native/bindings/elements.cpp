@@ -62,44 +62,7 @@ bool put_row(PyObject* columns, size_t row, PyObject* element, bool narrow) {
 }
 
 // NumPy scalars of one type as an array.
-std::optional<Array> stack_scalars(const nb::list& list) {
-  size_t count = list.size();
-  PyObject* first = count ? PyList_GetItem(list.ptr(), 0) : nullptr;
-  if (!first || !PyArray_IsScalar(first, Number) || PyArray_IsScalar(first, Timedelta)) return {};
-  nb::object dtype = nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(first)));
-  Array out = new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), {npy_intp(count)});
-  size_t size = out.nbytes() / count, row = 0;
-  for (nb::handle value : list) {
-    if (Py_TYPE(value.ptr()) != Py_TYPE(first)) return {};
-    // A scalar's value follows its header; PyArray_ScalarAsCtype would look its dtype up each time.
-    if (size <= 8) std::memcpy(out.data() + size * row++, reinterpret_cast<const u8*>(value.ptr()) + sizeof(PyObject), size);
-    else PyArray_ScalarAsCtype(value.ptr(), out.data() + size * row++);
-  }
-  return out;
-}
-
-// The values of plain dicts that all have the first one's keys, as one list for each key.
-std::optional<nb::list> split_dicts(const nb::list& rows) {
-  PyObject *first = PyList_GetItem(rows.ptr(), 0), *key, *value;
-  if (!first) throw nb::python_error();
-  if (!PyDict_CheckExact(first)) return {};
-  std::vector<std::pair<PyObject*, nb::list>> columns;
-  for (Py_ssize_t at = 0; PyDict_Next(first, &at, &key, &value);) columns.emplace_back(key, nb::list());
-  for (nb::handle row : rows) {
-    if (!PyDict_CheckExact(row.ptr()) || size_t(PyDict_Size(row.ptr())) != columns.size()) return {};
-    Py_ssize_t at = 0;
-    for (auto& [wanted, column] : columns) {
-      if (!PyDict_Next(row.ptr(), &at, &key, &value) || key != wanted) value = PyDict_GetItem(row.ptr(), wanted);
-      if (!value) return {};
-      column.append(nb::handle(value));
-    }
-  }
-  nb::list out;
-  for (auto& entry : columns) out.append(entry.second);
-  return out;
-}
-
-// Some items of a list or a tuple, or None if it is too short. Each is asked for early, since few are in the cache.
+// None if a position is out of range.
 std::optional<nb::list> take_items(const Any& rows, const Array& positions) {
   bool list = PyList_CheckExact(rows.ptr());
   if (!list && !PyTuple_CheckExact(rows.ptr())) throw nb::type_error("not a list or a tuple");
@@ -164,8 +127,6 @@ bool equal_objects(PyObject* a, PyObject* b) {
 Binder binder([](nb::module_& m) {
   m.def("put_row", [](const Any& columns, size_t row, const Any& element, bool narrow) { return put_row(columns.ptr(), row, element.ptr(), narrow); },
         "columns"_a, "row"_a, "element"_a.none(), "narrow"_a);
-  m.def("stack_scalars", stack_scalars, "values"_a);
-  m.def("split_dicts", split_dicts, "rows"_a);
   m.def("take_items", take_items, "rows"_a, "positions"_a);
   m.def("identical", [](const Any& a, const Any& b) { return identical(a.ptr(), b.ptr()); }, "a"_a.none(), "b"_a.none());
 });

@@ -21,10 +21,21 @@ struct Layout {
   }
 };
 
+// For one record at a time, under the GIL.
+struct Single {
+  Single(const Plan& plan, const std::vector<Layout>& layouts) : reader(plan) {
+    for (const Layout& layout : layouts) blank[layout.key] = nb::none();
+  }
+
+  RecordParser reader;
+  Collected found;
+  nb::dict blank;  // a copy of it has its keys in place already
+};
+
 struct Parser {
   Plan plan;
   std::vector<Layout> layouts;
-  std::unique_ptr<RecordParser> single;  // for one record at a time, under the GIL
+  std::unique_ptr<Single> single;
 };
 
 std::string string_of(nb::handle bytes) { return std::string(view(nb::cast<nb::bytes>(bytes)).text()); }
@@ -71,7 +82,6 @@ void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare, bo
     if (!fits || PyDataType_REFCHK(layout.descriptor()) != column.strings()) throw nb::value_error("an inconsistent column");
   }
   new (self) Parser{Plan(std::move(columns), closed, bare, wrapped), std::move(layouts), nullptr};
-  self->single = std::make_unique<RecordParser>(self->plan);
 }
 
 npy_intp items_in(size_t bytes, const Layout& layout) { return npy_intp(bytes / size_t(PyDataType_ELSIZE(layout.descriptor()))); }
@@ -114,7 +124,8 @@ struct Parsing : Parse {
   std::vector<nb::object> arrays;
 };
 
-nb::object parse_single_column(RecordParser& reader, size_t index, const Column& column, const Layout& layout) {
+nb::object parse_single_column(Single& single, size_t index, const Column& column, const Layout& layout) {
+  RecordParser& reader = single.reader;
   if (column.dense() && layout.shape.empty() && column.row_bytes() <= 8) {
     alignas(8) u8 spare[8];
     std::memmove(spare, reader.dense(index, spare), column.row_bytes());
@@ -126,7 +137,8 @@ nb::object parse_single_column(RecordParser& reader, size_t index, const Column&
     if (from != out.data()) std::memcpy(out.data(), from, out.nbytes());
     return out;
   }
-  Collected found;
+  Collected& found = single.found;
+  found.numbers.resize(0), found.strings.resize(0), found.row_lengths.resize(0);
   reader.collect(index, found);
   if (column.form == Form::Fixed) {
     return layout.shape.empty() ? nb::object(to_bytes(found.strings.data()[0])) : bytes_array(found.strings.data(), layout.shape);
@@ -139,14 +151,16 @@ nb::object parse_single_column(RecordParser& reader, size_t index, const Column&
 
 nb::dict parse_single(Parser& self, const nb::bytes& record) {
   // Making an array can run the garbage collector, and so another thread: the reader is taken, not shared.
-  auto reader = self.single ? std::move(self.single) : std::make_unique<RecordParser>(self.plan);
-  reader->unlabelled.clear();
-  reader->open(view(record));
-  nb::dict out;
+  auto single = self.single ? std::move(self.single) : std::make_unique<Single>(self.plan, self.layouts);
+  single->reader.unlabelled.clear();
+  single->reader.open(view(record));
+  auto out = nb::steal<nb::dict>(PyDict_Copy(single->blank.ptr()));
+  if (!out.is_valid()) throw nb::python_error();
   for (size_t i = 0; i < self.layouts.size(); i++) {
-    out[self.layouts[i].key] = parse_single_column(*reader, i, self.plan.columns[i], self.layouts[i]);
+    if (PyDict_SetItem(out.ptr(), self.layouts[i].key.ptr(), parse_single_column(*single, i, self.plan.columns[i], self.layouts[i]).ptr())) throw nb::python_error();
   }
-  self.single = std::move(reader);
+  // It need not keep the room that one huge record took.
+  if (record.size() < 1 << 20) self.single = std::move(single);
   return out;
 }
 

@@ -17,7 +17,11 @@ bool is_plain_array(PyObject* value) {
   return PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR(as_array(value))) && PyArray_IS_C_CONTIGUOUS(as_array(value));
 }
 
-size_t size_of(PyObject* array) { return size_t(PyArray_NBYTES(as_array(array))); }
+size_t size_of(PyObject* array) {
+  size_t size = size_t(PyArray_ITEMSIZE(as_array(array)));
+  for (int axis = PyArray_NDIM(as_array(array)); axis--;) size *= size_t(PyArray_DIM(as_array(array), axis));
+  return size;
+}
 
 nb::object copy_array(PyObject* array) {
   // NumPy's own allocator is the quicker for small ones.
@@ -110,9 +114,11 @@ nb::object replace_leaves(PyObject* element, Leaf& leaf, Ours& ours, int depth) 
 void collect_parts(PyObject* element, nb::list& parts, int depth) {
   if (is_scalar(element)) return;
   if (is_plain_array(element) || PyDict_CheckExact(element)) parts.append(nb::handle(element));
-  if (depth == kMostDepth) return;
+  if (depth == kMostDepth || PyArray_CheckExact(element)) return;
   PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_CheckExact(element) && PyDict_Next(element, &at, &key, &value);) collect_parts(value, parts, depth + 1);
+  for (Py_ssize_t at = 0; PyDict_CheckExact(element) && PyDict_Next(element, &at, &key, &value);) {
+    if (!is_scalar(value)) collect_parts(value, parts, depth + 1);
+  }
   for (Py_ssize_t at = 0; PyTuple_Check(element) && at < PyTuple_Size(element); at++) collect_parts(PyTuple_GetItem(element, at), parts, depth + 1);
 }
 
@@ -125,8 +131,8 @@ nb::list parts_of(const Any& element) {
 Any detach(const nb::list& box, const nb::list& given, const Any& fallback) {
   // Each of the given parts can go to one part of the result, so that no two of those share memory.
   auto claim = [&](auto fits) {
-    for (Py_ssize_t at = 0, size = PyList_Size(given.ptr()); at < size; at++) {
-      PyObject* part = PyList_GetItem(given.ptr(), at);
+    for (Py_ssize_t at = 0, size = NB_LIST_GET_SIZE(given.ptr()); at < size; at++) {
+      PyObject* part = NB_LIST_GET_ITEM(given.ptr(), at);
       if (part != Py_None && fits(part)) return !PyList_SetItem(given.ptr(), at, nb::none().release().ptr());
     }
     return false;
@@ -134,6 +140,7 @@ Any detach(const nb::list& box, const nb::list& given, const Any& fallback) {
   auto ours = [&](PyObject* dict) { return claim([&](PyObject* part) { return part == dict; }); };
   auto leaf = [&](PyObject* value) -> nb::object {
     if (!is_plain_array(value)) return fallback(nb::handle(value));
+    if (claim([&](PyObject* part) { return part == value; })) return {};
     PyObject* base = PyArray_BASE(as_array(root_of(value)));
     bool constant = base && PyBytes_CheckExact(base) && 2 * size_of(value) >= size_t(PyBytes_Size(base));
     if (constant || (exclusive(value) && !is_small_view(value))) return {};

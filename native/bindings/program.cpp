@@ -56,12 +56,20 @@ struct Holding : Program {
     Output& output = steps.at(step).outputs.at(number);
     bool own = output.own_batch.data();
     nb::object found = nb::none();
-    if (!output.apart.empty()) {
+    if (!output.apart.empty() || output.strings.size()) {
       nb::list rows;
-      size_t size = output.format.bytes();
-      for (Value& value : output.apart) {
-        if (own && value.state != Value::Ready) static_cast<View&>(value) = {{output.batch + rows.size() * size, size}, output.format};
-        rows.append(own || value.state == Value::Ready ? object_of(value) : nb::none());
+      for (size_t row = 0, size = output.format.bytes(); row < output.count; row++) {
+        if (!output.apart.empty() && output.apart[row].state == Value::Ready) {
+          rows.append(object_of(output.apart[row]));
+        } else if (output.strings.size() && (output.strings[row].data || !output.batch)) {
+          rows.append(next_bytes(output.strings.data(), row, output.count));
+        } else if (own) {
+          Value value;
+          static_cast<View&>(value) = {{output.batch + row * size, size}, output.format};
+          rows.append(object_of(value));
+        } else {
+          rows.append(nb::none());
+        }
       }
       found = rows;
     } else if (own) {

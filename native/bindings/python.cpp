@@ -53,7 +53,7 @@ Array bytes_array(const Bytes* strings, const Shape& shape) {
   Array array = new_array(NPY_OBJECT, shape);
   auto** slots = reinterpret_cast<PyObject**>(array.data());
   for (size_t i = 0, count = array.size(); i < count; i++) {
-    Py_XDECREF(std::exchange(slots[i], to_bytes(strings[i]).release().ptr()));
+    Py_XDECREF(std::exchange(slots[i], next_bytes(strings, i, count).release().ptr()));
   }
   return array;
 }

@@ -1,6 +1,7 @@
 // Segments, framing, and spans of bytes.
 #include "bindings/python.h"
 #include "formats/framing.h"
+#include "formats/lines.h"
 #include "storage/crc32c.h"
 #include "storage/spans.h"
 
@@ -103,15 +104,24 @@ Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& en
   return spans;
 }
 
-Spans among(const std::vector<const Table*>& tables, const Array& which, const Array& positions) {
-  if (which.size() != positions.size()) throw nb::value_error("the arrays differ in length");
-  const i64 *table = which.ints(), *position = positions.ints();
-  check_positions(table, which.size(), tables.size());
-  for (auto* each : tables) {
-    if (!each || !each->size() || each->segment(0) != each->segment(each->size() - 1)) throw nb::value_error("a table must have one file");
+// Only the tables that are named are looked at.
+Spans among(const nb::list& tables, const Array& which, const Array& positions) {
+  size_t count = which.size();
+  if (count != positions.size()) throw nb::value_error("the arrays differ in length");
+  const i64 *named = which.ints(), *position = positions.ints();
+  check_positions(named, count, tables.size());
+  std::vector<const SpanTable*> used;
+  std::vector<i64> numbers(tables.size(), -1), own(count);
+  for (size_t row = 0; row < count; row++) {
+    i64& number = numbers[size_t(named[row])];
+    if (number < 0) {
+      const Table& table = nb::cast<const Table&>(tables[size_t(named[row])]);
+      if (!table.size() || table.segment(0) != table.segment(table.size() - 1)) throw nb::value_error("a table must have one file");
+      number = i64(used.size()), used.push_back(&table);
+    }
+    if (u64(position[row]) >= used[size_t(own[row] = number)]->size()) throw nb::index_error("a position is out of range");
   }
-  for (size_t row = 0; row < which.size(); row++) check_positions(position + row, 1, tables[size_t(table[row])]->size());
-  return Spans::among({tables.begin(), tables.end()}, table, position, which.size());
+  return Spans::among(used, own.data(), position, count);
 }
 
 Spans of_bytes(const nb::list& values) {
@@ -173,6 +183,12 @@ void translate_gone(const std::exception_ptr& thrown, void*) {
   }
 }
 
+std::vector<Bytes> views_of(const std::vector<nb::bytes>& pieces) {
+  std::vector<Bytes> views;
+  for (const auto& piece : pieces) views.push_back(view(piece));
+  return views;
+}
+
 void bind_segments(nb::module_& m) {
   nb::class_<Segment>(m, "Segment")
       .def_ro("begin", &Segment::begin)
@@ -185,12 +201,17 @@ void bind_segments(nb::module_& m) {
       }, "offset"_a, "size"_a)
       .def("will_need", &Segment::will_need, "offset"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
   m.def("memory_segment", [](const nb::str& name, u64 begin, const std::vector<nb::bytes>& pieces) {
-    std::vector<Bytes> views;
-    for (const auto& piece : pieces) views.push_back(view(piece));
+    std::vector<Bytes> views = views_of(pieces);
     std::string called = from_text(name);
     nb::gil_scoped_release release;
     return memory_segment(std::move(called), begin, views);
   }, "name"_a, "begin"_a, "pieces"_a);
+  m.def("split_lines", [](const nb::str& name, u64 offset, const std::vector<nb::bytes>& pieces, u8 end, i64 first) {
+    std::vector<Bytes> views = views_of(pieces);
+    std::string called = from_text(name);
+    nb::gil_scoped_release release;
+    return split_lines(std::move(called), offset, views, end, first);
+  }, "name"_a, "offset"_a, "pieces"_a, "end"_a, "first"_a);
   m.def("mapped_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
     SegmentPtr segment = mapped_segment(from_text(name), from_text(path), descriptor, size, copy);
     return segment ? std::optional(segment) : std::nullopt;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/copy.h"
+
 namespace plait {
 namespace {
 
@@ -22,6 +24,21 @@ Buffer splits_of(const Parts& parts, Pick pick, size_t& count) {
   return splits;
 }
 
+// Copies a column's short strings side by side, while their records are in cache. Python makes its objects a column at
+// a time, on one thread, and would otherwise wait for memory at each.
+Buffer gather_short(Growing<Bytes>& strings) {
+  constexpr size_t kShort = 128;
+  size_t total = 0;
+  for (Bytes string : strings) total += string.size <= kShort ? string.size : 0;
+  if (!total) return {};
+  Buffer copies(total);
+  u8* to = copies.data();
+  for (Bytes& string : strings) {
+    if (string.size <= kShort) copy_short(to, string.data, string.size), string.data = std::exchange(to, to + string.size);
+  }
+  return copies;
+}
+
 }  // namespace
 
 void Parse::want(size_t column, u8* base) {
@@ -40,6 +57,9 @@ void Parse::end(size_t task) {
   Part& part = parts_[task];
   if (part.parser) part.unlabelled = std::move(part.parser->unlabelled);
   part.parser.reset(), part.columns.resize(collected_.size());
+  for (Collected& column : part.columns) {
+    if (Buffer copies = gather_short(column.strings); copies.data()) part.records.push_back(std::move(copies));
+  }
 }
 
 void Parse::run(Row& row) {
@@ -73,12 +93,15 @@ void Parse::complete() {
     out.row_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].row_lengths; }, rows);
     out.step_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].step_lengths; }, out.steps);
     for (auto& part : parts_) out.number_bytes += part.columns[i].numbers.size();
+    size_t strings = 0;
+    for (auto& part : parts_) strings += part.columns[i].strings.size();
     out.numbers = Buffer(out.number_bytes);
+    out.strings.room(strings);
     u8* to = out.numbers.data();
     for (auto& part : parts_) {
       Collected column = std::move(part.columns[i]);
       to = std::copy_n(column.numbers.data(), column.numbers.size(), to);
-      out.strings.insert(out.strings.end(), column.strings.data(), column.strings.data() + column.strings.size());
+      out.strings.append(column.strings.data(), column.strings.size());
     }
   }
 }

@@ -10,7 +10,7 @@ namespace plait {
 struct Joined {
   Buffer numbers, row_splits, step_splits;
   size_t number_bytes = 0, steps = 0;
-  std::vector<Bytes> strings;
+  Growing<Bytes> strings;
 };
 
 // Input: a record. It writes the columns that are wanted whole; `Feature` takes one as a value. The plan must outlive it.
@@ -32,7 +32,7 @@ class Parse : public Kernel {
     std::unique_ptr<RecordParser> parser;
     Unlabelled unlabelled;
     std::vector<Collected> columns;
-    std::vector<Buffer> records;
+    std::vector<Buffer> records;  // and whatever else its strings lie in
     size_t begin, end;
   };
 

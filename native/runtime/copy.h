@@ -48,6 +48,14 @@ PLAIT_INLINE void fetch_start(const u8* first, size_t size) {
   }
 }
 
+// As memcpy, but quicker for a few bytes.
+PLAIT_INLINE void copy_short(u8* to, const u8* from, size_t size) {
+  if (size - 4 > 12) return void(size && std::memcpy(to, from, size));
+  // Four words, which overlap as need be, cover any size from 4 to 16 with no branch.
+  size_t second = size < 8 ? 0 : 4;
+  for (size_t at : {size_t(0), second, size - 4 - second, size - 4}) store(to + at, load<u32>(from + at));
+}
+
 // As memcpy. A batch is rarely in the cache, and a core that asks for its lines ahead fills a long row sooner.
 PLAIT_INLINE void copy_row(u8* to, const u8* from, size_t size) {
   if (size >= 256) copy_long(to, from, size);

@@ -24,8 +24,13 @@ void Output::adopt(const Format& first) {
 }
 
 Value& Output::keep_apart(size_t row) {
-  std::call_once(once_->parted, [&] { apart.resize(count); });
+  once_->part([&] { apart.resize(count); });
   return apart[row];
+}
+
+void Output::keep_string(size_t row, Bytes lasting) {
+  once_->list([&] { strings = Growing<Bytes>(count), std::fill(strings.begin(), strings.end(), Bytes{}); });
+  strings[row] = lasting;
 }
 
 u8* Row::make(const Format& format) {
@@ -46,8 +51,9 @@ void write(Value& value, Output& output, size_t row) {
     return;
   }
   // An array is handed over with its memory. A string is copied later, and need only last.
+  if (value.lasting && value.format.type == Type::Other && !value.format.dtype) return output.keep_string(row, value.bytes);
   Value& kept = output.keep_apart(row);
-  if (!value.lasting || value.format.type != Type::Other || value.format.dtype) kept.own = value.detach();
+  kept.own = value.detach();
   static_cast<View&>(kept) = value;
   kept.state = Value::Ready;
 }

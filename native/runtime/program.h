@@ -79,26 +79,38 @@ class Output {
   Output(size_t count, u8* batch, const Format& format) : batch(batch), format(format), count(count), open_(!batch) {}
 
   bool fits(const Format& other) {
-    if (open_) std::call_once(once_->adopted, [&] { adopt(other); });
+    if (open_) once_->adopt([&] { adopt(other); });
     return batch && format.same_as(other);
   }
   Value& keep_apart(size_t row);
+  void keep_string(size_t row, Bytes lasting);
 
   u8* batch;
   Format format;
   size_t count;
   Buffer own_batch;
   std::vector<Value> apart;  // for each row, but only once one is kept apart
+  Growing<Bytes> strings;    // the same for those that are strings in lasting memory
 
  private:
+  // As std::call_once, which is slow to find that it has nothing to do.
   struct Once {
-    std::once_flag adopted, parted;
+    template <class Action>
+    PLAIT_INLINE void operator()(Action action) {
+      if (!PLAIT_LIKELY(done.load(std::memory_order_acquire))) std::call_once(flag, action), done.store(true, std::memory_order_release);
+    }
+
+    std::once_flag flag;
+    std::atomic<bool> done{false};
+  };
+  struct Firsts {
+    Once adopt, part, list;
   };
 
   void adopt(const Format& first);
 
   bool open_;
-  std::unique_ptr<Once> once_ = std::make_unique<Once>();
+  std::unique_ptr<Firsts> once_ = std::make_unique<Firsts>();
 };
 
 class Kernel;

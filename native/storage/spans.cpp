@@ -80,8 +80,12 @@ Spans::Spans(std::shared_ptr<const SpanTable> table, Growing<i64> positions, u64
 Spans Spans::among(const std::vector<const SpanTable*>& tables, const i64* which, const i64* positions, size_t count) {
   Spans spans;
   for (auto* table : tables) spans.owners_.push_back(table->segment(0));
-  spans.places_.room(count);
-  for (size_t row = 0; row < count; row++) spans.list(tables[size_t(which[row])]->place(u64(positions[row])), u32(which[row]));
+  spans.places_ = Growing<Owned>(count);
+  // With nothing else in the loop, the index's cache misses overlap.
+  spread(count, 30, [&](size_t begin, size_t end) {
+    for (size_t row = begin; row < end; row++) spans.places_[row] = {tables[size_t(which[row])]->place(u64(positions[row])), u32(which[row])};
+  });
+  for (const Owned& owned : spans.places_) spans.bytes_ += owned.place.end - owned.place.offset;
   return spans;
 }
 

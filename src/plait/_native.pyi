@@ -33,11 +33,23 @@ def pad_ragged(values: numpy.typing.NDArray[Any], row_splits: numpy.typing.NDArr
 def empty(shape: Sequence[int], dtype: Any) -> numpy.typing.NDArray[Any]:
     """An uninitialised array in recycled memory."""
 
+def has_plain_rows(values: Any) -> bool:
+    """Whether `dicts_of` takes it as an array."""
+
+def dicts_of(keys: tuple[Any, ...], columns: list[Any], count: int) -> list[Any]:
+    """
+    A dict for each row of some lists, arrays, and pairs of values and row splits.
+    """
+
+def stack_scalars(values: list[Any]) -> numpy.typing.NDArray[Any] | None:
+    """None unless all are bytes, or NumPy's numbers of one type."""
+
+def split_dicts(rows: list[Any], stacks: bool) -> list[Any] | None:
+    """
+    For plain dicts that all have the first one's keys, a list of values for each key; with `stacks`, an array for NumPy's numbers.
+    """
+
 def put_row(columns: Any, row: int, element: Any | None, narrow: bool) -> bool: ...
-
-def stack_scalars(values: list[Any]) -> numpy.typing.NDArray[Any] | None: ...
-
-def split_dicts(rows: list[Any]) -> list[Any] | None: ...
 
 def take_items(rows: Any, positions: numpy.typing.NDArray[Any]) -> list[Any] | None: ...
 
@@ -296,6 +308,8 @@ class Segment:
 
 def memory_segment(name: str, begin: int, pieces: Sequence[bytes]) -> Segment: ...
 
+def split_lines(name: str, offset: int, pieces: Sequence[bytes], end: int, first: int) -> Spans: ...
+
 def mapped_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment | None: ...
 
 def file_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment: ...
@@ -329,7 +343,7 @@ class Spans:
     def of(segment: Segment, starts: numpy.typing.NDArray[Any], ends: numpy.typing.NDArray[Any], numbers: numpy.typing.NDArray[Any], framing: Framing | None) -> Spans: ...
 
     @staticmethod
-    def among(tables: Sequence[SpanTable], which: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Spans: ...
+    def among(tables: list[Any], which: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Spans: ...
 
     @staticmethod
     def of_bytes(values: list[Any]) -> Spans: ...

@@ -88,9 +88,10 @@ def test_no_file_knows_another_operator_by_its_name_or_class():
     assert checks == []
 
 
-def test_a_reader_in_python_is_not_called_native(tmp_path):
+def test_only_a_reader_in_python_is_called_so(tmp_path):
     (tmp_path / "a").write_bytes(bytes(8))
-    assert "Python" in FixedLengthRecordDataset(tmp_path / "a", 4).explain()
+    assert "Python" not in FixedLengthRecordDataset(tmp_path / "a", 4).explain()
+    assert "Python" in Dataset.from_generator(lambda: [1]).explain()
 
 
 @whole_batches

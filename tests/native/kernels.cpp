@@ -65,6 +65,14 @@ static void copies() {
   }
 }
 
+static void short_copies() {
+  for (size_t size = 0; size < 20; size++) {
+    std::vector<u8> from = noise(size), to(size);
+    copy_short(to.data(), from.data(), size);
+    REQUIRE(to == from);
+  }
+}
+
 static void padding() {
   std::vector<u8> from{1, 2, 3, 4}, to(12);
   i64 shape[] = {2, 1};
@@ -124,6 +132,7 @@ int main() {
   permutations();
   blends();
   copies();
+  short_copies();
   padding();
   packing();
   std::puts("kernels: ok");

@@ -192,6 +192,23 @@ def test_patterns_match_as_they_do_on_a_disk(tmp_path, pattern):
     assert list(TFRecordDataset(f"{root}/{pattern}")) == list(TFRecordDataset(tmp_path / pattern))
 
 
+def test_one_signature_serves_many_ranges_until_it_is_refused(s3, monkeypatch):
+    from aiobotocore.signers import AioRequestSigner
+
+    data, signed, sign = np.random.default_rng(0).bytes(1000), [], AioRequestSigner.sign
+    address = remote.Address(s3.put("a b+é", data), s3.options)
+    info = address.stat()
+    monkeypatch.setattr(AioRequestSigner, "sign", lambda *given, **more: signed.append(1) or sign(*given, **more))
+    for start in range(0, 1000, 100):
+        assert address.read(info, start, start + 50) == data[start : start + 50]
+    assert len(signed) == 1
+    s3.server.faults.append(403)
+    assert (address.read(info, 5, 9), len(signed)) == (data[5:9], 2)
+    s3.put("a b+é", data[::-1])
+    with pytest.raises(DataLossError, match="replaced"):
+        address.read(info, 0, 10)
+
+
 def test_worker_processes_read_remote_records(s3):
     s3.put("a", framed(rows(200)))
     assert list(s3.read("a").shuffle(50).map(len, 2, processes=True)) == [200] * 200

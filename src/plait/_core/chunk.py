@@ -96,6 +96,10 @@ class Chunk:
         """The elements, for the caller to keep and change. Call it once."""
         return self.force().rows()
 
+    def cells(self) -> Any:
+        """In the place of `rows`, as `_native.dicts_of` takes them."""
+        return self.rows()
+
     def trace(self) -> Chunk | None:
         """A chunk that holds no data but knows each row's `origin`, if the rows come from files."""
         return None
@@ -151,6 +155,9 @@ class Array(Chunk):
     def rows(self) -> list[Any]:
         return list(self.values)
 
+    def cells(self) -> Any:
+        return self.values if _native.has_plain_rows(self.values) else self.rows()
+
 
 class VarLen(Chunk):
     """Leaves that are declared variable-length: the rows of a `Ragged`."""
@@ -180,6 +187,10 @@ class VarLen(Chunk):
 
     def rows(self) -> list[Any]:
         return list(self.values)
+
+    def cells(self) -> Any:
+        values, splits = self.values.values, np.ascontiguousarray(self.values.row_splits, np.int64)
+        return (values, splits) if _native.has_plain_rows(values) else self.rows()
 
 
 class Items(Chunk):
@@ -231,12 +242,15 @@ class Items(Chunk):
     def trace(self) -> Chunk | None:
         return self.source
 
-    def split(self, path: structure.Path = ()) -> Struct | None:
-        """The same elements with their top level of structure as columns, or None if they are leaves."""
+    def split(self, path: structure.Path = (), stacks: bool = False) -> Struct | None:
+        """The same elements with their top level of structure as columns, or None if they are leaves.
+
+        With `stacks`, a column of NumPy's numbers may come as an `Array`.
+        """
         layout = structure.layout_of(self.values[0]) if self.values else None
         if layout is None:
             return None
-        columns = _native.split_dicts(self.values)
+        columns = _native.split_dicts(self.values, stacks)
         if columns is None:
             if (
                 layout.kind is not tuple
@@ -251,7 +265,9 @@ class Items(Chunk):
                         )
             rows = map(layout.values, self.values) if layout.kind is dict else self.values
             columns = list(map(list, zip(*rows, strict=True)))
-        return Struct(layout, [Items(column, self.owned) for column in columns], len(self))
+        return Struct(
+            layout, [Items(own, self.owned) if type(own) is list else Array(own) for own in columns], len(self)
+        )
 
 
 class Struct(Chunk):
@@ -297,6 +313,8 @@ class Struct(Chunk):
         return lambda: Struct(self.layout, [finish() for finish in finishes], self.count)
 
     def rows(self) -> list[Any]:
+        if self.layout.kind is dict:
+            return _native.dicts_of(self.layout.keys, [column.cells() for column in self.columns], self.count)
         return self.layout.build_rows([column.rows() for column in self.columns], self.count)
 
     def trace(self) -> Chunk | None:

@@ -111,7 +111,7 @@ def even_bounds(count: int, size: int) -> Sequence[int]:
 def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, program: Program) -> Finish:
     count = len(bounds) - 1
     if isinstance(chunk, Items):
-        chunk = chunk.split(path) or chunk
+        chunk = chunk.split(path, stacks=True) or chunk
     if isinstance(chunk, Struct):
         layout = chunk.layout
         styles = [style] * len(layout.keys)

@@ -1,9 +1,11 @@
-"""Work that is put off: until there is memory for it, or until a rank knows which rows are its own."""
+"""Work that is put off, until there is memory for it or a rank knows its own rows; and work that others are doing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from plait._core.chunk import Chunk, Finish, Lazy, Positions
 from plait._core.fused.program import Program
@@ -44,3 +46,56 @@ class Postponed(Lazy):
 
     def request(self, program: Program) -> Finish:
         return lambda: self._make(self._source, self._epochs, self._positions).force()
+
+
+class _Outcome:
+    """What a function gives. It is called once, unless it raises."""
+
+    def __init__(self, collect: Callable[[], Chunk]) -> None:
+        self._value: Chunk | Callable[[], Chunk] = collect
+
+    def __call__(self) -> Chunk:
+        if not isinstance(self._value, Chunk):
+            self._value = self._value()
+        return self._value
+
+
+class Awaited(Lazy):
+    """Some rows of a chunk that is being made elsewhere, and is waited for only when one of them is needed."""
+
+    light = False
+
+    def __init__(self, outcome: _Outcome, rows: Positions, row_bytes: int, is_slice: bool = False) -> None:
+        self._outcome, self._rows, self._row_bytes, self._is_slice = outcome, rows, row_bytes, is_slice
+
+    @staticmethod
+    def of(collect: Callable[[], Chunk], count: int, row_bytes: int) -> Awaited:
+        return Awaited(_Outcome(collect), np.arange(count), row_bytes, True)
+
+    def _own(self) -> Chunk:
+        whole, rows = self._outcome(), self._rows
+        if not self._is_slice:
+            return whole.take(rows)
+        return whole if len(rows) == len(whole) else whole.slice(int(rows[0]), int(rows[-1]) + 1)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self._row_bytes
+
+    def take(self, rows: Positions) -> Chunk:
+        return Awaited(self._outcome, self._rows[rows], self._row_bytes)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return Awaited(self._outcome, self._rows[start:stop], self._row_bytes, self._is_slice)
+
+    def compacted(self) -> Chunk:
+        return self._own().compacted()
+
+    def trace(self) -> Chunk | None:
+        return self._own().trace()
+
+    def request(self, program: Program) -> Finish:
+        return lambda: self._own().force()

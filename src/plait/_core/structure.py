@@ -22,12 +22,10 @@ class Layout(NamedTuple):
         return tuple(values) if self.kind is tuple else self.kind(*values)
 
     def build_rows(self, columns: Sequence[Sequence[Any]], count: int) -> list[Any]:
-        """One element for each row of the columns."""
+        """One tuple for each row of the columns."""
         if not columns:
             return [self.build(()) for _ in range(count)]
-        rows, keys = zip(*columns, strict=True), self.keys
-        if self.kind is dict:
-            return [dict(zip(keys, row, strict=False)) for row in rows]
+        rows = zip(*columns, strict=True)
         return list(rows) if self.kind is tuple else [self.kind(*row) for row in rows]
 
     def values(self, tree: Any) -> list[Any]:

@@ -20,7 +20,7 @@ from plait._storage.inflate import BrokenStreamError, by_magic, inflate
 from plait._storage.paths import Remote
 from plait._storage.sniff import RIEGELI, looks_like
 
-Lots = Generator[list[bytes], None, None]
+Lots = Generator[_native.Spans, None, None]
 
 MOST_LINE_BYTES = 1 << 30
 _BLOCK_BYTES = 1 << 18
@@ -135,14 +135,12 @@ def lines(source: DataFile, check: Check) -> Lots:
             for block in blocks:
                 end = b"\r" if only_returns and b"\n" not in block else b"\n"
                 only_returns = end == b"\r"
-                whole, ending, rest = block.rpartition(end)
-                if ending:
-                    text = b"".join([*parts, whole])
-                    lot = (text if only_returns else text.replace(b"\r", b"")).split(end)
-                    parts, held, offset, number = [], 0, offset + len(text) + 1, number + len(lot)
+                if cut := block.rfind(end) + 1:
+                    lot = _native.split_lines(source.name, offset, [*parts, block], end[0], number)
+                    parts, held, offset, number = [], 0, offset + held + cut, number + len(lot)
                     yield lot
-                parts.append(rest)
-                held += len(rest)
+                parts.append(block[cut:])
+                held += len(block) - cut
                 if held > MOST_LINE_BYTES:
                     raise DataLossError(
                         f"the line is longer than {MOST_LINE_BYTES} bytes.", source.name, offset, number
@@ -153,7 +151,7 @@ def lines(source: DataFile, check: Check) -> Lots:
             reason = f"the text from here on is not in the encoding that its byte-order mark names ({error})."
             raise DataLossError(reason, source.name, None, number) from None
     if last := b"".join(parts).replace(b"\r", b""):
-        yield [last]
+        yield _native.split_lines(source.name, offset, [last, b"\n"], ord("\n"), number)
 
 
 class Frame(NamedTuple):
@@ -174,10 +172,6 @@ class Frame(NamedTuple):
             raise DataLossError(reason, source.name, self.header + max(count, 0) * self.record, max(count, 0))
         return max(count, 0)
 
-    def split(self, data: bytes) -> list[bytes]:
-        records: list[bytes] = np.frombuffer(data, f"V{self.record}").tolist()
-        return records
-
     def records(self, source: DataFile, check: Check) -> Lots:
         """The file's records in lots, in order."""
         parts: list[bytes] = []
@@ -188,10 +182,11 @@ class Frame(NamedTuple):
                 size += len(block)
                 whole = (size - self.header - self.footer) // self.record
                 if whole > number:
-                    data, start = b"".join(parts), self.header + number * self.record - offset
-                    stop = start + (whole - number) * self.record
-                    parts, offset, number = [data[stop:]], offset + stop, whole
-                    yield self.split(data[start:stop])
+                    segment, numbers = _native.memory_segment(source.name, offset, parts), np.arange(number, whole)
+                    starts = (self.header + numbers * self.record).astype(np.uint64)
+                    offset, number = self.header + whole * self.record, whole
+                    parts = [segment.slice(offset, size - offset)]
+                    yield _native.Spans.of(segment, starts, starts + self.record, numbers, None)
         except BrokenStreamError as error:
             raise DataLossError(str(error), source.name, self.header + number * self.record, number) from None
         self.records_in(source, size)

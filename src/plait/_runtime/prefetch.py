@@ -36,6 +36,7 @@ class _Read(NamedTuple):
     finish: Finish | None = None
     error: BaseException | None = None
     seconds: float = 0.0
+    heavy: bool = False  # `finish` has work for Python
 
 
 class _Producer:
@@ -50,6 +51,9 @@ class _Producer:
         self.changed = threading.Condition(new_lock())
         self.thread: threading.Thread | None = None
         self.process = os.getpid()
+        # To look ahead in a stream could wait for ever, as on a generator that its own consumer feeds.
+        self._overlaps = node.indexed and depth is None and not self.pace.fixed
+        self._begun: _Read | None = None
 
     def has_room(self) -> bool:
         if self.ended or (self.queue and self.queue[-1].error is not None):
@@ -99,17 +103,27 @@ class _Producer:
                 self.put(_Read(Mark(), error=error))
                 self.changed.notify_all()
         finally:
+            self._begun = None
             self.source.close()
 
     def _produce(self, read: _Read | None) -> None:
-        read = read or self.read()
-        if read.chunk is not None and read.finish is None:
+        """Makes one read. If Python has to finish it, it begins the next first, which keeps the workers busy."""
+        read, self._begun = self._begun or self._begin(read or self.read()), None
+        if read.chunk is not None and (read.heavy or read.finish is None):
+            if read.heavy:
+                self._begun = self._begin(self.read())
             began = time.perf_counter()
-            done = concat(list(pieces(read.chunk)))
-            read = read._replace(chunk=done, seconds=read.seconds + time.perf_counter() - began)
+            done = concat(list(pieces(read.chunk, read.finish)))
+            read = read._replace(chunk=done, finish=None, seconds=read.seconds + time.perf_counter() - began)
         with self.changed:
             self.put(read)
             self.changed.notify_all()
+
+    def _begin(self, read: _Read) -> _Read:
+        if read.chunk is None or read.finish is not None or not self._overlaps:
+            return read
+        began, finish = time.perf_counter(), started(read.chunk)
+        return read._replace(finish=finish, seconds=read.seconds + time.perf_counter() - began, heavy=True)
 
     def get(self) -> _Read:
         with self.changed:

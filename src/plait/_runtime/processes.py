@@ -7,6 +7,7 @@ Workers are fresh interpreters. A fork would inherit the locks of TensorFlow's a
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import os
 import pickle
@@ -25,6 +26,7 @@ from plait._core.errors import Stopped, WorkerError
 from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.node import Run
 from plait._core.system.threads import thread_count
+from plait._core.system.weak_list import WeakList
 from plait._runtime import channel, pickling, remote
 from plait._runtime.threads import POLL_SECONDS
 
@@ -41,11 +43,10 @@ class _Worker:
     def __init__(self, job: BinaryIO, environment: dict[str, str]) -> None:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
-            def pipe() -> tuple[int, int]:
+            def pipe() -> tuple[int, io.FileIO]:
                 reading, writing = os.pipe()
                 theirs.callback(os.close, reading)
-                ours.callback(os.close, writing)
-                return reading, writing
+                return reading, ours.enter_context(io.FileIO(writing, "w"))
 
             near, far = socket.socketpair()
             ours.enter_context(near).setblocking(True)
@@ -67,16 +68,18 @@ class _Worker:
         self.busy = False
         self._sent = 0
 
-    def send(self, message: list[memoryview]) -> None:
+    def send(self, message: list[memoryview]) -> int:
+        """Returns the task's number."""
         self.busy, self._sent = True, self._sent + 1
         # If it has died, waiting for its answer finds out how.
         with suppress(ConnectionError):
             self.channel.send(message)
+        return self._sent
 
-    def drop_task(self) -> None:
+    def drop_task(self, number: int) -> None:
         """Asks it to give up at the next element. It still answers."""
-        with suppress(OSError):
-            os.write(self._control, self._sent.to_bytes(8, "little"))
+        with suppress(OSError, ValueError):
+            self._control.write(number.to_bytes(8, "little"))
 
     def fate(self) -> str:
         """How it died."""
@@ -118,6 +121,44 @@ def _module_places() -> dict[str, tuple[str | None, list[str] | None]]:
     return dict.fromkeys(parents, (None, None)) | places
 
 
+class Order:
+    """So many rows, to be shared out among the workers. Dropping it stops their work on it."""
+
+    def __init__(self, run: Run, count: int, task: Callable[[slice], Task]) -> None:
+        self.run, self.count, self.task = run, count, task
+        # Rows before `start` have been given out, and those from `stop` on share the fate of a worker.
+        self.start, self.stop = 0, count
+        self.fatal: WorkerError | None = None
+        self.given: dict[_Worker, tuple[slice, int]] = {}
+        self.results: dict[int, tuple[slice, Any]] = {}
+
+    @property
+    def done(self) -> bool:
+        return self.start >= self.stop and all(rows.start >= self.stop for rows, _ in self.given.values())
+
+    def fail(self, rows: slice, error: WorkerError) -> None:
+        if self.fatal is None or rows.start < self.stop:
+            self.stop, self.fatal = rows.start, error
+
+    def take_back(self) -> None:
+        """Stops the tasks that are under way. Their rows, and those after them, are to be given out again."""
+        given, self.given = self.given, {}
+        for worker, (_, number) in given.items():
+            worker.drop_task(number)
+        lost = 0
+        while lost in self.results:
+            lost = self.results[lost][0].stop
+        self.start, self.results = lost, {at: lot for at, lot in self.results.items() if at < lost}
+
+    __del__ = take_back
+
+    def lots(self) -> list[tuple[slice, Any]]:
+        ordered = [self.results[at] for at in sorted(self.results) if at < self.stop]
+        if self.fatal is None:
+            return ordered
+        return [*ordered, (slice(ordered[-1][0].stop if ordered else 0, self.count), self.fatal)]
+
+
 class ProcessPool:
     """Workers that each hold a copy of one node. They start at the first task and last as long as the pool.
 
@@ -129,78 +170,84 @@ class ProcessPool:
         self._count, self._stage = count, stage
         self._job = channel.publish([pickle.dumps((sys.argv, _module_places())), *parts])
         self._workers: list[_Worker] = []
+        self._orders: WeakList[Order] = WeakList()
         self._lock = threading.Lock()
         self._row_seconds = math.inf
         weakref.finalize(self, self._job.close)
         weakref.finalize(self, _end, self._workers)
         _pools.add(self)
 
-    def spread(self, run: Run, count: int, task: Callable[[slice], Task]) -> list[tuple[slice, Any]]:
-        """Shares out `count` rows, and returns each lot of them, in order, with its result or a `WorkerError`."""
+    def order(self, run: Run, count: int, task: Callable[[slice], Task]) -> Order:
+        """Workers that finish with an earlier order go on to this one, so that none waits for the slowest."""
+        self._orders.add(order := Order(run, count, task))
+        return order
+
+    def collect(self, order: Order) -> list[tuple[slice, Any]]:
+        """Each lot of the order's rows, in order, with its result or a `WorkerError`."""
         while not self._lock.acquire(timeout=POLL_SECONDS):
-            run.check()
+            order.run.check()
         try:
-            run.check()
-            return self._spread(run, count, task)
+            order.run.check()
+            self._work_on(order)
+            lots = order.lots()
+            if order.fatal is not None:
+                self._end_workers()
+            return lots
         except Stopped:
+            order.take_back()
             raise
         except BaseException:
             # A message may be half sent or half read, and after Ctrl-C nothing should go on running.
-            _end(self._workers)
+            self._end_workers()
             raise
         finally:
             self._lock.release()
 
-    def _spread(self, run: Run, count: int, task: Callable[[slice], Task]) -> list[tuple[slice, Any]]:
-        try:
-            self._start()
-        except OSError as error:
-            pass_on_interrupt(error)
-            _end(self._workers)
-            return [(slice(0, count), WorkerError(f"Could not start the workers of {self._stage}: {error}"))]
-        results: dict[int, tuple[slice, Any]] = {}
-        given: dict[_Worker, slice] = {}
-        answers: list[tuple[slice, list[Any]]] = []
-        # Rows before `start` have been given out, and those from `stop` on share the fate of a worker.
-        start, stop, fatal = 0, count, None
-
-        def fail(rows: slice, error: WorkerError) -> None:
-            nonlocal stop, fatal
-            if fatal is None or rows.start < stop:
-                stop, fatal = rows.start, error
-
-        while True:
-            for worker in self._workers:
-                if start < stop and not worker.busy:
-                    rows = slice(start, start := start + self._share(stop - start, count))
-                    try:
-                        message = pickling.dumps(task(rows))
-                    except Exception as error:
-                        pass_on_interrupt(error)
-                        fail(rows, WorkerError(f"An element cannot be sent to the workers of {self._stage}: {error}"))
-                    else:
-                        given[worker] = rows
-                        worker.send(message)
-            # Answers are unpickled only now, while the workers have something to do.
-            for rows, answer in answers:
-                result = self._result(rows, answer)
-                if isinstance(result, WorkerError):
-                    fail(rows, result)
-                results[rows.start] = rows, result
-            if start >= stop and all(rows.start >= stop for rows in given.values()):
-                break
-            answers = []
-            for worker, reply in self._wait(run, given):
-                lot = given.pop(worker, None)
-                if isinstance(reply, WorkerError):
-                    fail(lot or slice(0, count), reply)
-                elif lot is not None:
-                    answers.append((lot, reply))
-        ordered = [results[at] for at in sorted(results) if at < stop]
-        if fatal is None:
-            return ordered
+    def _end_workers(self) -> None:
+        for order in self._orders:
+            order.take_back()
         _end(self._workers)
-        return [*ordered, (slice(ordered[-1][0].stop if ordered else 0, count), fatal)]
+
+    def _work_on(self, order: Order) -> None:
+        answers: list[tuple[Order, slice, list[Any]]] = []
+        while True:
+            try:
+                if order.start < order.stop:
+                    self._start()
+            except OSError as error:
+                pass_on_interrupt(error)
+                return order.fail(slice(0, 0), WorkerError(f"Could not start the workers of {self._stage}: {error}"))
+            for each in (order, *self._orders):
+                self._give_out(each)
+            # Answers are unpickled only now, while the workers have something to do.
+            for owner, rows, answer in answers:
+                if isinstance(result := self._result(rows, answer), WorkerError):
+                    owner.fail(rows, result)
+                owner.results[rows.start] = rows, result
+            if order.done:
+                return None
+            answers = []
+            for worker, reply in self._wait(order.run):
+                # One that is in no order's hands has a task that was dropped.
+                owner = next((each for each in self._orders if worker in each.given), order)
+                rows, number = owner.given.pop(worker, (slice(0, 0), None))
+                if isinstance(reply, WorkerError):
+                    owner.fail(rows, reply)
+                elif number is not None:
+                    answers.append((owner, rows, reply))
+
+    def _give_out(self, order: Order) -> None:
+        for worker in self._workers:
+            if order.start < order.stop and not (worker.busy or order.run.stopped):
+                rows = slice(order.start, order.start + self._share(order.stop - order.start, order.count))
+                order.start = rows.stop
+                try:
+                    message = pickling.dumps(order.task(rows))
+                except Exception as error:
+                    pass_on_interrupt(error)
+                    order.fail(rows, WorkerError(f"An element cannot be sent to the workers of {self._stage}: {error}"))
+                else:
+                    order.given[worker] = rows, worker.send(message)
 
     def _start(self) -> None:
         if len(self._workers) < self._count:
@@ -214,20 +261,15 @@ class ProcessPool:
         worthwhile = min(int(_TASK_SECONDS / self._row_seconds), -(-count // self._count))
         return min(left, max(worthwhile, -(-left // (2 * self._count))))
 
-    def _wait(self, run: Run, given: dict[_Worker, slice]) -> list[tuple[_Worker, list[Any] | WorkerError]]:
-        """The workers that have answered or died. One that is busy but not `given` has a task that was dropped."""
+    def _wait(self, run: Run) -> list[tuple[_Worker, list[Any] | WorkerError]]:
+        """The workers that have answered or died."""
         busy = {worker.socket: worker for worker in self._workers if worker.busy}
         poll = select.poll()
         for descriptor in busy:
             poll.register(descriptor, select.POLLIN)
         while True:
             ready = [busy[descriptor] for descriptor, _ in poll.poll(POLL_SECONDS * 1000)]
-            try:
-                run.check()
-            except Stopped:
-                for worker in given:
-                    worker.drop_task()
-                raise
+            run.check()
             if ready:
                 return [(worker, self._receive(worker)) for worker in ready]
             # A child of a dead worker can hold its socket open.
@@ -270,6 +312,7 @@ class ProcessPool:
             worker.descriptors.close()
             worker.process.returncode = 0
         self._workers.clear()
+        self._end_workers()
         self._lock = threading.Lock()
 
 

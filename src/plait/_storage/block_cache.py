@@ -16,6 +16,7 @@ from plait._core import faults
 from plait._core.chunk import Chunk, Failure, Positions, weave
 from plait._core.errors import DataLossError, Stopped, warn
 from plait._core.fused.byte_column import ByteColumn
+from plait._core.node import MAX_LENGTH
 from plait._core.system import locks
 from plait._runtime.threads import Check, Task, carry_on
 from plait._storage import cache_folder
@@ -99,12 +100,31 @@ class _Block:
             self._task.cancel()
 
 
-class _Lookup:
+class _Blocks:
+    """Blocks with their facts as arrays, so that a read of thousands runs no Python for those that have arrived."""
+
+    def __init__(self, blocks: list[_Block]) -> None:
+        self.blocks, self.tables = blocks, [block.table for block in blocks]
+        self.bases = np.array([block.base for block in blocks], np.int64)
+        self._awaited = np.array([table is None for table in self.tables], bool)
+
+    def awaited(self, owners: Positions) -> list[int]:
+        """Those of these blocks that have not been seen to arrive."""
+        waiting: list[int] = np.unique(owners[self._awaited[owners]]).tolist()
+        return waiting
+
+    def receive(self, owner: int, framing: _native.Framing | None, check: Check) -> None:
+        if (block := self.blocks[owner]).table is None:
+            block.receive(block.wait(check), framing)
+        self.tables[owner], self._awaited[owner] = block.table, False
+
+
+class _Lookup(_Blocks):
     """Finds blocks by position. They may overlap."""
 
     def __init__(self, blocks: list[_Block]) -> None:
-        self.blocks = sorted(blocks, key=lambda block: block.first)
-        self._firsts = np.array([-1, *(block.first for block in self.blocks)], np.int64)
+        super().__init__(sorted(blocks, key=lambda block: block.first))
+        self._firsts = np.array([-1, *(block.first for block in self.blocks), MAX_LENGTH], np.int64)
         stops = np.array([0, *(block.stop for block in self.blocks)], np.int64)
         # Of the blocks that start at or before each one, the furthest stop and the block that has it.
         self._reach = np.maximum.accumulate(stops)
@@ -112,7 +132,7 @@ class _Lookup:
 
     def find(self, firsts: Positions, lasts: Positions) -> Positions:
         """For each range, the number of a block that holds all of it, or -1."""
-        at = np.searchsorted(self._firsts, firsts, "right") - 1
+        at = _native.find_parts(self._firsts, np.ascontiguousarray(firsts))
         return np.where(self._reach[at] > lasts, self._furthest[at], -1)
 
 
@@ -295,15 +315,15 @@ class RemoteTable:
             return None
         return ((first + stride * np.arange(1, count + 1))[:, None] + np.arange(length)).ravel()
 
-    def _blocks_for(self, positions: Positions, check: Check) -> tuple[list[_Block], Positions]:
+    def _blocks_for(self, positions: Positions, check: Check) -> tuple[_Blocks, Positions]:
         """Blocks that are held or on their way, and for each position the number of its own."""
         owners = self._current().find(positions, positions)
         if self._let_go and (owners < 0).any():
             self._take_back(positions[owners < 0], check)
             owners = self._current().find(positions, positions)
-        blocks = self._current().blocks
-        for owner in np.flatnonzero(np.bincount(owners + 1)[1:]).tolist():
-            blocks[owner].renew(check)
+        found: _Blocks = self._current()
+        for owner in found.awaited(owners[owners >= 0]):
+            found.blocks[owner].renew(check)
         coming = self._coming(positions)
         if (missed := owners < 0).any():
             wanted = np.unique(positions[missed])
@@ -317,35 +337,32 @@ class RemoteTable:
                 for block in extra.blocks:
                     block.fetch(check)
                 self._costs.scattered(len(extra.blocks) * scattered)
-            owners[missed] = len(blocks) + extra.find(positions[missed], positions[missed])
-            blocks = blocks + extra.blocks
+            owners[missed] = len(found.blocks) + extra.find(positions[missed], positions[missed])
+            found = _Blocks(found.blocks + extra.blocks)
         if coming is not None:
             ahead = coming[self._current().find(coming, coming) < 0]
             if len(ahead):
                 self._hold(self._aligned(ahead) if self._small else self._exact(ahead, REQUEST_BYTES), check)
         self._trim()
-        return blocks, owners
+        return found, owners
 
     def gather(self, positions: Positions, check: Check) -> Chunk:
         """The records, once they have arrived. Those of a request that failed are `Failure` rows."""
         with self._lock:
-            blocks, owners = self._blocks_for(positions, check)
-        counts, failed = np.bincount(owners), dict[int, Chunk]()
-        for owner in [owner for owner in np.flatnonzero(counts).tolist() if blocks[owner].table is None]:
-            block = blocks[owner]
+            found, owners = self._blocks_for(positions, check)
+        failed = dict[int, Chunk]()
+        for owner in found.awaited(owners):
             try:
-                block.receive(block.wait(check), self._framing)
+                found.receive(owner, self._framing, check)
             except (OSError, DataLossError) as error:
                 faults.pass_on_interrupt(error)
                 if isinstance(error, DataLossError):
-                    error.offset, error.record = block.begin, block.first_record
-                failed[owner], counts[owner] = Failure(error, int(counts[owner])), 0
-        sound, arrived = counts[owners] > 0, [blocks[owner] for owner in np.flatnonzero(counts).tolist()]
-        which, bases = (np.cumsum(counts > 0) - 1)[owners[sound]], np.array([block.base for block in arrived], np.int64)
-        tables: Any = [block.table for block in arrived]
-        records = ByteColumn(self._copies.secured(_native.Spans.among(tables, which, positions[sound] - bases[which])))
-        parts = [records] * bool(arrived) + list(failed.values())
-        return weave(parts, np.where(sound, -1, owners)) if failed else records
+                    error.offset, error.record = found.blocks[owner].begin, found.blocks[owner].first_record
+                failed[owner] = Failure(error, int(np.count_nonzero(owners == owner)))
+        sound: Any = ~np.isin(owners, [*failed]) if failed else slice(None)
+        spans = _native.Spans.among(found.tables, owners[sound], (positions - found.bases[owners])[sound])
+        parts = [ByteColumn(self._copies.secured(spans))] * bool(len(spans)) + list(failed.values())
+        return weave(parts, np.where(sound, -1, owners)) if failed else parts[0]
 
     def spans(self, positions: Positions) -> _native.Spans:
         """As `gather`, raising if a request failed."""

@@ -17,6 +17,7 @@ from plait._core import faults
 from plait._core.system.extras import require
 from plait._runtime.threads import Check
 from plait._storage import urls
+from plait._storage.s3 import S3
 from plait._storage.store import (
     Body,
     Info,
@@ -60,23 +61,6 @@ async def _pieces(reply: Any, info: Info, start: int) -> Body:
     async for data in reply.content.iter_any():
         yield offset, data
         offset += len(data)
-
-
-class S3(Streaming):
-    async def _body(self, path: str, info: Info, start: int, stop: int) -> Body:
-        bucket, key, version = self.fs.split_path(path)
-        more = {**self.fs.req_kw, **({"VersionId": version} if version else {})}
-        reply = await self.fs._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}", **more)
-        try:
-            if not same_tag(reply.get("ETag", ""), info):
-                raise ReplacedError
-            offset = start_of(reply.get("ContentRange"), reply.get("ContentLength"), info, start)
-            self.encoding = encoding_name(reply.get("ContentEncoding"))
-            while data := await reply["Body"].read(1 << 20):
-                yield offset, data
-                offset += len(data)
-        finally:
-            reply["Body"].close()
 
 
 class GCS(Streaming):

@@ -22,7 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _REMOTE_AT_ONCE = 4
-_MOST_AT_ONCE = 8
+_MOST_AT_ONCE = 32  # each holds three descriptors
 
 
 class CopyError(OSError):

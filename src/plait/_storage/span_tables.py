@@ -15,7 +15,7 @@ from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import GatherEach, Node, Run
 from plait._core.system import locks
-from plait._core.traits import Fusion, Order, Values, Work
+from plait._core.traits import Fusion, Order, Pacing, Values, Work
 from plait._storage.block_cache import RemoteTable
 from plait._storage.copies import CopiedTable, Copies
 from plait._storage.data_file import DataFile, gone
@@ -62,6 +62,11 @@ def records_together(tables: Sequence[Any], namer: Callable[[str, int], Origin] 
     return lambda run, owners, epochs, positions: ByteColumn(joined.spans(owners, positions), namer)
 
 
+def page_in(run: Run, source: Node, spans: _native.Spans) -> None:
+    """Asks the system to read these ahead. Dropping that job would cancel it, so the run keeps the last few."""
+    run.memory.setdefault(source, deque(maxlen=4)).append(spans.will_need())
+
+
 class FileSource(Node):
     """A source over files, which are opened when its length or a position is first needed."""
 
@@ -94,6 +99,11 @@ class FileSource(Node):
     def work(self) -> Work:
         return Work.WAITS if any(file.remote for file in self.files) else Work.PLANS
 
+    @lazy
+    def pacing(self) -> Pacing:
+        # A read that waits for a request, or for a group of rows to be decoded, is no sign that reads are too long.
+        return Pacing(parallel=self.work is Work.WAITS)
+
     def warn_of_scatter(self) -> None:
         if size := sum(file.size for file in self.files if file.remote):
             warn(f"shuffle() with no buffer_size reads remote files in random order. {cost_of_scatter(size)}")
@@ -102,8 +112,4 @@ class FileSource(Node):
         """`Node.expect`, for records of this table."""
         if isinstance(table, RemoteTable):
             return table.expect(positions, share, run.check, self.length)
-        self.page_in(run, (table.plain if isinstance(table, CopiedTable) else table).spans(positions))
-
-    def page_in(self, run: Run, spans: _native.Spans) -> None:
-        # Dropping a job cancels it, so the last few are kept.
-        run.memory.setdefault(self, deque(maxlen=4)).append(spans.will_need())
+        page_in(run, self, (table.plain if isinstance(table, CopiedTable) else table).spans(positions))

@@ -24,7 +24,7 @@ from plait._core.node import Epochs, GatherCursor, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.structure import Path
 from plait._core.system.threads import thread_count
-from plait._core.traits import Pacing, Work
+from plait._core.traits import Work
 from plait._formats.table.forms import Form, Piece, spec_of
 from plait._formats.table.rows import Rows, packed
 from plait._runtime.threads import Check, Task, ThreadPool
@@ -80,8 +80,7 @@ class TableFiles(FileSource):
     """A format gives `look` and `decode`."""
 
     work, sequential, guessed_spec = Work.WAITS, True, False
-    # A read that waits for a group to be decoded is no sign that reads are too long.
-    pacing, noun = Pacing(parallel=True), "row"
+    noun = "row"
 
     def look(self) -> Survey:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO
 
 from plait import _native
@@ -13,6 +13,7 @@ from plait._core import faults
 from plait._core.errors import DataLossError
 from plait._runtime.threads import Check
 from plait._storage.data_file import CUT, DataFile, rewound
+from plait._storage.head_start import with_head_start
 from plait._storage.index_file import Offsets
 from plait._storage.inflate import BrokenStreamError, by_magic, inflate
 from plait._storage.sniff import looks_like, opening_text
@@ -161,8 +162,14 @@ def stream(source: DataFile, file: BinaryIO | None = None) -> Generator[_native.
             )
 
 
-def streams(sources: Iterable[DataFile], check: Check) -> Iterator[Generator[_native.Spans, None, None]]:
-    """The `stream` of each file. Remote ones are opened, which starts to fetch them, before their turn."""
+def streams(sources: Sequence[DataFile], check: Check) -> Iterator[Iterator[_native.Spans]]:
+    """The `stream` of each file."""
+    begun = with_head_start(sources, lambda source: stream(source, source.open(check)), check)
+    return begun or _opened_ahead(sources, check)
+
+
+def _opened_ahead(sources: Sequence[DataFile], check: Check) -> Iterator[Iterator[_native.Spans]]:
+    """Remote files are opened, which starts to fetch them, before their turn."""
     opened = ((source, source.open(check) if source.remote else None) for source in sources)
     ahead = deque(itertools.islice(opened, 1))
     while ahead:

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from plait import _native
 from plait._core import faults
 from plait._core.arguments import integer, tunable
-from plait._core.chunk import Chunk, Failure, Items, Joined, Positions, concat
+from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Buffered, Cursor
-from plait._core.errors import DataLossError, StateError
+from plait._core.errors import StateError
+from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run, distinct
+from plait._core.node import Epochs, GatherEach, Node, Run
 from plait._core.ragged import splits_of
 from plait._core.specs import TensorSpec
-from plait._core.traits import Values
+from plait._core.traits import Fusion, Order, Values, Work
 from plait._formats import text
 from plait._ops.combine.inner_datasets import Nested
 from plait._ops.combine.interleave import InterleaveCursor
-from plait._storage.data_file import CUT, DataFile, find_files, is_damage
+from plait._storage.data_file import DataFile, find_files, is_damage
+from plait._storage.head_start import with_head_start
 from plait._storage.inflate import as_compression
+from plait._storage.opening import Batch, Opener
+from plait._storage.span_tables import page_in, records_together
 
 
 class _PlainFiles(Node):
     shown, replay = "files", "reads its current file again, up to the place"
-    values, endless = Values.COMPUTED, False
+    work, values, order, endless, fusion = Work.WAITS, Values.COMPUTED, Order.SAME, False, Fusion.STARTS
 
     files: tuple[DataFile, ...]
 
@@ -54,14 +59,16 @@ class _FileCursor(Buffered):
 
     def __init__(self, node: _PlainFiles, run: Run, number: int, records: int) -> None:
         self._node, self._run, self._number = node, run, number
-        self._lots: text.Lots | None = None
+        self._files: Iterator[Iterator[_native.Spans]] | None = None
+        self._lots: Iterator[_native.Spans] | None = None
         self._given, self._seen = records, 0  # of this file
 
     def _make(self, count: int) -> Chunk | None:
         while self._number < len(self._node.files):
             self._run.check()
-            self._lots = self._lots or self._node.lots(self._node.files[self._number], self._run)
             try:
+                self._files = self._files or self._coming()
+                self._lots = self._lots or next(self._files)
                 lot = next(self._lots, None)
                 if lot is None and self._seen < self._given:
                     raise StateError(
@@ -72,7 +79,7 @@ class _FileCursor(Buffered):
                     self._next_file()
                 else:
                     # The same file is read again, up to the place.
-                    self._lots, self._seen = None, 0
+                    self._files, self._lots, self._seen = None, None, 0
                     faults.outside(error)
                 raise
             if lot is None:
@@ -81,8 +88,12 @@ class _FileCursor(Buffered):
             self._seen += len(lot)
             if (fresh := self._seen - self._given) > 0:
                 self._given = self._seen
-                return Items(lot[-fresh:], owned=True)
+                return ByteColumn(lot) if fresh == len(lot) else ByteColumn(lot).slice(len(lot) - fresh, len(lot))
         return None
+
+    def _coming(self) -> Iterator[Iterator[_native.Spans]]:
+        files, read = self._node.files[self._number :], functools.partial(self._node.lots, run=self._run)
+        return with_head_start(files, read, self._run.check) or map(read, files)
 
     def _next_file(self) -> None:
         self._lots, self._number, self._given, self._seen = None, self._number + 1, 0, 0
@@ -91,7 +102,7 @@ class _FileCursor(Buffered):
         return [self._number, self._given]
 
     def close(self) -> None:
-        self._lots = None
+        self._files = self._lots = None
 
 
 class TextLines(_PlainFiles):
@@ -125,35 +136,33 @@ class FixedRecords(_PlainFiles):
     def parameters(self) -> dict[str, Any]:
         return {**super().parameters(), **{f"{part}_bytes": size for part, size in self.frame._asdict().items()}}
 
-    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
-        _, wanted, which = distinct(np.zeros_like(epochs), positions)
-        owners = np.searchsorted(self._splits, wanted, "right") - 1
-        parts: list[Chunk] = []
-        for owner in np.unique(owners).tolist():
-            numbers = wanted[owners == owner] - self._splits[owner]
-            try:
-                parts.append(Items(self._read(self.files[owner], numbers), owned=True))
-            except (OSError, DataLossError) as error:
-                faults.pass_on_interrupt(error)
-                parts.append(Failure(error, len(numbers)))
-        whole = concat(parts)
-        return (whole if isinstance(whole, Items) else Joined(parts)).take(which)
+    @lazy
+    def work(self) -> Work:
+        return Work.PLANS if self.indexed else Work.WAITS
 
-    def _read(self, source: DataFile, numbers: Positions) -> list[bytes]:
-        """These records, which ascend, with one read for each run of neighbours."""
-        size, pieces = self.frame.record, []
-        edges = np.flatnonzero(np.diff(numbers, prepend=-2) != 1)
-        with source.open() as file:
-            for first, count in zip(numbers[edges].tolist(), np.diff(edges, append=len(numbers)).tolist(), strict=True):
-                file.seek(offset := self.frame.header + first * size)
-                left = count * size
-                while left and (piece := file.read(left)):
-                    pieces.append(piece)
-                    left -= len(piece)
-                if left:
-                    whole = (count * size - left) // size
-                    raise DataLossError(CUT, source.name, offset + whole * size, first + whole)
-        return self.frame.split(b"".join(pieces))
+    @lazy
+    def table(self) -> _native.SpanTable:
+        table, (size, header, _) = _native.SpanTable(), self.frame
+        for segment, count in zip(Batch(_Plain, self.files).open_all(), np.diff(self._splits).tolist(), strict=True):
+            table.add_windows(segment, header, size, size, count)
+        return table
+
+    def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
+        return ByteColumn(self.table.spans(positions))
+
+    def likeness(self) -> Any:
+        return FixedRecords
+
+    def together(self, run: Run, nodes: Sequence[Any]) -> GatherEach:
+        return records_together([node.table for node in nodes])
+
+    def expect(self, run: Run, epochs: Epochs, positions: Positions, share: float) -> None:
+        page_in(run, self, self.table.spans(positions))
+
+
+class _Plain(Opener[_native.Segment]):
+    def cached(self) -> _native.Segment | None:
+        return self.own_segment()
 
 
 class _Named(Nested):

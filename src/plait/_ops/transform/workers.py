@@ -14,7 +14,8 @@ from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import WorkerError
 from plait._core.faults import by_user, suppress
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run
+from plait._core.node import Epochs, Node, Run, for_all_rows
+from plait._core.postponed import Awaited
 from plait._core.system.locks import new_lock
 from plait._core.system.threads import thread_count
 from plait._core.traits import Pacing
@@ -152,7 +153,7 @@ class Caller:
         self._lock = new_lock()
         self._threads = ThreadPool("plait-call", workers.number, True) if self._workers.number > 1 else None
         self._processes: ProcessPool | None = None
-        self._whole = False
+        self._whole, self._row_bytes = False, 0
 
     def call_each(self, node: Calling, run: Run, arguments: Sequence[Any]) -> tuple[list[Any], bool]:
         """The results, with a `Failure` for each call that raised, and whether any did."""
@@ -179,17 +180,23 @@ class Caller:
         if not self._whole:
             return None
         settings = remote.Settings.of(node, run)
-        lots = pool.spread(
+        order = pool.order(
             run, len(positions), lambda rows: (remote.gather_ready, settings, (epochs[rows], positions[rows]))
         )
-        return concat(
-            [
-                Failure(result, rows.stop - rows.start)
-                if isinstance(result, WorkerError)
-                else remote.received(result, node, settings, epochs[rows], positions[rows])
-                for rows, result in lots
-            ]
-        )
+
+        def collect() -> Chunk:
+            whole = concat(
+                [
+                    Failure(result, rows.stop - rows.start)
+                    if isinstance(result, WorkerError)
+                    else remote.received(result, node, settings, epochs[rows], positions[rows])
+                    for rows, result in pool.collect(order)
+                ]
+            )
+            self._row_bytes = whole.nbytes // len(whole)
+            return whole
+
+        return Awaited.of(for_all_rows(collect), len(positions), self._row_bytes)
 
     def _call_in_processes(self, node: Calling, run: Run, arguments: Sequence[Any]) -> tuple[list[Any], bool]:
         try:
@@ -197,7 +204,8 @@ class Caller:
         except WorkerError as error:
             return [Failure(error)] * len(arguments), True
         results, failed = [], False
-        for rows, result in pool.spread(run, len(arguments), lambda rows: (_call_each, None, (arguments[rows],))):
+        order = pool.order(run, len(arguments), lambda rows: (_call_each, None, (arguments[rows],)))
+        for rows, result in pool.collect(order):
             if isinstance(result, WorkerError):
                 result = [Failure(result)] * (rows.stop - rows.start), True
             results += result[0]
