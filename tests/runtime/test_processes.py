@@ -269,3 +269,18 @@ def test_a_parent_with_tensorflow_and_pytorch_running():
     table = torch.arange(40.0).reshape(20, 2)
     ds = Dataset.from_sequence(torch.utils.data.TensorDataset(table), 1, processes=True)
     assert values(ds.batch(20)) == [(table.tolist(),)]
+
+
+@pytest.mark.parametrize("workers", [{"processes": True}, {}])
+def test_under_prefetch_results_and_errors_keep_their_places_across_reads(workers):
+    def uneven(number):
+        time.sleep(0.002 * (number % 97 == 0))
+        return 1 // bool(number % 251 - 7) * number
+
+    found, batches = [], iter(Dataset.range(2000).map(uneven, 2, **workers).prefetch())
+    for _ in range(2000):
+        try:
+            found.append(next(batches))
+        except ZeroDivisionError:
+            found.append(None)
+    assert found == [None if number % 251 == 7 else number for number in range(2000)]
