@@ -23,9 +23,13 @@ THREADS, CORES = 64, sorted(os.sched_getaffinity(0))
 UNLOCKED = ("plait-table", "plait-inflate")
 
 
-def update_as_if_on_more_cores(pace, rows, nbytes, seconds, planning=0.0, update=Pace.update):
+def paced_as_on_more_cores(batch_seconds, update=Pace.update):
     """Reads are also kept brief, and with a core for each thread they would be done sooner."""
-    update(pace, rows, nbytes, seconds * min(len(CORES) / THREADS, 1), planning)
+
+    def paced(pace, rows, nbytes, _, planning=0.0):
+        update(pace, rows, nbytes, rows * batch_seconds / THREADS, planning)
+
+    return mock.patch.object(Pace, "update", paced)
 
 
 def leave_python_a_core():
@@ -53,8 +57,8 @@ def whole(batches, workload):
     return cost(batches, workload, time.process_time, 2)
 
 
-def serial(batches, workload):
-    with mock.patch.object(Pace, "update", update_as_if_on_more_cores):
+def serial(batches, workload, total):
+    with paced_as_on_more_cores(total * workloads.BATCH[workload] / 1e6):
         cost(batches, workload, serial_seconds, 0.5)
         leave_python_a_core()
         cost(batches, workload, serial_seconds, 1.5)
@@ -68,5 +72,5 @@ if __name__ == "__main__":
         with Loader("plait") as plain:
             total = plain.measure("ceiling.whole", name)
         with Loader("plait", PLAIT_NUM_THREADS=str(THREADS)) as large:
-            part = large.measure("ceiling.serial", name)
+            part = large.measure("ceiling.serial", name, total)
         print(f"| {name} | {total:,.2f} | {part:.3f} | {total / part:.1f}× |", flush=True)

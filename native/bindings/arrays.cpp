@@ -103,6 +103,19 @@ MaybeStarted pad_ragged(const Array& values, const Array& splits, i64 width, con
   return start_rows(rows, out.nbytes() + 16 * rows, out, values, std::move(copy));
 }
 
+// The row splits of each batch of `size` rows, from those of all the rows.
+Array batch_splits(const Array& splits, size_t size) {
+  size_t count = size && splits.size() ? (splits.size() - 1) / size : 0;
+  Array out = new_array(splits.dtype(), {npy_intp(count), npy_intp(size + 1)});
+  spread(count, size / 2, [=, from = splits.ints(), to = reinterpret_cast<i64*>(out.data())](size_t begin, size_t end) {
+    for (size_t batch = begin; batch < end; batch++) {
+      const i64* own = from + batch * size;
+      std::transform(own, own + size + 1, to + batch * (size + 1), [first = *own](i64 split) { return split - first; });
+    }
+  });
+  return out;
+}
+
 Array empty(const Shape& shape, const Any& dtype) {
   if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
   auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
@@ -117,6 +130,7 @@ Binder binder([](nb::module_& m) {
   m.def("gather", gather, "source"_a, "positions"_a);
   m.def("collate", collate, "rows"_a, "limits"_a.none(), "fill"_a.none());
   m.def("pad_ragged", pad_ragged, "values"_a, "row_splits"_a, "width"_a, "fill"_a);
+  m.def("batch_splits", batch_splits, "row_splits"_a, "size"_a);
   m.def("empty", empty, "shape"_a, "dtype"_a, "An uninitialised array in recycled memory.");
 });
 

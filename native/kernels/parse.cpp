@@ -56,7 +56,7 @@ void Parse::begin(size_t task, size_t begin, size_t end) {
 void Parse::end(size_t task) {
   Part& part = parts_[task];
   if (part.parser) part.unlabelled = std::move(part.parser->unlabelled);
-  part.parser.reset(), part.columns.resize(collected_.size());
+  part.parser.reset(), part.columns.resize(collected_.size()), part.targets.resize(collected_.size());
   for (Collected& column : part.columns) {
     if (Buffer copies = gather_short(column.strings); copies.data()) part.records.push_back(std::move(copies));
   }
@@ -85,25 +85,35 @@ void Feature::run(Row& row) {
   else if (from != to) std::memcpy(to, from, format_.bytes());
 }
 
-void Parse::complete() {
-  for (Part& part : parts_) unlabelled.insert(unlabelled.end(), part.unlabelled.begin(), part.unlabelled.end());
-  for (size_t i = 0; i < collected_.size(); i++) {
-    Joined& out = joined[collected_[i]];
-    size_t rows;
-    out.row_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].row_lengths; }, rows);
-    out.step_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].step_lengths; }, out.steps);
-    for (auto& part : parts_) out.number_bytes += part.columns[i].numbers.size();
-    size_t strings = 0;
-    for (auto& part : parts_) strings += part.columns[i].strings.size();
-    out.numbers = Buffer(out.number_bytes);
-    out.strings.room(strings);
-    u8* to = out.numbers.data();
-    for (auto& part : parts_) {
-      Collected column = std::move(part.columns[i]);
-      to = std::copy_n(column.numbers.data(), column.numbers.size(), to);
-      out.strings.append(column.strings.data(), column.strings.size());
-    }
+// Joins all but the numbers, and finds each part's place among those.
+void Parse::lay_out(size_t i) {
+  Joined& out = joined[collected_[i]];
+  size_t rows, strings = 0;
+  out.row_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].row_lengths; }, rows);
+  out.step_splits = splits_of(parts_, [&](const Part& part) -> auto& { return part.columns[i].step_lengths; }, out.steps);
+  for (Part& part : parts_) out.number_bytes += part.columns[i].numbers.size(), strings += part.columns[i].strings.size();
+  out.numbers = Buffer(out.number_bytes);
+  out.strings.room(strings);
+  u8* to = out.numbers.data();
+  for (Part& part : parts_) {
+    part.targets[i] = std::exchange(to, to + part.columns[i].numbers.size());
+    out.strings.append(part.columns[i].strings.data(), part.columns[i].strings.size());
   }
+}
+
+void Parse::complete() {
+  size_t rows = 0, bytes = 0;
+  for (Part& part : parts_) unlabelled.insert(unlabelled.end(), part.unlabelled.begin(), part.unlabelled.end()), rows += part.end - part.begin;
+  spread(collected_.size(), rows, [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++) lay_out(i);
+  });
+  for (size_t column : collected_) bytes += joined[column].number_bytes;
+  spread(parts_.size(), bytes / parts_.size() / 16, [&](size_t begin, size_t end) {
+    for (Part* part = &parts_[begin]; part < parts_.data() + end; part++) {
+      for (size_t i = 0; i < collected_.size(); i++) std::copy_n(part->columns[i].numbers.data(), part->columns[i].numbers.size(), part->targets[i]);
+      part->columns.clear();
+    }
+  });
 }
 
 }  // namespace plait

@@ -33,7 +33,8 @@ class Parse : public Kernel {
     Unlabelled unlabelled;
     std::vector<Collected> columns;
     std::vector<Buffer> records;  // and whatever else its strings lie in
-    size_t begin, end;
+    std::vector<u8*> targets;     // for each column's numbers, once they are to be joined
+    size_t begin = 0, end = 0;
   };
 
   void run(Row& row) override;
@@ -42,6 +43,7 @@ class Parse : public Kernel {
   void begin(size_t task, size_t begin, size_t end) override;
   void end(size_t task) override;
   void complete() override;
+  void lay_out(size_t collected);
 
   const Plan& plan_;
   std::vector<u8*> bases_;

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <deque>
+#include <map>
 #include <mutex>
 #include <new>
-#include <vector>
 
 #ifdef _WIN32
 #include <malloc.h>
@@ -86,37 +87,45 @@ size_t rounded(size_t size) {
   return (size + step - 1) / step * step;
 }
 
-// Idle blocks, oldest first.
+// Idle blocks by their capacity, of which there are a few dozen. A large host has thousands of blocks.
 class Idle {
  public:
   // Newest first: it is the likeliest to be in cache.
   Block take(size_t capacity) {
-    for (size_t i = blocks_.size(); i--;) {
-      if (blocks_[i].capacity >= capacity && blocks_[i].capacity <= capacity + capacity / 3) return remove(i);
-    }
-    return {};
-  }
-
-  void put(Block block) { blocks_.push_back(block), total_ += block.capacity; }
-  // The oldest, if they hold more than so much.
-  Block excess(size_t most) { return total_ > most ? remove(0) : Block{}; }
-
-  size_t largest() const {
-    size_t found = 0;
-    for (Block block : blocks_) found = std::max(found, block.capacity);
-    return found;
-  }
-
- private:
-  Block remove(size_t place) {
-    Block block = blocks_[place];
-    blocks_.erase(blocks_.begin() + std::ptrdiff_t(place));
-    total_ -= block.capacity;
+    auto found = sizes_.lower_bound(capacity);
+    while (found != sizes_.end() && found->second.empty()) found++;
+    if (found == sizes_.end() || found->first > capacity + capacity / 3) return {};
+    Block block{found->second.back().data, found->first};
+    found->second.pop_back(), total_ -= block.capacity;
     return block;
   }
 
-  std::vector<Block> blocks_;
+  void put(Block block) { sizes_[block.capacity].push_back({block.data, turn_++}), total_ += block.capacity; }
+
+  // The oldest, if they hold more than so much.
+  Block excess(size_t most) {
+    if (total_ <= most) return {};
+    auto turn = [](auto& size) { return size.second.empty() ? UINT64_MAX : size.second.front().turn; };
+    auto oldest = std::min_element(sizes_.begin(), sizes_.end(), [&](auto& a, auto& b) { return turn(a) < turn(b); });
+    Block block{oldest->second.front().data, oldest->first};
+    oldest->second.pop_front(), total_ -= block.capacity;
+    return block;
+  }
+
+  size_t largest() const {
+    auto found = std::find_if(sizes_.rbegin(), sizes_.rend(), [](auto& size) { return !size.second.empty(); });
+    return found == sizes_.rend() ? 0 : found->first;
+  }
+
+ private:
+  struct Kept {
+    u8* data;
+    u64 turn;
+  };
+
+  std::map<size_t, std::deque<Kept>> sizes_;
   size_t total_ = 0;
+  u64 turn_ = 0;
 };
 
 // What all threads share. No system call is made under its lock.
@@ -191,6 +200,6 @@ Buffer::~Buffer() {
 
 void keep_buffers_at_hand() { at_hand = new Idle; }
 
-void size_buffers_for(int threads) { spare = size_t(std::max(threads, 4)) << 24; }
+void size_buffers_for(int threads) { spare = size_t(std::max(threads, 2)) << 25; }
 
 }  // namespace plait

@@ -35,9 +35,11 @@ u64 thread_nanoseconds() {
   return 0;
 }
 
+// A task that starts a job of its own is on the pool's time already.
 struct Helping {
-  ~Helping() { helped_nanoseconds += thread_nanoseconds() - began; }
+  ~Helping() { helped_nanoseconds += counts ? thread_nanoseconds() - began : 0; }
 
+  const bool counts = !has_place;
   u64 began = thread_nanoseconds();
 };
 
@@ -81,10 +83,10 @@ class Pool {
 
   // Each thread that joins a job wakes two more, so that the one that plans pays for only one.
   void submit(Job& job) {
-    bool busy = caller.is_busy();
+    bool busy = !has_place && caller.is_busy();
     std::unique_lock lock(mutex);
     queue_.push_back(&job);
-    reserved_ = busy && limit > 1;
+    if (!has_place) reserved_ = busy && limit > 1;
     hire();
     bool wanted = needs_worker();
     lock.unlock();

@@ -69,8 +69,8 @@ struct Stretches : Job {
   Action action;
 };
 
-// Does such a job now. It is for planning, which would otherwise be serial: if there
-// are many rows, idle threads share them.
+// Does such a job now. It is for planning a job or completing one, which would otherwise be serial: if there are many
+// rows, idle threads share them.
 template <class Action>
 void spread(size_t rows, u64 nanoseconds_each, const Action& action) {
   u64 cost = rows * nanoseconds_each * kTaskCost / 20000;

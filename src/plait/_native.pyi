@@ -30,6 +30,8 @@ def collate(rows: list[Any], limits: Sequence[int] | None, fill: bytes | None) -
 
 def pad_ragged(values: numpy.typing.NDArray[Any], row_splits: numpy.typing.NDArray[Any], width: int, fill: bytes) -> Pending | None: ...
 
+def batch_splits(row_splits: numpy.typing.NDArray[Any], size: int) -> numpy.typing.NDArray[Any]: ...
+
 def empty(shape: Sequence[int], dtype: Any) -> numpy.typing.NDArray[Any]:
     """An uninitialised array in recycled memory."""
 

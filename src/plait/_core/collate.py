@@ -28,7 +28,7 @@ from plait._core.chunk import (
 from plait._core.fused.program import Program
 from plait._core.ownership import copy_objects
 from plait._core.padding import Padding
-from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, splits_of, unchecked
+from plait._core.ragged import Ragged, flat_values, join_rows, pad_rows, runs_of, split_rows, splits_of, unchecked
 from plait._core.structure import Path
 from plait._core.values import as_array, cast, common_arrays
 
@@ -133,26 +133,25 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, progra
         else style.padding.leaves_alone(chunk.values.shape[1:], path)
     ):
         return _split(chunk.values, bounds).request(program)
-    spans = itertools.pairwise(bounds)
     if isinstance(chunk, VarLen):
         padding, rows = style.padding, chunk.values
         if padding is not None and count > 1 and _pads_alike(rows, padding, path):
             return lambda: _split(_pad_ragged(rows, padding, path), bounds)
-        batches = [chunk.values if count == 1 else chunk.values[start:stop] for start, stop in spans]
+        batches = [rows] if count == 1 else split_rows(rows, bounds)
         if padding is None:
             return Items(batches, owned=True).request(program)
         return lambda: Items([_pad_ragged(batch, padding, path) for batch in batches], owned=True)
     values = chunk.values if isinstance(chunk, Items) else chunk.rows()
     if style.padding is None and (scalars := _native.stack_scalars(values)) is not None:
         return _split(scalars, bounds).request(program)
-    makers = [start_batch(values[start:stop], style, path) for start, stop in spans]
+    makers = [start_batch(values[start:stop], style, path) for start, stop in itertools.pairwise(bounds)]
     return lambda: Items([make() for make in makers], owned=True)
 
 
 def _split(values: NDArray[Any], bounds: Sequence[int]) -> Chunk:
     if isinstance(bounds, range):
         return Array(values.reshape(len(bounds) - 1, bounds.step, *values.shape[1:]))
-    return Items([values[start:stop] for start, stop in itertools.pairwise(bounds)], owned=True)
+    return Items(split_rows(values, bounds), owned=True)
 
 
 def start_batch(rows: list[Any], style: Style, path: Path) -> Callable[[], Any]:

@@ -108,6 +108,14 @@ def take_rows(rows: Any, positions: NDArray[np.int64]) -> Any:
     return np.ascontiguousarray(rows[positions]) if job is None else job.result()
 
 
+def split_rows(rows: Any, bounds: Sequence[int]) -> list[Any]:
+    """The slices of an array or a `Ragged` between these bounds, which reach from its start to its end."""
+    if not (isinstance(rows, Ragged) and isinstance(bounds, range)):
+        return list(map(rows.__getitem__, map(slice, bounds, bounds[1:])))
+    values = split_rows(rows.values, rows.row_splits[:: bounds.step].tolist())
+    return list(map(unchecked, values, _native.batch_splits(np.ascontiguousarray(rows.row_splits), bounds.step)))
+
+
 def join_rows(parts: Sequence[Any]) -> Any:
     """The rows of several arrays, or of several `Ragged`, one after another."""
     if not isinstance(parts[0], Ragged):

@@ -26,6 +26,8 @@ class Pace:
         self._seconds = max(seconds, 0.1) if pacing.parallel else seconds
         self._bytes = read_bytes()
         self._planning = 0.0  # a running mean
+        # Fading totals. By itself, a small read that had to wait its turn would look slow, and shrink the next.
+        self._rows_seen = self._seconds_seen = 0.0
 
     @property
     def growth(self) -> float:
@@ -45,7 +47,9 @@ class Pace:
     def update(self, rows: int, nbytes: int, seconds: float, planning: float = 0.0) -> None:
         """Takes note of a read. If the native pool did its work, `planning` is the seconds before that could begin."""
         self._planning += (min(planning, 2 * _MOST_GROWTH * _PLANNING_SECONDS) - self._planning) / 8
-        fitting = rows * min(self.growth * self._bytes / max(nbytes, 1), self._seconds / max(seconds, 1e-9))
+        self._rows_seen, self._seconds_seen = self._rows_seen / 2 + rows, self._seconds_seen / 2 + seconds
+        brief = self._rows_seen * self._seconds / max(self._seconds_seen, 1e-9)
+        fitting = min(rows * self.growth * self._bytes / max(nbytes, 1), brief)
         wanted = min(int(fitting), 4 * self.rows, self._most)
         self.rows = max(wanted - wanted % self._least, self._least)
 
