@@ -45,7 +45,9 @@ FarWriter::~FarWriter() {
 void copy_long(u8* to, const u8* from, size_t size) {
   size_t done = 0;
 #ifdef PLAIT_X86
-  if (use_avx2()) done = copy_lines(to, from, size);
+  // On AMD's cores the library's copy is the quicker one for a long row.
+  static const size_t most = __builtin_cpu_is("amd") ? 8 << 10 : SIZE_MAX;
+  if (use_avx2() && size < most) done = copy_lines(to, from, size);
 #endif
   std::memcpy(to + done, from + done, size - done);
 }

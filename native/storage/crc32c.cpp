@@ -63,8 +63,40 @@ struct ShiftTable {
 };
 const ShiftTable shifts;
 
+#define PLAIT_WIDE __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
+
+// What 64 bytes add to the CRC, moved on by so many words and joined with the bytes that are there.
+PLAIT_WIDE inline __m512i fold(__m512i bytes, size_t words, __m512i there) {
+  __m512i factors = _mm512_set4_epi64(shifts.at[words], shifts.at[words + 1], shifts.at[words], shifts.at[words + 1]);
+  return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(bytes, factors, 0x00), _mm512_clmulepi64_epi128(bytes, factors, 0x11), there, 0x96);
+}
+
+// For whole lines of 64 bytes, at least four. It has so few instructions that many lines are on their way at once.
+PLAIT_WIDE u32 folded(u32 crc, const u8* p, size_t n) {
+  constexpr size_t kAhead = 4096;
+  const u8* end = p + n;
+  __m512i lines[4];
+  for (__m512i& line : lines) line = _mm512_loadu_si512(p), p += 64;
+  lines[0] = _mm512_xor_si512(lines[0], _mm512_maskz_set1_epi32(1, int(crc)));
+  while (end - p >= 256) {
+    size_t ahead = size_t(end - p) >= kAhead + 256 ? kAhead : 0;
+#pragma GCC unroll 4
+    for (__m512i& line : lines) PLAIT_PREFETCH(p + ahead), line = fold(line, 32, _mm512_loadu_si512(p)), p += 64;
+  }
+  __m512i last = fold(fold(lines[0], 8, lines[1]), 16, fold(lines[2], 8, lines[3]));
+  for (; p < end; p += 64) last = fold(last, 8, _mm512_loadu_si512(p));
+  alignas(64) u64 words[8];
+  _mm512_store_si512(words, last);
+  u64 whole = 0;
+  for (u64 word : words) whole = _mm_crc32_u64(whole, word);
+  return u32(whole);
+}
+
+const bool can_fold = (__builtin_cpu_init(), __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"));
+
 __attribute__((target("sse4.2,pclmul"))) u32 hardware(u32 crc, const u8* p, size_t n) {
   u64 a = crc;
+  if (can_fold && n >= 512) a = folded(crc, p, n - n % 64), p += n - n % 64, n %= 64;
   while (n >= 96) {
     size_t words = std::min(n / 24, kMaxLaneWords), lane = 8 * words;
     u64 b = 0, c = 0;
