@@ -28,7 +28,7 @@ static std::vector<u8> noise(size_t size) {
 
 static void checksums() {
   REQUIRE(crc32c(bytes_of("abc")) == 0x364b3fb7);
-  for (size_t size = 0; size < 30000; size += size < 400 ? 1 : 997) {
+  for (size_t size = 0; size < 30000; size += size < 1100 ? 1 : 997) {
     std::vector<u8> bytes = noise(size + 1);
     twins_agree([&] { return crc32c({bytes.data() + 1, size}); });
   }
