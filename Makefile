@@ -34,7 +34,7 @@ docs: .venv/.plait .venv/.docs
 	$(BIN)/mkdocs build --strict --quiet
 
 bench: .venv/.plait .venv/.bench $(TURBOJPEG)
-	for script in $(BENCHMARKS); do $(BIN)/python benchmarks/$$script.py || exit 1; done
+	for script in $(BENCHMARKS); do $(BIN)/python benchmarks/$$script.py || failed=1; done; exit $${failed:-0}
 
 # The fastest peers for pictures call libjpeg-turbo 3 themselves.
 $(TURBOJPEG):

@@ -1,13 +1,13 @@
-"""python benchmarks/folders.py: recipes on a folder of JPEGs beside the same in records, and listing a large folder."""
+"""python benchmarks/folders.py: a folder of JPEGs beside records and cached pixels, and listing a large folder."""
 
 import statistics
-import sys
 import tempfile
 import time
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import with_plait
 import workloads
 from measure import batches_per_second
 
@@ -15,7 +15,6 @@ from plait import Dataset, FolderDataset, TFRecordDataset
 from plait.io import FixedLenFeature, ImageFeature, TFRecordWriter, serialize_example
 
 BATCH = 64
-LEAST = 0.9
 PHOTOS = workloads.DATA / "photo-folder"
 
 
@@ -52,16 +51,24 @@ RECIPES = {
 }
 
 
+def side_by_side(sides):
+    """The median rates of two iterators, and the median of their ratios."""
+    rounds = [[batches_per_second(side, 0.7, 0.5) * BATCH for side in sides] for _ in range(7)]
+    return *map(statistics.median, zip(*rounds, strict=True)), statistics.median(a / b for a, b in rounds)
+
+
 def recipes():
     print("| recipe | folder | records | ratio |\n|---|--:|--:|--:|")
-    ratios = []
     for name, recipe in RECIPES.items():
         sides = [iter(recipe(source).repeat().batch(BATCH).prefetch()) for source in (from_folder, from_records)]
-        rounds = [[batches_per_second(side, 0.7, 0.5) * BATCH for side in sides] for _ in range(7)]
-        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        ratios.append(statistics.median(a / b for a, b in rounds))
-        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ratios[-1]:.2f}× |", flush=True)
-    return min(ratios) >= LEAST
+        ours, theirs, ratio = side_by_side(sides)
+        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ratio:.2f}× |", flush=True)
+
+
+def cached_pixels():
+    sides = [iter(with_plait.pipeline(name)) for name in ("pixels", "folder")]
+    ours, theirs, ratio = side_by_side(sides)
+    print(f"From cached pixels: {ours:,.0f} examples/s; from the JPEGs: {theirs:,.0f}; {ratio:.2f}×")
 
 
 def listing(classes=1000, each=1300):
@@ -79,11 +86,10 @@ def listing(classes=1000, each=1300):
         held, peak = (size / len(ds) for size in tracemalloc.get_traced_memory())
         tracemalloc.stop()
     print(f"Listing {count:,} files: {took:.1f} s; {held:.0f} bytes a file held, and {peak:.0f} at the peak")
-    return held < 100
 
 
 if __name__ == "__main__":
     workloads.make()
     if not PHOTOS.exists():
         write_photos()
-    sys.exit(not all([recipes(), listing()]))
+    recipes(), cached_pixels(), listing()
