@@ -15,7 +15,7 @@ def pairs():
 
 
 def state_at(step, pipeline=pairs):
-    """The state after this many steps, written as docs/resume.md describes it, since taking 10^9 would take hours."""
+    """The state after this many steps, written in the stored format, since taking 10^9 would take hours."""
     state = iter(pipeline()).state_dict()
     del state["checksum"]
     state["mark"] = [0, step, None]

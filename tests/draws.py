@@ -1,4 +1,4 @@
-"""The keys and draws of docs/order.md, whose code is run as it is written there."""
+"""The keys and draws of docs/reference/formulas.md, whose code is run as it is written there."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ from plait import Dataset
 
 FORMULAS = {}
 for _block in re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/order.md").read_text("utf-8"), re.S
+    r"```python\n(.*?)```", (Path(__file__).parent.parent / "docs/reference/formulas.md").read_text("utf-8"), re.S
 ):
     if _block.startswith(("def ", "from math")):
         exec(_block, FORMULAS)

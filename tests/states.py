@@ -20,6 +20,6 @@ def resumed(dataset, state, steps=None):
 
 
 def edited(state, **changes):
-    """The state with these changes, and the checksum that docs/resume.md describes."""
+    """The state with these changes, and the checksum that docs/reference/stored-formats.md describes."""
     body = {key: value for key, value in {**state, **changes}.items() if key != "checksum"}
     return {**body, "checksum": zlib.crc32(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())}

@@ -23,7 +23,7 @@ FOREIGN = re.compile(r"(SLURM|OMPI|PMI|LSB|KUBERNETES|TPU)_.*|.*(RANK|WORLD_SIZE
 
 def recipe(heading, **names):
     """Runs the code under a heading of the manual's page on frameworks, and returns its variables."""
-    path = TESTS.parent / "docs" / "frameworks.md"
+    path = TESTS.parent / "docs/guide/frameworks.md"
     text = path.read_text("utf-8")
     found = re.compile(r"^```py\n(.*?)^```", re.S | re.M).search(text, text.index(f"### {heading}\n"))
     exec("import numpy as np, plait", names)

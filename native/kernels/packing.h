@@ -12,7 +12,7 @@ using i32 = std::int32_t;
 // What `fit_documents` says of each place in its order.
 enum Placed : u8 { kLeftOut, kOpensRow, kFollows };
 
-// Best fit, longest first; docs/order.md has the rule, which is frozen. Each of the `count` sizes is from
+// Best fit, longest first; docs/reference/formulas.md has the rule, which is frozen. Each of the `count` sizes is from
 // 0, which leaves the document out, to `length`. `order` gets the documents' numbers, row by row.
 void fit_documents(const i32* sizes, u32 count, i32 length, u32* order, u8* placed);
 

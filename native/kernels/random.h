@@ -1,5 +1,5 @@
 // Keyed randomness: every draw is a pure function of a key and a counter. The formulas are written out in
-// docs/order.md and frozen: a change here changes users' data order.
+// docs/reference/formulas.md and frozen: a change here changes users' data order.
 #pragma once
 
 #include "runtime/base.h"

@@ -1,4 +1,4 @@
-// The windows that crops, erasing and CutMix draw. Like those of random.h, the formulas are in docs/order.md and frozen.
+// The windows that crops, erasing and CutMix draw. Like those of random.h, the formulas are in docs/reference/formulas.md and frozen.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
 // The steps of `augment`. Each is a pure function of its target and its draws, so the leaves of an element, which get
-// the same draws, move alike. The formulas of the draws are in docs/order.md and frozen.
+// the same draws, move alike. The formulas of the draws are in docs/reference/formulas.md and frozen.
 #pragma once
 
 #include <functional>

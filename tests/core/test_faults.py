@@ -140,7 +140,7 @@ def test_a_loss_in_bulk_gets_a_warning_and_a_single_one_none(tmp_path):
 
 
 def stand_in(epoch, position, length):
-    """The formula of docs/order.md."""
+    """The formula of docs/reference/formulas.md."""
     for attempt in itertools.count():
         key = _native.fold(zlib.crc32(b"ignore_errors"), attempt)
         if (drawn := _native.fold(_native.fold(key, epoch), position) % length) % 2:

@@ -317,5 +317,5 @@ def test_kept_names_have_the_same_parameters(tf):
 
 
 def test_the_porting_guide_has_a_row_for_each_member(tf):
-    guide = (Path(__file__).parents[2] / "docs" / "porting.md").read_text(encoding="utf-8")
+    guide = (Path(__file__).parents[2] / "docs/reference/tf-data.md").read_text(encoding="utf-8")
     assert members(tf) <= set(re.findall(r"^\| `(\w+)` \|", guide, re.MULTILINE))

@@ -1,4 +1,4 @@
-"""Seeded orders never change. The formulas of docs/order.md, run as they are written there, are the oracle."""
+"""Seeded orders never change. The code of docs/reference/formulas.md, run as it is written there, is the oracle."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`batch(lanes=...)`, against the formula of docs/order.md."""
+"""`batch(lanes=...)`, against the formula of docs/reference/formulas.md."""
 
 import collections
 import json

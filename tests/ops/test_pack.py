@@ -1,4 +1,4 @@
-"""`pack`, against the plain Python of docs/order.md."""
+"""`pack`, against the plain Python of docs/reference/formulas.md."""
 
 import errno
 import itertools

@@ -1,4 +1,4 @@
-"""Each step for pictures, against Pillow with the parameters that docs/order.md says are drawn."""
+"""Each step for pictures, against Pillow with the parameters that docs/reference/formulas.md says are drawn."""
 
 import math
 

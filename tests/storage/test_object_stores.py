@@ -742,7 +742,7 @@ def test_the_manuals_mix_of_three_formats_resumes_on_other_ranks(s3, tmp_path):
     for path in filter(Path.is_file, tmp_path.rglob("*")):
         s3.put(path.relative_to(tmp_path).as_posix(), path.read_bytes())
 
-    page = (Path(__file__).parents[2] / "docs/jobs/several-formats.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guide/several-formats.md").read_text("utf-8")
     names = {"root": s3.root, "options": s3.options}
     exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)), names)
     make, state = names["training_batches"], json.loads(json.dumps(names["state"]))

@@ -1,4 +1,4 @@
-"""`shuffle(blocks=True)`, against the formula of docs/order.md."""
+"""`shuffle(blocks=True)`, against the formula of docs/reference/formulas.md."""
 
 import json
 import random

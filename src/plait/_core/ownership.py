@@ -129,7 +129,7 @@ def _holds_array(values: list[Any]) -> bool:
 
 
 class _Copier:
-    """Copies one leaf of any kind, keeping its types. docs/index.md says what is left shared."""
+    """Copies one leaf of any kind, keeping its types. docs/reference/elements.md says what is left shared."""
 
     # What has been warned of, and the large array that was last copied inside an object.
     _told: ClassVar[set[str]] = set()

@@ -1,4 +1,4 @@
-"""The stored form of an iterator's state, and its checks against a pipeline. docs/resume.md describes the format."""
+"""The stored form of an iterator's state (docs/reference/stored-formats.md), and its checks against a pipeline."""
 
 from __future__ import annotations
 

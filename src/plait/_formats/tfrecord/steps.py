@@ -1,4 +1,4 @@
-"""The step index: where each step of each record lies, and its checksum. docs/stored-formats.md has the format."""
+"""The step index (docs/reference/stored-formats.md): where each step of each record lies, and its checksum."""
 
 from __future__ import annotations
 

@@ -152,7 +152,7 @@ class _Tally:
 
 
 class ReplaceErrors(Unary):
-    """A failed element's place goes to the first sound one among positions drawn for it. docs/order.md has how."""
+    """A failed element's place goes to the first sound one among those that docs/reference/formulas.md draws."""
 
     name, shown = "ignore_errors", "replace="
     work, values, order, replay = Work.DECODES, Values.SOME, Order.REFILLED, ""

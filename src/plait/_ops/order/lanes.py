@@ -1,7 +1,7 @@
 """Lanes: each pass of a windowed shuffle, cut into stretches that are read side by side.
 
 `batch` chooses the positions, and says in its run which lanes are its own. The shuffle then keeps only their windows at
-hand. docs/order.md has the formula.
+hand. docs/reference/formulas.md has the formula.
 """
 
 from __future__ import annotations

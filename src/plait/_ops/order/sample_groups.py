@@ -23,7 +23,7 @@ _LABELS = "The labels of sample_groups must be a flat list or array of integers 
 
 
 class SampleGroups(Reindex):
-    """docs/order.md has the formula."""
+    """docs/reference/formulas.md has the formula."""
 
     name, shown, order = "sample_groups", "groups= size=", Order.RANDOM
 
