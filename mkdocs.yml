@@ -29,43 +29,51 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Getting started: index.md
-  - Jobs:
-      - jobs/semi-supervised.md
-      - jobs/mixup.md
-      - jobs/padded-dicts.md
-      - jobs/pairs.md
-      - jobs/generators.md
-      - jobs/mixtures.md
-      - jobs/language-model.md
-      - jobs/several-formats.md
-      - jobs/episodes.md
-  - Pipelines:
-      - order.md
-      - resume.md
-      - errors.md
-      - workers.md
-      - frameworks.md
-      - porting.md
-      - debugging.md
-  - Data:
-      - files.md
-      - folders.md
-      - tars.md
-      - tables.md
-      - text-tables.md
-      - tokens.md
-      - tfds.md
-      - parsing.md
-      - media.md
-      - augment.md
-      - stored-formats.md
-      - cli.md
-  - Speed and scale:
-      - speed.md
-      - ranks.md
-      - scale.md
+  - Guide:
+      - index.md
+      - guide/jobs.md
+      - guide/data.md
+      - guide/augmenting.md
+      - guide/mixtures.md
+      - guide/several-formats.md
+      - guide/resuming.md
+      - guide/ranks.md
+      - guide/frameworks.md
+      - guide/faster.md
+      - guide/from-tf-data.md
+      - guide/from-dataloader.md
   - Reference:
-      - api.md
-      - limits.md
-      - architecture.md
+      - reference/api.md
+      - reference/glossary.md
+      - reference/cli.md
+      - reference/limits.md
+      - reference/speed.md
+  - Reference for pipelines:
+      - reference/elements.md
+      - reference/order.md
+      - reference/combining.md
+      - reference/batching.md
+      - reference/augment.md
+      - reference/caches.md
+      - reference/states.md
+      - reference/errors.md
+      - reference/workers.md
+      - reference/ranks.md
+      - reference/adapters.md
+      - reference/debugging.md
+      - reference/tf-data.md
+  - Reference for data:
+      - reference/files.md
+      - reference/parsing.md
+      - reference/folders.md
+      - reference/media.md
+      - reference/tars.md
+      - reference/tables.md
+      - reference/text-tables.md
+      - reference/tokens.md
+      - reference/tfds.md
+      - reference/stores.md
+  - Internals:
+      - reference/formulas.md
+      - reference/stored-formats.md
+      - reference/architecture.md

@@ -1,4 +1,4 @@
-"""Writes scikit-learn's handwritten digits as TFRecords, then runs plait's five jobs on them."""
+"""Writes scikit-learn's handwritten digits as TFRecords, runs plait's five jobs on them, and augments photographs."""
 
 import argparse
 import itertools
@@ -10,7 +10,7 @@ import numpy as np
 
 import plait
 from plait import Dataset, TFRecordDataset
-from plait.io import FixedLenFeature, LabelsFeature, RawFeature, TFRecordWriter, serialize_example
+from plait.io import FixedLenFeature, ImageFeature, LabelsFeature, RawFeature, TFRecordWriter, serialize_example
 
 IMAGE = RawFeature((8, 8), np.uint8)
 
@@ -89,10 +89,28 @@ def main(folder, images, labels):
     report("5. Batches from a generator", clips, f"clips of a digit scrolling by; x equals y: {np.array_equal(x, y)}")
 
 
+def augment_photographs(folder, picture):
+    from PIL import Image
+    from sklearn.datasets import load_sample_images  # from Flickr (danielbuechele, vultilion), CC BY 2.0
+
+    for name, pixels in zip(("temple", "flower"), load_sample_images().images, strict=True):
+        os.makedirs(f"{folder}/{name}")
+        for left in range(0, 160, 10):
+            Image.fromarray(pixels[:, left : left + 480]).save(f"{folder}/{name}/{left}.jpg")
+    steps = plait.image.RandomResizedCrop(128), plait.image.RandomHorizontalFlip(), plait.image.RandAugment()
+    photos = plait.FolderDataset(folder, ["data", "label"]).shuffle(seed=0).decode({"data": ImageFeature()})
+    mixed = photos.augment(*steps, plait.image.Normalize([0.5] * 3, [0.5] * 3), seed=0).one_hot("label", 2)
+    mixed = mixed.mixup(alpha=0.8, cutmix=1.0, partner="adjacent", seed=0)
+    plait.show(mixed.batch(8), picture)
+    report("And a folder of JPEGs, with RandAugment, mixup and CutMix", mixed, f"a batch is drawn in {picture}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--generated", action="store_true", help="use random pictures, and so need no scikit-learn")
-    data = load(parser.parse_args().generated)
+    parser.add_argument("--generated", action="store_true", help="run the five jobs on noise, which needs only plait")
+    generated = parser.parse_args().generated
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.environ["PLAIT_CACHE_DIR"] = f"{scratch}/cache"
-        main(scratch, *data)
+        main(scratch, *load(generated))
+        if not generated:
+            augment_photographs(f"{scratch}/photos", "demo.png")

@@ -1,6 +1,8 @@
-"""Each page's Python blocks run, top to bottom, in an empty folder."""
+"""Each page's Python blocks run, top to bottom, in a folder that has only the sample files."""
 
 import re
+import runpy
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,8 +26,15 @@ def pages():
             yield pytest.param(path, blocks, id=str(path.relative_to(ROOT)), marks=marks)
 
 
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    runpy.run_path(str(ROOT / "examples/samples.py"))["write_all"](folder := tmp_path_factory.mktemp("samples"))
+    return folder
+
+
 @pytest.mark.parametrize(("path", "blocks"), list(pages()))
-def test_the_code_of_a_page_runs(path, blocks, tmp_path, monkeypatch):
+def test_the_code_of_a_page_runs(path, blocks, samples, tmp_path, monkeypatch):
+    shutil.copytree(samples, tmp_path / "samples")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__page__"}
     for block in blocks:
