@@ -417,7 +417,7 @@ class Dataset(Generic[T_co]):
         >>> list(Dataset.range(3).sample([0, 1, 0], 4).batch(4))
         [array([1, 1, 1, 1])]
         """
-        return Dataset(_ops.order.select.sample(self._node, weights, count, seed))
+        return Dataset(_ops.order.sample.sample(self._node, weights, count, seed))
 
     def sample_groups(self, labels: Any, groups: int, size: int, *, seed: int | None = None) -> Dataset[T_co]:
         """Runs of ``groups * size`` elements: `size` from each of `groups` different labels, drawn anew for each run.
@@ -446,7 +446,7 @@ class Dataset(Generic[T_co]):
         >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
         [8, 2]
         """
-        return tuple(Dataset(node) for node in _ops.order.select.split(self._node, fractions, shuffle, seed))
+        return tuple(Dataset(node) for node in _ops.order.split.split(self._node, fractions, shuffle, seed))
 
     def shard(self, num_shards: int, index: int) -> Dataset[T_co]:
         """Every `num_shards`-th element, from `index` on. For data-parallel training, see `distribute`.
@@ -914,7 +914,7 @@ class Dataset(Generic[T_co]):
         >>> int(Dataset.range(5).reduce(0, lambda total, x: total + x))
         10
         """
-        return _ops.transform.scan.reduce(iter(self), initial_state, reduce_func)
+        return _ops.access.reduce(iter(self), initial_state, reduce_func)
 
     def get_single_element(self) -> T_co:
         """The only element. Raises ValueError if there are none or several.
@@ -922,7 +922,7 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(3).batch(3).get_single_element()
         array([0, 1, 2])
         """
-        element: T_co = _ops.transform.scan.single(iter(self))
+        element: T_co = _ops.access.single_element(iter(self))
         return element
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE) -> Dataset[T_co]:

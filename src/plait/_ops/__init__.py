@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     import plait._ops.order.filter
     import plait._ops.order.ignore_errors
     import plait._ops.order.repeat
+    import plait._ops.order.sample
     import plait._ops.order.sample_groups
     import plait._ops.order.select
     import plait._ops.order.shuffle
     import plait._ops.order.slice
+    import plait._ops.order.split
     import plait._ops.prefetch
     import plait._ops.ranks.distribute
     import plait._ops.ranks.shard

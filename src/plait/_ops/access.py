@@ -1,11 +1,16 @@
-"""`len(ds)` and ``ds[i]``."""
+"""What gives a value and not a dataset: `len(ds)`, ``ds[i]``, `reduce` and `get_single_element`."""
 
 from __future__ import annotations
 
+import copy
+import itertools
 import operator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from plait import _native
+from plait._core import arguments
 from plait._core.node import INFINITE, UNKNOWN, Node, Run, walk, why_stream
 
 
@@ -39,3 +44,21 @@ def element(node: Node, index: Any) -> Any:
             f"{'an endless dataset' if node.length == INFINITE else f'{size} elements'}."
         )
     return Run(node).gather(node, *_native.span(0, position % size, 1)).force().rows()[0]
+
+
+def reduce(epoch: AbstractContextManager[Iterable[Any]], initial_state: Any, function: Any) -> Any:
+    with epoch as elements:
+        arguments.function("reduce_func", function)
+        state = copy.deepcopy(initial_state)
+        for element in elements:
+            state = function(state, element)
+    return state
+
+
+def single_element(epoch: AbstractContextManager[Iterable[Any]]) -> Any:
+    with epoch as elements:
+        found = list(itertools.islice(elements, 2))
+    if len(found) != 1:
+        advice = "has several. Use take(1), or batch them" if found else "is empty"
+        raise ValueError(f"get_single_element needs exactly one element, but the dataset {advice}.")
+    return found[0]

@@ -21,7 +21,7 @@ from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, checked, head
 from plait._core.padding import Padding
 from plait._core.traits import Values
-from plait._ops.batch.batch import batch_spec, open_ended
+from plait._ops.batch.batch_specs import batch_spec, open_ended
 from plait._ops.batch.window import FromChunk, Wrap, known_spec
 from plait._ops.combine.inner_datasets import InnerCell, NodeOf
 from plait._ops.combine.interleave import FlatMap

@@ -20,7 +20,8 @@ from plait._core.ragged import Ragged, runs_of, splits_of
 from plait._core.specs import TensorSpec, unbatched_spec
 from plait._core.traits import Epoch, Order, Values, Work
 from plait._core.values import as_array
-from plait._ops.batch.batch import Batch, batch_spec
+from plait._ops.batch.batch import Batch
+from plait._ops.batch.batch_specs import batch_spec
 from plait._ops.transform.calls import annotate
 
 

@@ -37,7 +37,7 @@ from plait._core.specs import TensorSpec, array_dtype, unbatched_spec
 from plait._core.structure import Path
 from plait._core.traits import Order, Work
 from plait._core.values import as_array, cast
-from plait._ops.batch.batch import batch_spec
+from plait._ops.batch.batch_specs import batch_spec
 from plait._ops.lengths import all_lengths, lengths_in
 from plait._ops.transform.calls import annotate
 

@@ -11,7 +11,7 @@ from plait._core.chunk import Chunk, Positions, columns_of
 from plait._core.node import Epochs, Node, Run, checked, require_indexed
 from plait._core.traits import Order, Values, Work
 from plait._ops.combine.product import gather_once
-from plait._ops.order.select import finite_length
+from plait._ops.order.checks import finite_length
 
 
 def _triangle(sides: Positions) -> Positions:

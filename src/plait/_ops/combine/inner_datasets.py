@@ -15,7 +15,7 @@ from plait._core.lazy import lazy
 from plait._core.node import UNKNOWN, Node, Run, walk
 from plait._core.seeds import Cell
 from plait._core.specs import merge_specs
-from plait._ops.ranks import shard
+from plait._ops.order.checks import require_seeded
 
 NodeOf = Callable[[Any, str], Node]
 
@@ -116,7 +116,7 @@ class InnerRuns:
         if self._guard is None:
             return None
         try:
-            shard.require_seeded(inner, self._guard.name, self._guard.values)
+            require_seeded(inner, self._guard.name, self._guard.values)
         except ValueError as error:
             return outside(error)
         return None

@@ -24,7 +24,8 @@ from plait._core.state import Scheduled, Tracked
 from plait._core.traits import Epoch, Order
 from plait._ops.combine.mix_pattern import Stretch, Table, stretches
 from plait._ops.combine.taking_turns import Routing, TurnTaker
-from plait._ops.order.repeat import Follow, Repeat
+from plait._ops.order.follow import Follow
+from plait._ops.order.repeat import Repeat
 from plait._ops.order.weights import exact_shares, nearest
 
 Shares = tuple[Fraction, ...]

@@ -24,7 +24,7 @@ from plait._ops.combine.blend import DRAWS, Blended, Partners, blended_leaves, b
 from plait._ops.combine.cutmix import CutMix
 from plait._ops.combine.twins import are_twins, warn_of_same_draws
 from plait._ops.combine.zip import SideBySide
-from plait._ops.order.repeat import check_follower, follow
+from plait._ops.order.follow import check_follower, follow
 
 _ROLE = "mixup's other"
 _ENDLESS = 'mixup with no other needs a finite dataset. Apply it before repeat(), or pass partner="adjacent".'

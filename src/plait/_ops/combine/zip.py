@@ -15,7 +15,7 @@ from plait._core.node import INFINITE, UNKNOWN, Epochs, Node, Run, why_stream
 from plait._core.seeds import Cell
 from plait._core.traits import Fusion, Order, Values, Work
 from plait._ops.combine.twins import warn_of_parted_pairs, warn_of_same_draws
-from plait._ops.order.repeat import check_follower, follow
+from plait._ops.order.follow import check_follower, follow
 
 
 class Combining(Node):

@@ -1,4 +1,4 @@
-"""`repeat`, and following: the endless repetition that carries on from epoch to epoch."""
+"""`repeat`."""
 
 from __future__ import annotations
 
@@ -10,18 +10,17 @@ import numpy as np
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._core.bases import Reindex, with_input
+from plait._core.bases import Reindex
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import START, Cursor, Mark, as_mark
-from plait._core.errors import warn
 from plait._core.faults import outside
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherEach, Node, Run, distinct
 from plait._core.seeds import EPOCHS, first_pass
-from plait._core.traits import Epoch, Order, Values, Work
+from plait._core.traits import Epoch, Order, Values
 
 
-class _Passes(Reindex):
+class Passes(Reindex):
     """A stage that goes through its input again and again."""
 
     def start(self, epoch: int) -> tuple[int, int]:
@@ -51,11 +50,11 @@ class _Passes(Reindex):
         return gather
 
 
-def _starts(pairs: Iterable[tuple[_Passes, int]]) -> Epochs:
+def _starts(pairs: Iterable[tuple[Passes, int]]) -> Epochs:
     return np.array([(*node.start(epoch), node.input.limit) for node, epoch in pairs], np.uint64)
 
 
-class Repeat(_Passes):
+class Repeat(Passes):
     """`count` passes over the input, or with None no end of them.
 
     Args:
@@ -137,59 +136,3 @@ class _RepeatCursor(Cursor):
 def repeat(node: Node, count: Any) -> Node:
     count = None if count is None else integer("count", count, -1)
     return Repeat(node, None if count == -1 else count)
-
-
-class Follow(_Passes):
-    """Position `i` of epoch `e` is element ``e * stride + i`` of the input's endless repetition."""
-
-    name = "follow"
-
-    stride: int
-    if_empty: str
-
-    def _length(self) -> int:
-        return INFINITE
-
-    def used(self, epoch: int) -> int:
-        """How much of the repetition the epochs before this one have taken."""
-        return epoch * self.stride
-
-    def start(self, epoch: int) -> tuple[int, int]:
-        if not self.input.length:
-            raise ValueError(self.if_empty)
-        return divmod(self.used(epoch) % (self.input.limit * EPOCHS), self.input.limit)
-
-
-def _if_empty(role: str) -> str:
-    return f"{role} is empty, so it has nothing to cycle through."
-
-
-def check_follower(follower: Node, lead: Node, role: str) -> None:
-    """What can be said of a follower while its pipeline is being built."""
-    if follower.free_length and follower.length == 0:
-        raise ValueError(_if_empty(role))
-    if not (follower.indexed and lead.indexed) and not (lead.free_length and lead.length == INFINITE):
-        reason = "is a stream" if lead.indexed else "follows a stream"
-        warn(
-            f"{role} {reason}, so it restarts each epoch instead of carrying on. cache() makes a finite stream indexed."
-        )
-
-
-def _one_pass(node: Node) -> Node:
-    """Without its outer endless repeats, whether or not a prefetch follows them."""
-    if isinstance(node, Repeat) and node.count is None:
-        return _one_pass(node.input)
-    if node.work is Work.AHEAD and (inner := _one_pass(node.inputs[0])) is not node.inputs[0]:
-        return with_input(node, inner)
-    return node
-
-
-def follow(follower: Node, lead: Node, role: str) -> Node:
-    """The follower as an endless node to be read beside the lead. It may need the lengths of both."""
-    if follower.indexed and follower.length == 0:
-        raise ValueError(_if_empty(role))
-    # An endless repeat is its own endless repetition, and reaching through it keeps offsets exact past 2**63.
-    follower = _one_pass(follower)
-    if not (follower.indexed and lead.indexed) or lead.length == INFINITE:
-        return Repeat(follower, None, _if_empty(role))
-    return Follow(follower, lead.length, _if_empty(role))

@@ -17,7 +17,7 @@ from plait._core.node import Epochs, Node, Run, checked, require_indexed
 from plait._core.seeds import Cell
 from plait._core.state import digest
 from plait._core.traits import Order
-from plait._ops.order.select import finite_length, warn_if_reshuffled
+from plait._ops.order.checks import finite_length, warn_if_reshuffled
 
 _LABELS = "The labels of sample_groups must be a flat list or array of integers or text"
 

@@ -1,40 +1,24 @@
-"""Choosing positions: `select`, `sample` and `split`."""
+"""`select`: the elements at positions that a list or another dataset gives."""
 
 from __future__ import annotations
 
-import itertools
-import math
 import reprlib
-from collections.abc import Iterable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait import _native
 from plait._core.arguments import integer
 from plait._core.bases import Elementwise, Reindex
 from plait._core.chunk import Array, Chunk, Failure, Items, Positions, concat, map_pieces
-from plait._core.errors import warn
 from plait._core.lazy import lazy
-from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed, walk
-from plait._core.seeds import Cell
+from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.specs import is_scalar
 from plait._core.state import digest
 from plait._core.traits import Order, Values, Work
-from plait._ops.order.weights import as_weights, exact_shares, nearest
-from plait._ops.ranks.shard import ordering_cells, require_seeded
-from plait._ops.sources.numbers import uniforms
 from plait._ops.transform.calls import annotate
 
 _ONE_INDEX = "Each element of select's dataset of indices must be one integer"
-
-
-def finite_length(node: Node, what: str) -> int:
-    if node.length == INFINITE:
-        raise ValueError(f"{what} needs a finite dataset. Put it before repeat, or after take.")
-    return node.length
 
 
 def _check_range(indices: NDArray[Any], node: Node) -> None:
@@ -133,110 +117,3 @@ def select(node: Node, indices: Any) -> Node:
     if array.size:
         integer("An index of select", array.max())
     return checked(Select(node, array.astype(np.int64)), "length")
-
-
-class Sample(Reindex):
-    """Draws with replacement: a uniform number picks the element in whose stretch of the running total it falls."""
-
-    name, shown, order = "sample", "count", Order.RANDOM
-
-    totals: NDArray[np.float64]
-    count: int
-    cell: Cell
-
-    def _length(self) -> int:
-        size = finite_length(self.input, "sample")
-        if size != len(self.totals):
-            raise ValueError(f"sample needs one weight for each of the {size} elements, but has {len(self.totals)}.")
-        return self.count
-
-    @lazy
-    def _digest(self) -> str:
-        return digest(self.totals)
-
-    def parameters(self) -> dict[str, Any]:
-        return {"count": self.count, "checksum of weights": self._digest}
-
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        return epochs, np.searchsorted(self.totals, uniforms(run, self, epochs, positions) * self.totals[-1], "right")
-
-
-def sample(node: Node, weights: Any, count: Any, seed: Any) -> Node:
-    require_indexed(node, "sample")
-    totals = np.cumsum(as_weights("The weights of sample", weights))
-    count = len(totals) if count is None else integer("count", count, 0)
-    sampled = checked(Sample(node, totals, count, Cell(seed)), "length")
-    warn_if_reshuffled(node, "sample", "weights")
-    return sampled
-
-
-def warn_if_reshuffled(node: Node, operator: str, argument: str) -> None:
-    """For an argument that has one item for each of the node's elements."""
-    if any(part.order is Order.RANDOM and cell.counts for part, cell in ordering_cells(node, through_holds=False)):
-        warn(
-            f"{operator}'s {argument} go with positions, but the shuffle before it moves the elements in each epoch. "
-            f"Remove the shuffle: {operator}'s order is random already."
-        )
-
-
-class Part(Reindex):
-    """One stretch of the input, or with a seed of one fixed permutation of it."""
-
-    name, shown = "split", "index="
-
-    index: int
-    begin: Fraction
-    end: Fraction
-    seed: int | None
-
-    @lazy
-    def _start(self) -> int:
-        return nearest(self.begin * self.input.length)
-
-    @lazy
-    def order(self) -> Order:
-        return Order.POSITIONS if self.seed is None else Order.RANDOM
-
-    def _length(self) -> int:
-        return nearest(self.end * finite_length(self.input, "split")) - self._start
-
-    def parameters(self) -> dict[str, Any]:
-        shuffled = {} if self.seed is None else {"shuffle": True, "seed": str(self.seed)}
-        return {"part": [float(self.begin), float(self.end)], **shuffled}
-
-    def salted(self, salts: list[int]) -> int:
-        return super().salted([*salts, self.index])
-
-    def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        places = positions + self._start
-        if self.seed is None:
-            return epochs, places
-        return epochs, _native.shuffle(self.seed, self.input.length, np.zeros_like(epochs), places)
-
-
-def split(node: Node, fractions: Any, shuffle: Any, seed: Any) -> list[Node]:
-    require_indexed(node, "split")
-    if not isinstance(fractions, Iterable):
-        raise TypeError(f"fractions must be a list, such as [0.9, 0.1], not {fractions!r}.")
-    fractions = list(fractions)
-    shares = exact_shares("fractions", fractions)
-    if not math.isclose(total := math.fsum(fractions), 1, abs_tol=1e-6):
-        raise ValueError(f"fractions must sum to 1, not {total:g}.")
-    key = Cell(integer("seed", seed, None, None)).seed
-    moving = [part for part, cell in ordering_cells(node, through_holds=False) if cell.counts]
-    # Drawing on elements from elsewhere, as a blend does, would put each part's elements into the others too.
-    counting = (part for part in walk(node, through_holds=False) if part.own_cell and part.own_cell.counts)
-    moving += [part for part in counting if any(part.input_needed(at, 1) is None for at in range(len(part.inputs)))]
-    if moving:
-        raise ValueError(
-            f"split needs the same order in every epoch, but {moving[0].name} before it changes, so the parts would "
-            f"leak into each other. Split first, and then {moving[0].name}."
-        )
-    if refilled := next((part for part in walk(node) if part.order is Order.REFILLED), None):
-        raise ValueError(
-            f"split cannot follow {refilled.name}(replace=True), which could put one part's elements into another. "
-            "Split first."
-        )
-    require_seeded(node, "split")
-    bounds = itertools.pairwise([Fraction(0), *itertools.accumulate(shares)])
-    return [checked(Part(node, index, *span, key if shuffle else None), "length") for index, span in enumerate(bounds)]

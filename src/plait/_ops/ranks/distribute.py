@@ -18,8 +18,8 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.specs import reshaped
 from plait._core.traits import Values
+from plait._ops.order.checks import require_seeded
 from plait._ops.ranks.mask import Filled, FilledShare, Masked
-from plait._ops.ranks.shard import require_seeded
 from plait._ops.ranks.share import Share, cut_rows
 
 

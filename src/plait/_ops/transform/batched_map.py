@@ -28,7 +28,7 @@ from plait._core.ownership import copy_element
 from plait._core.ragged import Ragged
 from plait._core.specs import conform, row_spec
 from plait._core.values import as_array
-from plait._ops.batch.batch import RaggedDepths, batch_spec
+from plait._ops.batch.batch_specs import RaggedDepths, batch_spec
 from plait._ops.sources.generator import declare
 from plait._ops.transform.calls import annotate, apply
 from plait._ops.transform.map import Map

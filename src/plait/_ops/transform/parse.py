@@ -22,7 +22,7 @@ from plait._formats.example.functions import as_record
 from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec
 from plait._media.decoder import Decoder
-from plait._ops.batch.batch import batch_spec
+from plait._ops.batch.batch_specs import batch_spec
 from plait._ops.transform.calls import annotate
 from plait._ops.transform.infer_spec import infer_parser
 

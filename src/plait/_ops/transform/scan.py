@@ -1,11 +1,9 @@
-"""The operators that carry a state from element to element, and `get_single_element`."""
+"""`scan`: a function that carries a state from element to element."""
 
 from __future__ import annotations
 
 import copy
-import itertools
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any
 
 from plait import _native
@@ -63,21 +61,3 @@ class _ScanCursor(Cursor):
 
 def scan(node: Node, initial_state: Any, function: Any) -> Node:
     return Scan(node, copy.deepcopy(initial_state), arguments.function("scan_func", function))
-
-
-def reduce(epoch: AbstractContextManager[Iterable[Any]], initial_state: Any, function: Any) -> Any:
-    with epoch as elements:
-        arguments.function("reduce_func", function)
-        state = copy.deepcopy(initial_state)
-        for element in elements:
-            state = function(state, element)
-    return state
-
-
-def single(epoch: AbstractContextManager[Iterable[Any]]) -> Any:
-    with epoch as elements:
-        found = list(itertools.islice(elements, 2))
-    if len(found) != 1:
-        advice = "has several. Use take(1), or batch them" if found else "is empty"
-        raise ValueError(f"get_single_element needs exactly one element, but the dataset {advice}.")
-    return found[0]
