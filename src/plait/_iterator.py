@@ -13,7 +13,7 @@ from plait._core.chunk import Chunk, Failure, pieces
 from plait._core.cursor import START, Cursor, Mark
 from plait._core.depth import explain_depth
 from plait._core.errors import Stopped
-from plait._core.faults import Fault, fault_of, interrupted_frame, not_the_end
+from plait._core.faults import Fault, fault_of, interrupted_frame, left_unread, not_the_end
 from plait._core.node import Node, Run, counting_cells, walk
 from plait._ops.order.epoch import outer_epochs
 from plait._ops.resume.fit import fit
@@ -71,16 +71,21 @@ class Iterator(Generic[T_co]):
         self._pieces: Pieces[Chunk] = iter(())
         self._handout = Handout()
         self._now = _Standing(run, place, place.mark, [], place.ended)
-        self._failed = self._unsettled = self._closed = False
+        self._failed = False  # the element at the mark has raised, and is passed over by the next read
+        self._unsettled = False  # a read was cut short, so the cursors cannot be trusted
+        self._closed = False
 
     @property
     def epoch(self) -> int:
-        """The number of the epoch that this iterator runs.
+        """The number of the epoch that this iterator runs. A dataset that is alike in every epoch counts none.
 
         >>> from plait import Dataset
         >>> ds = Dataset.range(5).shuffle()
         >>> iter(ds).epoch, iter(ds).epoch
         (0, 1)
+        >>> ds = Dataset.range(5)
+        >>> iter(ds).epoch, iter(ds).epoch
+        (0, 0)
         """
         return self._now.start.epoch
 
@@ -127,7 +132,7 @@ class Iterator(Generic[T_co]):
         if piece is None:
             raise StopIteration
         if isinstance(piece, Failure):
-            self._failed, self._unsettled = True, False
+            self._failed, self._unsettled = True, left_unread(piece.error)
             if fault_of(piece.error) is Fault.OUTSIDE:
                 explain_depth(self._node, piece.error)
             raise piece.error

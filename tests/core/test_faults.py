@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from support import messages, stream, values, write_records
 
-from plait import DataLossError, Dataset, FolderDataset, ParseError, StateError, TFRecordDataset, _native
+from plait import DataLossError, Dataset, FolderDataset, ParseError, StateError, TensorSpec, TFRecordDataset, _native
+from plait._core.bases import Source
+from plait._core.chunk import Array
 from plait._formats.saved.folder import ShardWriter
 from plait._ops.transform import read_files
 from plait.testing import check_resume
@@ -48,6 +50,53 @@ def test_a_dataset_that_cannot_be_indexed_raises_each_time_that_it_is_reached(tm
     for _ in range(2):
         with pytest.raises(DataLossError, match="cut"):
             list(itertools.islice(elements, 5000))
+
+
+class Unreachable(Source):
+    """The numbers up to 8, which cannot be planned until a file exists."""
+
+    name = "unreachable"
+
+    flag: str
+
+    def _length(self):
+        return 8
+
+    def _spec(self):
+        return TensorSpec((), np.int64)
+
+    def gather(self, run, epochs, positions):
+        if not os.path.exists(self.flag):
+            raise OSError(errno.EIO, "outage")
+        return Array(positions.copy())
+
+
+@pytest.mark.filterwarnings("ignore:Each rank computes only")
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda ds: ds.map(abs).batch(4), [[0, 1, 2, 3], [4, 5, 6, 7]]),
+        (lambda ds: ds.map(abs, 1, processes=True).batch(4), [[0, 1, 2, 3], [4, 5, 6, 7]]),
+        (lambda ds: ds.map(abs, 1, processes=True).ignore_errors().prefetch(), list(range(8))),
+        (lambda ds: ds.concatenate(stream([])).batch(4).distribute(2, 1), [[2, 3], [6, 7]]),
+    ],
+)
+def test_a_read_that_could_not_start_is_tried_again_though_it_was_put_off(tmp_path, build, expected):
+    elements = iter(build(Dataset(Unreachable(str(tmp_path / "flag")))))
+    for _ in range(2):
+        with pytest.raises(OSError, match="outage"):
+            next(elements)
+    (tmp_path / "flag").touch()
+    assert values(elements) == expected
+
+
+@pytest.mark.filterwarnings("ignore:Each rank computes only")
+def test_such_a_read_inside_a_function_costs_only_that_element(tmp_path):
+    inner = Dataset(Unreachable(str(tmp_path / "flag"))).concatenate(stream([])).batch(4).distribute(2, 1)
+    elements = iter(Dataset.range(3).map(lambda x: x or next(iter(inner))))
+    with pytest.raises(OSError, match="outage"):
+        next(elements)
+    assert values(elements) == [1, 2]
 
 
 def test_an_inner_dataset_that_cannot_be_indexed_raises_once(tmp_path):

@@ -42,6 +42,19 @@ def test_a_generators_error_is_not_dropped_with_a_short_batch():
         list(broken.shuffle(8).batch(64, drop_remainder=True).prefetch())
 
 
+def test_the_thread_outlives_a_lack_of_memory(monkeypatch):
+    def refuse_once(chunks):
+        monkeypatch.undo()
+        raise MemoryError
+
+    monkeypatch.setattr("plait._runtime.prefetch.concat", refuse_once)
+    unlike = Dataset.range(1).concatenate(Dataset.range(1, 6).map(np.int64))
+    batches = iter(unlike.batch(2).prefetch())
+    with pytest.raises(MemoryError):
+        next(batches)
+    assert values(batches) == [[2, 3], [4, 5]]
+
+
 def test_stop_iteration_in_a_function_is_no_end_of_data():
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(Dataset.range(3).map(lambda _: next(iter(()))))

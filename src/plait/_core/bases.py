@@ -11,8 +11,9 @@ from plait import _native
 from plait._core.chunk import Chunk, Positions
 from plait._core.cursor import Cursor, Mark, Through, as_mark
 from plait._core.episodes import Episodes, Relayed
+from plait._core.faults import of_whole_dataset
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, GatherEach, Node, Run, for_all_rows
+from plait._core.node import Epochs, GatherEach, Node, Run
 from plait._core.postponed import Postponed
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Order, Values, Work
@@ -156,14 +157,21 @@ class _ElementwiseCursor(Through):
         super().__init__(source)
         self._node, self._epoch, self._postpones = node, epoch, run.postpones
         run = run.child(postpones=False) if run.postpones else run
-        self._transform = for_all_rows(functools.partial(node.transform, run))
+        self._transform = functools.partial(node.transform, run)
 
     def _read(self, count: int) -> Chunk | None:
         chunk = self.source.read(count)
         if chunk is None:
             return None
         places = _native.span(self._epoch, self.position, len(chunk))
-        return Postponed(self._transform, chunk, *places) if self._postpones else self._transform(chunk, *places)
+        if self._postpones:
+            return Postponed(self._transform, chunk, *places)
+        try:
+            return self._transform(chunk, *places)
+        except Exception as error:
+            # An element's own error would be a row of the result, so this one is the dataset's.
+            of_whole_dataset(error)
+            raise
 
     def mark(self) -> Mark:
         return super().mark() if self._node.recorded else self.source.mark()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from plait._core.chunk import Chunk, concat
 from plait._core.errors import StateError
 from plait._core.faults import of_whole_dataset, pass_on_interrupt
+from plait._core.system.progress import progress
 
 
 class Mark(NamedTuple):
@@ -162,6 +163,40 @@ class Stride:
         if chunk is not None:
             self.update(chunk)
         return chunk
+
+
+class Replay(Cursor):
+    """Passes over the elements before a mark, without making them, when it is first read.
+
+    Args:
+        check: Raises once the run has been stopped.
+    """
+
+    def __init__(self, source: Cursor, mark: Mark, check: Callable[[], None]) -> None:
+        self._source, self._mark, self._check = source, mark, check
+        self.inputs = (source,)
+        self.position = mark.count
+
+    def _read(self, count: int) -> Chunk | None:
+        if (left := self._mark.count - self._source.position) > 0:
+            with progress("Replaying a stream to resume", left, "elements") as advance:
+                self._replay(advance)
+        return self._source.read(count)
+
+    def _replay(self, advance: Callable[[int], None]) -> None:
+        source, wanted, stride = self._source, self._mark.count, Stride()
+        while source.position < wanted:
+            self._check()
+            chunk = stride.read(source, wanted - source.position)
+            if chunk is None:
+                self._mark = START
+                raise StateError(
+                    f"The state is of other data: a stream ended after {source.position} of its {wanted} elements."
+                )
+            advance(len(chunk))
+
+    def mark(self) -> Mark:
+        return self._mark if self._source.position < self._mark.count else self._source.mark()
 
 
 class Feed(Cursor):

@@ -18,7 +18,8 @@ E = TypeVar("E", bound=BaseException)
 
 # A name that leads to no readable file is as much its element's fault as bytes that do not decode.
 _BAD_NAMES = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ESPIPE, errno.ELOOP, errno.ENAMETOOLONG}
-_MARK, _BULK = "_plait_fault", "_plait_bulk"
+# The attributes in which an error carries what is known of it, to another process too.
+_MARK, _BULK, _UNREAD = "_plait_fault", "_plait_bulk", "_plait_unread"
 _HAS_STAR_ARGUMENTS = 4
 _TIMERS, _STOPS = (
     [number for name in names.split() if (number := getattr(signal, f"SIG{name}", None))]
@@ -45,6 +46,18 @@ def of_whole_dataset(error: E) -> E:
     if fault_of(error) is Fault.ELEMENT:
         vars(error)[_MARK] = Fault.DATASET.name
     return error
+
+
+def of_postponed_read(error: E) -> E:
+    """As `of_whole_dataset`, for a read that had been put off. Its rows exist already, so each fails with the error."""
+    if fault_of(of_whole_dataset(error)) is not Fault.WORK:
+        vars(error)[_UNREAD] = True
+    return error
+
+
+def left_unread(error: BaseException) -> bool:
+    """Whether a row has this error because its whole read failed, so that reading on should try it again."""
+    return _UNREAD in vars(error)
 
 
 def of_inner_dataset(error: E) -> bool:
@@ -80,6 +93,8 @@ def by_user(error: E) -> E:
         if all(map(_is_ours, frames[: at + 1])) or frames[at + 1].f_code in _handlers(_STOPS):
             raise outside(error)
     vars(error).setdefault(_MARK, Fault.ELEMENT.name)
+    # A read that the function made of another dataset costs only this element.
+    vars(error).pop(_UNREAD, None)
     return error
 
 
@@ -93,6 +108,7 @@ def not_the_end(error: Exception) -> Exception:
 
 
 def fault_of(error: BaseException) -> Fault:
+    """Whose fault it is: as it was marked, or else as its type suggests."""
     if isinstance(error, NoElementsFault | MemoryError):
         return Fault.WORK
     if mark := vars(error).get(_MARK):
@@ -117,8 +133,8 @@ def _code_of(handler: Any) -> CodeType | None:
     return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
 
 
-def _was_given(frame: FrameType, caller: FrameType) -> bool:
-    """Whether it was called with a number and its caller's frame, as Python calls a signal's handler."""
+def _called_as_handler(frame: FrameType, caller: FrameType) -> bool:
+    """Whether the frame's arguments hold a number and then its caller's frame, as those of a signal's handler do."""
     code = frame.f_code
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & _HAS_STAR_ARGUMENTS)]
     given = [item for value in map(frame.f_locals.get, names) for item in (value if type(value) is tuple else [value])]
@@ -140,7 +156,8 @@ def interrupted_frame(error: BaseException) -> FrameType | None:
     calls = [(caller, frame) for caller, frame in itertools.pairwise(_frames(error)) if not _is_ours(frame)]
     # A handler may have dropped its arguments, or put another handler in its place, but seldom both.
     handlers = _handlers(_STOPS + _TIMERS) if calls else ()
-    return next((caller for caller, frame in calls if frame.f_code in handlers or _was_given(frame, caller)), None)
+    interrupted = (caller for caller, frame in calls if frame.f_code in handlers or _called_as_handler(frame, caller))
+    return next(interrupted, None)
 
 
 def pass_on_interrupt(error: BaseException, even_in_users: bool = False) -> None:
@@ -154,7 +171,7 @@ def pass_on_interrupt(error: BaseException, even_in_users: bool = False) -> None
 
 
 class suppress(contextlib.suppress):
-    """As `contextlib.suppress`, but for what a signal's handler raises, such as a timeout's `TimeoutError`."""
+    """As `contextlib.suppress`, but it lets through what a signal's handler raises, such as a `TimeoutError`."""
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
         return bool(super().__exit__(kind, error, traceback)) and interrupted_frame(error) is None

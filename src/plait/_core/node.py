@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from plait import _native
 from plait._core import seeds
 from plait._core.chunk import Array, Chunk, Failure, Positions, pieces
-from plait._core.cursor import START, Cursor, Mark, Stride
+from plait._core.cursor import START, Cursor, Mark, Replay
 from plait._core.episodes import Episodes
 from plait._core.errors import StateError, Stopped
 from plait._core.faults import Fault, fault_of, interrupted_frame, of_whole_dataset
@@ -21,7 +21,6 @@ from plait._core.postponed import Postponed
 from plait._core.seeds import Cell
 from plait._core.stage import stage
 from plait._core.structure import Path
-from plait._core.system.progress import progress
 from plait._core.system.threads import thread_count
 from plait._core.system.weak_list import WeakList
 from plait._core.traits import Epoch, Fusion, Lanes, Lineage, Order, Pacing, Values, Work
@@ -136,6 +135,7 @@ class Node:
 
     @lazy
     def indexed(self) -> bool:
+        """Whether it answers `gather`. Otherwise it is a stream."""
         return type(self).gather is not Node.gather and all(node.indexed for node in self.inputs)
 
     @lazy
@@ -156,7 +156,7 @@ class Node:
 
     @lazy
     def brief(self) -> bool:
-        """The same for reading it in order."""
+        """Whether reading it in order runs no user code and waits for nothing."""
         if self.indexed:
             return self.instant and not self.sequential
         unseen = all(node.brief and not self.looks_at(index) for index, node in enumerate(self.inputs))
@@ -176,10 +176,12 @@ class Node:
 
     @lazy
     def pacing(self) -> Pacing:
+        """The most that any stage asks of the size of a read."""
         return Pacing(*map(max, zip(Pacing(), *(node.pacing for node in self.inputs), strict=True)))
 
     @lazy
     def lineage(self) -> Lineage:
+        """What the stages have made of the leaves that their specs do not show."""
         before = [node.lineage for node in self.inputs]
         if self.values is Values.UNKNOWN:
             before = [
@@ -208,7 +210,7 @@ class Node:
 
     @lazy
     def free_spec(self) -> bool:
-        """The same for `spec`."""
+        """Whether `spec` reads no data and runs no user code."""
         return self.values is not Values.UNKNOWN and all(node.free_spec for node in self.inputs)
 
     @lazy
@@ -227,6 +229,7 @@ class Node:
 
     @property
     def holds_epoch(self) -> bool:
+        """Whether it reads the same epoch of its input, whichever it is asked for."""
         return self.epochs in (Epoch.FIXED, Epoch.STORED)
 
     @lazy
@@ -277,7 +280,7 @@ class Node:
         return None
 
     def block_lengths(self) -> Positions:
-        """Of a `block_source`."""
+        """On a `block_source`: how many elements each of its blocks has."""
         raise NotImplementedError
 
     def hold_blocks(self, run: Run, blocks: Positions) -> None:
@@ -358,7 +361,7 @@ class Node:
                 raise
             raise StateError(f"The state is damaged: its place does not fit {self.name} ({error}).") from error
         cursor.position = mark.position
-        return _Replay(cursor, mark, run) if mark.skip else cursor
+        return Replay(cursor, mark, run.check) if mark.skip else cursor
 
     def check_unnamed_epoch(self, epoch: int) -> None:
         """Raises if the pipeline must not run this epoch unless `at_epoch` or a state names it."""
@@ -437,6 +440,7 @@ def require_within(node: Node, position: int) -> None:
 
 
 def why_stream(node: Node, what: str) -> str:
+    """The message for something that needs positions of a stream. It names the first stage that has none."""
     while streams := [part for part in node.inputs if not part.indexed]:
         node = streams[0]
     return (
@@ -479,6 +483,7 @@ class Run:
         return node.gather(self, epochs, positions)
 
     def open(self, node: Node, epoch: int, mark: Mark = START) -> Cursor:
+        """A cursor over the node. If the run `postpones`, so does the cursor, as far as the node allows."""
         try:
             if not self.postpones or (node.postponable and not node.indexed):
                 return node.open(self, epoch, mark)
@@ -489,7 +494,7 @@ class Run:
             raise
 
     def check(self) -> None:
-        """Call it in any loop that can be long."""
+        """Raises `Stopped` after `stop`. Call it in any loop that can be long."""
         if self.stopped:
             raise Stopped
 
@@ -536,52 +541,7 @@ class _Postponing(GatherCursor):
 
     def _gather(self, epochs: Epochs, positions: Positions) -> Chunk:
         node, run = self._node, self._run
-        return Postponed(
-            for_all_rows(lambda _, *places: run.gather(node, *places)), Array(positions), epochs, positions
-        )
-
-
-def for_all_rows(make: Callable[..., Chunk]) -> Callable[..., Chunk]:
-    """A function that plans a chunk. An element's own error would be a row, so what it raises is the dataset's."""
-
-    def guarded(*arguments: Any) -> Chunk:
-        try:
-            return make(*arguments)
-        except Exception as error:
-            of_whole_dataset(error)
-            raise
-
-    return guarded
-
-
-class _Replay(Cursor):
-    """Passes over the elements before a mark, without making them, when it is first read."""
-
-    def __init__(self, source: Cursor, mark: Mark, run: Run) -> None:
-        self._source, self._mark, self._run = source, mark, run
-        self.inputs = (source,)
-        self.position = mark.count
-
-    def _read(self, count: int) -> Chunk | None:
-        if (left := self._mark.count - self._source.position) > 0:
-            with progress("Replaying a stream to resume", left, "elements") as advance:
-                self._replay(advance)
-        return self._source.read(count)
-
-    def _replay(self, advance: Callable[[int], None]) -> None:
-        source, wanted, stride = self._source, self._mark.count, Stride()
-        while source.position < wanted:
-            self._run.check()
-            chunk = stride.read(source, wanted - source.position)
-            if chunk is None:
-                self._mark = START
-                raise StateError(
-                    f"The state is of other data: a stream ended after {source.position} of its {wanted} elements."
-                )
-            advance(len(chunk))
-
-    def mark(self) -> Mark:
-        return self._mark if self._source.position < self._mark.count else self._source.mark()
+        return Postponed(lambda _, *places: run.gather(node, *places), Array(positions), epochs, positions)
 
 
 def first_pieces(node: Node, count: int) -> list[Chunk]:
@@ -612,5 +572,5 @@ def first_pieces(node: Node, count: int) -> list[Chunk]:
 
 
 def head(node: Node, count: int = 8) -> list[Any]:
-    """Those elements themselves."""
+    """The first sound elements of epoch 0, as `first_pieces` finds them."""
     return [row for piece in first_pieces(node, count) for row in piece.rows()]

@@ -8,14 +8,28 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plait._core.chunk import Chunk, Finish, Lazy, Positions
+from plait._core.faults import of_postponed_read
 from plait._core.fused.program import Program
 
 if TYPE_CHECKING:
     from plait._core.node import Epochs
 
 
+def _planned(make: Callable[..., Chunk], *arguments: object) -> Chunk:
+    try:
+        return make(*arguments)
+    except Exception as error:
+        # An element's own error would be a row of the result, so this one is the whole read's.
+        of_postponed_read(error)
+        raise
+
+
 class Postponed(Lazy):
-    """What `make` gives for some rows. Its size lets a reader take it a part at a time."""
+    """What `make` gives for some rows. Its size lets a reader take it a part at a time.
+
+    `make` may change its source, as a user's function may its argument. So its result is kept, and when `pieces`
+    looks for a row that failed, it looks in that.
+    """
 
     light = False
 
@@ -29,6 +43,7 @@ class Postponed(Lazy):
     ) -> None:
         self._make, self._source, self._epochs, self._positions = make, source, epochs, positions
         self._row_bytes = row_bytes
+        self._made: Chunk | None = None
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -38,6 +53,8 @@ class Postponed(Lazy):
         return max(len(self) * self._row_bytes, self._source.nbytes)
 
     def take(self, rows: Positions) -> Chunk:
+        if self._made is not None:
+            return self._made.take(rows)
         source = self._source.take(rows)
         return Postponed(self._make, source, self._epochs[rows], self._positions[rows], self._row_bytes)
 
@@ -45,7 +62,12 @@ class Postponed(Lazy):
         return self._source.trace()
 
     def request(self, program: Program) -> Finish:
-        return lambda: self._make(self._source, self._epochs, self._positions).force()
+        return self._finish
+
+    def _finish(self) -> Chunk:
+        if self._made is None:
+            self._made = _planned(self._make, self._source, self._epochs, self._positions)
+        return self._made.force()
 
 
 class _Outcome:
@@ -56,7 +78,7 @@ class _Outcome:
 
     def __call__(self) -> Chunk:
         if not isinstance(self._value, Chunk):
-            self._value = self._value()
+            self._value = _planned(self._value)
         return self._value
 
 
@@ -70,7 +92,8 @@ class Awaited(Lazy):
 
     @staticmethod
     def of(collect: Callable[[], Chunk], count: int, row_bytes: int) -> Awaited:
-        return Awaited(_Outcome(collect), np.arange(count), row_bytes, True)
+        """All the rows of the chunk that `collect` waits for. `row_bytes` is a guess at the size of one."""
+        return Awaited(_Outcome(collect), np.arange(count), row_bytes, is_slice=True)
 
     def _own(self) -> Chunk:
         whole, rows = self._outcome(), self._rows

@@ -13,19 +13,20 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from plait._core.chunk import Chunk, Finish, concat, pieces, started
+from plait._core.chunk import Chunk, Failure, Finish, concat, pieces, started
 from plait._core.cursor import Buffered, Cursor, Mark
 from plait._core.errors import WorkerError
-from plait._core.faults import pass_on_interrupt
+from plait._core.faults import of_postponed_read, pass_on_interrupt
 from plait._core.node import Node, Run
 from plait._core.system.locks import new_lock
 from plait._core.system.weak_list import WeakList
 from plait._runtime.pace import Pace
 from plait._runtime.threads import GRACE_SECONDS
 
-DEFAULT_CHUNKS = 3
+# The reads that are held when no depth is given.
+_DEFAULT_READS = 3
 
 
 class _Read(NamedTuple):
@@ -33,10 +34,25 @@ class _Read(NamedTuple):
 
     mark: Mark  # from before it
     chunk: Chunk | None = None
-    finish: Finish | None = None
+    finish: Finish | None = None  # if the chunk has been started
     error: BaseException | None = None
     seconds: float = 0.0
-    heavy: bool = False  # `finish` has work for Python
+    heavy: bool = False  # the chunk has work that only Python can drive
+
+    def begun(self) -> _Read:
+        """The same, with its chunk started."""
+        began, finish = time.perf_counter(), started(cast(Chunk, self.chunk))
+        return self._replace(finish=finish, seconds=self.seconds + time.perf_counter() - began)
+
+    def finished(self) -> _Read:
+        """The same, with all its chunk's work done."""
+        began, chunk = time.perf_counter(), cast(Chunk, self.chunk)
+        try:
+            chunk = concat(list(pieces(chunk, self.finish)))
+        except Exception as error:
+            # The thread must live on, or a reader that catches the error would wait for ever.
+            chunk = Failure(of_postponed_read(error), len(chunk))
+        return _Read(self.mark, chunk, seconds=self.seconds + time.perf_counter() - began)
 
 
 class _Producer:
@@ -51,7 +67,8 @@ class _Producer:
         self.changed = threading.Condition(new_lock())
         self.thread: threading.Thread | None = None
         self.process = os.getpid()
-        # To look ahead in a stream could wait for ever, as on a generator that its own consumer feeds.
+        # Whether a read is begun before the last is finished. In a stream that could wait for ever, as on a generator
+        # that its own consumer feeds.
         self._overlaps = node.indexed and depth is None and not self.pace.fixed
         self._begun: _Read | None = None
 
@@ -59,7 +76,8 @@ class _Producer:
         if self.ended or (self.queue and self.queue[-1].error is not None):
             return False
         if self.depth is None:
-            return len(self.queue) < DEFAULT_CHUNKS - (self.pace.growth > 2)
+            # Reads that have grown large are held in smaller numbers.
+            return len(self.queue) < _DEFAULT_READS - (self.pace.growth > 2)
         return self.rows < self.depth or (len(self.queue) < 2 and not self.pace.fixed)
 
     def read(self) -> _Read:
@@ -71,7 +89,8 @@ class _Producer:
             return _Read(mark, error=error)
         if chunk is None:
             return _Read(mark)
-        return _Read(mark, chunk, started(chunk) if chunk.light else None, None, time.perf_counter() - began)
+        finish = started(chunk) if chunk.light else None
+        return _Read(mark, chunk, finish, None, time.perf_counter() - began, finish is None)
 
     def put(self, read: _Read) -> None:
         self.queue.append(read)
@@ -82,7 +101,7 @@ class _Producer:
         """Fills the queue from the caller's thread, until a chunk has heavy work that only Python can drive."""
         while self.has_room():
             read = self.read()
-            if read.chunk is not None and read.finish is None:
+            if read.heavy:
                 return self.start_thread(read)
             self.put(read)
 
@@ -92,6 +111,7 @@ class _Producer:
         self.thread.start()
 
     def _serve(self, first: list[_Read | None]) -> None:
+        """The thread's loop. Its first read comes in a list, so that the thread's arguments do not keep it alive."""
         try:
             while True:
                 with self.changed:
@@ -107,23 +127,18 @@ class _Producer:
             self.source.close()
 
     def _produce(self, read: _Read | None) -> None:
-        """Makes one read. If Python has to finish it, it begins the next first, which keeps the workers busy."""
+        """Queues one read. If Python has to finish it, it may begin the next first, which keeps the workers busy."""
         read, self._begun = self._begun or self._begin(read or self.read()), None
-        if read.chunk is not None and (read.heavy or read.finish is None):
-            if read.heavy:
+        if read.heavy:
+            if self._overlaps:
                 self._begun = self._begin(self.read())
-            began = time.perf_counter()
-            done = concat(list(pieces(read.chunk, read.finish)))
-            read = read._replace(chunk=done, finish=None, seconds=read.seconds + time.perf_counter() - began)
+            read = read.finished()
         with self.changed:
             self.put(read)
             self.changed.notify_all()
 
     def _begin(self, read: _Read) -> _Read:
-        if read.chunk is None or read.finish is not None or not self._overlaps:
-            return read
-        began, finish = time.perf_counter(), started(read.chunk)
-        return read._replace(finish=finish, seconds=read.seconds + time.perf_counter() - began, heavy=True)
+        return read.begun() if read.heavy and self._overlaps else read
 
     def get(self) -> _Read:
         with self.changed:

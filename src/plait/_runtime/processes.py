@@ -121,7 +121,7 @@ def _module_places() -> dict[str, tuple[str | None, list[str] | None]]:
     return dict.fromkeys(parents, (None, None)) | places
 
 
-class Order:
+class Request:
     """So many rows, to be shared out among the workers. Dropping it stops their work on it."""
 
     def __init__(self, run: Run, count: int, task: Callable[[slice], Task]) -> None:
@@ -129,14 +129,15 @@ class Order:
         # Rows before `start` have been given out, and those from `stop` on share the fate of a worker.
         self.start, self.stop = 0, count
         self.fatal: WorkerError | None = None
-        self.given: dict[_Worker, tuple[slice, int]] = {}
-        self.results: dict[int, tuple[slice, Any]] = {}
+        self.given: dict[_Worker, tuple[slice, int]] = {}  # the rows and the number of each task under way
+        self.results: dict[int, tuple[slice, Any]] = {}  # by their first rows
 
     @property
     def done(self) -> bool:
         return self.start >= self.stop and all(rows.start >= self.stop for rows, _ in self.given.values())
 
     def fail(self, rows: slice, error: WorkerError) -> None:
+        """Gives this error to these rows and all after them, unless earlier ones have failed."""
         if self.fatal is None or rows.start < self.stop:
             self.stop, self.fatal = rows.start, error
 
@@ -145,10 +146,10 @@ class Order:
         given, self.given = self.given, {}
         for worker, (_, number) in given.items():
             worker.drop_task(number)
-        lost = 0
-        while lost in self.results:
-            lost = self.results[lost][0].stop
-        self.start, self.results = lost, {at: lot for at, lot in self.results.items() if at < lost}
+        kept = 0
+        while kept in self.results:
+            kept = self.results[kept][0].stop
+        self.start, self.results = kept, {at: lot for at, lot in self.results.items() if at < kept}
 
     __del__ = take_back
 
@@ -170,31 +171,31 @@ class ProcessPool:
         self._count, self._stage = count, stage
         self._job = channel.publish([pickle.dumps((sys.argv, _module_places())), *parts])
         self._workers: list[_Worker] = []
-        self._orders: WeakList[Order] = WeakList()
+        self._requests: WeakList[Request] = WeakList()
         self._lock = threading.Lock()
         self._row_seconds = math.inf
         weakref.finalize(self, self._job.close)
         weakref.finalize(self, _end, self._workers)
         _pools.add(self)
 
-    def order(self, run: Run, count: int, task: Callable[[slice], Task]) -> Order:
-        """Workers that finish with an earlier order go on to this one, so that none waits for the slowest."""
-        self._orders.add(order := Order(run, count, task))
-        return order
+    def request(self, run: Run, count: int, task: Callable[[slice], Task]) -> Request:
+        """Asks for rows. Workers go on to them while an earlier request is collected, so none waits for the slowest."""
+        self._requests.add(request := Request(run, count, task))
+        return request
 
-    def collect(self, order: Order) -> list[tuple[slice, Any]]:
-        """Each lot of the order's rows, in order, with its result or a `WorkerError`."""
+    def collect(self, request: Request) -> list[tuple[slice, Any]]:
+        """Waits for the rows, and gives each lot of them in turn with its result or a `WorkerError`."""
         while not self._lock.acquire(timeout=POLL_SECONDS):
-            order.run.check()
+            request.run.check()
         try:
-            order.run.check()
-            self._work_on(order)
-            lots = order.lots()
-            if order.fatal is not None:
+            request.run.check()
+            self._work_on(request)
+            lots = request.lots()
+            if request.fatal is not None:
                 self._end_workers()
             return lots
         except Stopped:
-            order.take_back()
+            request.take_back()
             raise
         except BaseException:
             # A message may be half sent or half read, and after Ctrl-C nothing should go on running.
@@ -204,50 +205,54 @@ class ProcessPool:
             self._lock.release()
 
     def _end_workers(self) -> None:
-        for order in self._orders:
-            order.take_back()
+        for request in self._requests:
+            request.take_back()
         _end(self._workers)
 
-    def _work_on(self, order: Order) -> None:
-        answers: list[tuple[Order, slice, list[Any]]] = []
+    def _work_on(self, request: Request) -> None:
+        answers: list[tuple[Request, slice, list[Any]]] = []
         while True:
             try:
-                if order.start < order.stop:
+                if request.start < request.stop:
                     self._start()
             except OSError as error:
                 pass_on_interrupt(error)
-                return order.fail(slice(0, 0), WorkerError(f"Could not start the workers of {self._stage}: {error}"))
-            for each in (order, *self._orders):
+                return request.fail(slice(0, 0), WorkerError(f"Could not start the workers of {self._stage}: {error}"))
+            for each in (request, *self._requests):
                 self._give_out(each)
             # Answers are unpickled only now, while the workers have something to do.
             for owner, rows, answer in answers:
                 if isinstance(result := self._result(rows, answer), WorkerError):
                     owner.fail(rows, result)
                 owner.results[rows.start] = rows, result
-            if order.done:
+            if request.done:
                 return None
             answers = []
-            for worker, reply in self._wait(order.run):
-                # One that is in no order's hands has a task that was dropped.
-                owner = next((each for each in self._orders if worker in each.given), order)
-                rows, number = owner.given.pop(worker, (slice(0, 0), None))
+            for worker, reply in self._wait(request.run):
+                holder = next((each for each in self._requests if worker in each.given), None)
+                if holder is None:
+                    # Its task was dropped, so neither its answer nor its death costs anyone a row.
+                    continue
+                rows, _ = holder.given.pop(worker)
                 if isinstance(reply, WorkerError):
-                    owner.fail(rows, reply)
-                elif number is not None:
-                    answers.append((owner, rows, reply))
+                    holder.fail(rows, reply)
+                else:
+                    answers.append((holder, rows, reply))
 
-    def _give_out(self, order: Order) -> None:
+    def _give_out(self, request: Request) -> None:
         for worker in self._workers:
-            if order.start < order.stop and not (worker.busy or order.run.stopped):
-                rows = slice(order.start, order.start + self._share(order.stop - order.start, order.count))
-                order.start = rows.stop
+            if request.start < request.stop and not (worker.busy or request.run.stopped):
+                rows = slice(request.start, request.start + self._share(request.stop - request.start, request.count))
+                request.start = rows.stop
                 try:
-                    message = pickling.dumps(order.task(rows))
+                    message = pickling.dumps(request.task(rows))
                 except Exception as error:
                     pass_on_interrupt(error)
-                    order.fail(rows, WorkerError(f"An element cannot be sent to the workers of {self._stage}: {error}"))
+                    request.fail(
+                        rows, WorkerError(f"An element cannot be sent to the workers of {self._stage}: {error}")
+                    )
                 else:
-                    order.given[worker] = rows, worker.send(message)
+                    request.given[worker] = rows, worker.send(message)
 
     def _start(self) -> None:
         if len(self._workers) < self._count:

@@ -14,7 +14,7 @@ from plait._core.chunk import Chunk, Failure, Items, Positions, concat
 from plait._core.errors import WorkerError
 from plait._core.faults import by_user, suppress
 from plait._core.lazy import lazy
-from plait._core.node import Epochs, Node, Run, for_all_rows
+from plait._core.node import Epochs, Node, Run
 from plait._core.postponed import Awaited
 from plait._core.system.locks import new_lock
 from plait._core.system.threads import thread_count
@@ -180,7 +180,7 @@ class Caller:
         if not self._whole:
             return None
         settings = remote.Settings.of(node, run)
-        order = pool.order(
+        request = pool.request(
             run, len(positions), lambda rows: (remote.gather_ready, settings, (epochs[rows], positions[rows]))
         )
 
@@ -190,13 +190,13 @@ class Caller:
                     Failure(result, rows.stop - rows.start)
                     if isinstance(result, WorkerError)
                     else remote.received(result, node, settings, epochs[rows], positions[rows])
-                    for rows, result in pool.collect(order)
+                    for rows, result in pool.collect(request)
                 ]
             )
             self._row_bytes = whole.nbytes // len(whole)
             return whole
 
-        return Awaited.of(for_all_rows(collect), len(positions), self._row_bytes)
+        return Awaited.of(collect, len(positions), self._row_bytes)
 
     def _call_in_processes(self, node: Calling, run: Run, arguments: Sequence[Any]) -> tuple[list[Any], bool]:
         try:
@@ -204,8 +204,8 @@ class Caller:
         except WorkerError as error:
             return [Failure(error)] * len(arguments), True
         results, failed = [], False
-        order = pool.order(run, len(arguments), lambda rows: (_call_each, None, (arguments[rows],)))
-        for rows, result in pool.collect(order):
+        request = pool.request(run, len(arguments), lambda rows: (_call_each, None, (arguments[rows],)))
+        for rows, result in pool.collect(request):
             if isinstance(result, WorkerError):
                 result = [Failure(result)] * (rows.stop - rows.start), True
             results += result[0]
