@@ -178,6 +178,27 @@ def test_a_dead_worker_is_an_error_that_says_how_and_is_not_ignored(die, how):
     assert gone({pid for _, pid in seen})
 
 
+def test_a_worker_that_dies_on_a_closed_iterators_element_fails_no_other(tmp_path):
+    def wait_for(name):
+        deadline = time.monotonic() + 60
+        while not (tmp_path / name).exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def die_at_8(x):
+        if x == 8:
+            (tmp_path / "entered").touch()
+            wait_for("closed")
+            os._exit(1)
+        return x
+
+    ds = Dataset.range(60).map(die_at_8, 1, processes=True)
+    with iter(ds.prefetch()) as closed:
+        next(closed)
+        wait_for("entered")
+    (tmp_path / "closed").touch()
+    assert values(ds.skip(50)) == list(range(50, 60))
+
+
 def test_what_cannot_be_pickled_is_explained():
     lock = threading.Lock()
     with pytest.raises(WorkerError, match=r"map\(<lambda>\) cannot be sent to other processes.*lock"):
@@ -218,6 +239,12 @@ def test_a_memory_map_is_reopened_and_not_copied(tmp_path):
     parts = pickling.dumps(view)
     assert sum(map(len, parts)) < 1000
     assert np.array_equal(pickling.loads(parts), view)
+
+
+def test_a_masked_memory_map_keeps_its_mask(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 1 << 17)))
+    table = np.ma.masked_array(np.load(tmp_path / "a.npy", mmap_mode="r"), np.eye(2, 1 << 17))
+    assert values(Dataset.range(2).map(lambda row: table[row].sum(), 1, processes=True)) == [(1 << 17) - 1] * 2
 
 
 @on_linux

@@ -49,7 +49,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return NotImplemented if self.reply else _by_file(value)
+            # Another subclass has more to it than its file holds, such as a mask.
+            return _by_file(value) if not self.reply and type(value) in (np.ndarray, np.memmap) else NotImplemented
         if isinstance(value, type):
             return self._reduce_class(value)
         if type(value) is types.CodeType:
@@ -107,8 +108,7 @@ def _by_file(array: Any) -> Any:
     return _from_file, (os.fspath(whole.filename), array.shape, array.dtype, offset, array.strides)
 
 
-def _from_file(path: str, *form: Any) -> Any:
-    shape, dtype, offset, strides = form
+def _from_file(path: str, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), offset, strides)
 
 
