@@ -14,7 +14,8 @@ import pytest
 from scipy import sparse
 from support import stream, values
 
-from plait import Dataset, Ragged, TensorSpec, _native
+from plait import Dataset, Ragged, TensorSpec, _native, image
+from plait._core import structure
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each .* is copied")
 
@@ -210,6 +211,38 @@ def test_a_predicate_or_a_key_function_that_changes_its_argument_changes_no_elem
     ds = source(np.ones((4, 2)))
     for looked in (ds.filter(spoil), ds.take_while(spoil), ds.bucket_by_sequence_length(spoil, [5], [2, 2]).unbatch()):
         assert values(looked) == [[1, 1]] * 4
+
+
+def add_one_in_place(row):
+    row += 1
+    return 1 // (int(row[0]) != 31) * row
+
+
+def test_a_function_that_changes_its_argument_is_not_given_it_again_when_a_neighbour_fails(monkeypatch):
+    # Results beyond this many bytes are put off, and so are made while failures are being looked for.
+    monkeypatch.setattr("plait._ops.transform.map.MOST_BYTES", 1)
+    rows = Dataset.range(600).map(lambda x: np.full(2, (x + 300) % 600)).cache()
+    (batch,) = rows.map(add_one_in_place).ignore_errors().batch(600)
+    assert batch[:, 0].tolist() == [*range(301, 601), *range(1, 31), *range(32, 301)]
+
+
+def test_two_views_of_a_window_of_steps_share_nothing():
+    episodes = Dataset.from_sequence([{"frame": np.zeros((5, 4, 4, 3), np.uint8), "action": np.ones((5, 2))}])
+    steps = episodes.unroll({"frame": 0, "action": range(2)})
+    views = steps.augment(keys="frame", views={"a": [], "b": [image.RandomHorizontalFlip()]})
+    for element in [*views, *views.batch(5)]:
+        leaves = [leaf for _, leaf in structure.leaves(element)]
+        assert not any(itertools.starmap(np.shares_memory, itertools.combinations(leaves, 2)))
+
+
+def test_an_object_that_refuses_to_tell_its_size_gets_through():
+    class Sparse:
+        @property
+        def nbytes(self):
+            raise RuntimeError("nbytes is not defined for sparse tensors.")
+
+    rows = [Sparse() for _ in range(9)]
+    assert list(Dataset.from_sequence(rows)) == list(Dataset.from_sequence(rows).map(lambda x: x).prefetch()) == rows
 
 
 def held_by(array):

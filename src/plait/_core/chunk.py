@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -20,8 +20,9 @@ from plait._core import structure
 from plait._core.errors import ParseError
 from plait._core.faults import not_the_end, pass_on_interrupt
 from plait._core.fused.program import Program, Shared
-from plait._core.ownership import attributes, compact, copy_element, copy_objects
+from plait._core.ownership import compact, copy_element, copy_objects
 from plait._core.ragged import Ragged, flat_values, join_rows, take_rows
+from plait._core.sizes import size_of
 from plait._core.structure import Layout
 from plait._core.system.threads import read_bytes
 
@@ -31,13 +32,13 @@ Finish = Callable[[], "Chunk"]
 
 # About the most that Python should make in one read.
 MOST_BYTES = 64 << 20
-# What an object that cannot be seen into is taken to hold, so that a read has only some hundreds of them.
-_UNSEEN_BYTES = 32 << 10
 
 _READY, _LIGHT = operator.attrgetter("ready"), operator.attrgetter("light")
 
 
 class Origin(NamedTuple):
+    """The file and the record that a row came from, as far as they are known."""
+
     path: str | None
     record: int | None
 
@@ -66,10 +67,11 @@ class Chunk:
         raise NotImplementedError
 
     def take(self, rows: Positions) -> Chunk:
-        """These rows, at least one, which may repeat."""
+        """A copy of these rows, at least one, which may repeat."""
         raise NotImplementedError
 
     def slice(self, start: int, stop: int) -> Chunk:
+        """These rows, at least one, which may share their memory with this chunk."""
         return self.take(np.arange(start, stop, dtype=np.int64))
 
     def merge(self, others: Sequence[Any]) -> Chunk | None:
@@ -97,7 +99,7 @@ class Chunk:
         return self.force().rows()
 
     def cells(self) -> Any:
-        """In the place of `rows`, as `_native.dicts_of` takes them."""
+        """As `rows`, in any form that `_native.dicts_of` takes for a column."""
         return self.rows()
 
     def trace(self) -> Chunk | None:
@@ -137,7 +139,7 @@ class Array(Chunk):
     @property
     def nbytes(self) -> int:
         if self.values.dtype.hasobject and self.values.size:
-            return self.values.size * _size_of(self.values.flat[0])
+            return self.values.size * size_of(self.values.flat[0])
         return self.values.nbytes
 
     def take(self, rows: Positions) -> Chunk:
@@ -215,7 +217,7 @@ class Items(Chunk):
     @property
     def nbytes(self) -> int:
         ends = self.values[:: max(len(self.values) - 1, 1)]
-        return len(self) * sum([_native.bytes_in(end, _size_of) for end in ends]) // len(ends)
+        return len(self) * sum([_native.bytes_in(end, size_of) for end in ends]) // len(ends)
 
     def compacted(self) -> Chunk:
         return Items(compact(self.values), self.owned, source=self.source)
@@ -252,22 +254,20 @@ class Items(Chunk):
             return None
         columns = _native.split_dicts(self.values, stacks)
         if columns is None:
-            if (
-                layout.kind is not tuple
-                or set(map(type, self.values)) != {tuple}
-                or len(set(map(len, self.values))) > 1
-            ):
-                for value in self.values:
-                    if not layout.fits(structure.layout_of(value)):
-                        found = structure.describe(value)
-                        raise ValueError(
-                            f"{structure.path_name(path)} is {layout} in one element and {found} in another."
-                        )
+            self._require_layout(layout, path)
             rows = map(layout.values, self.values) if layout.kind is dict else self.values
             columns = list(map(list, zip(*rows, strict=True)))
         return Struct(
             layout, [Items(own, self.owned) if type(own) is list else Array(own) for own in columns], len(self)
         )
+
+    def _require_layout(self, layout: Layout, path: structure.Path) -> None:
+        if layout.kind is tuple and set(map(type, self.values)) == {tuple} and len(set(map(len, self.values))) == 1:
+            return
+        for value in self.values:
+            if not layout.fits(structure.layout_of(value)):
+                found = structure.describe(value)
+                raise ValueError(f"{structure.path_name(path)} is {layout} in one element and {found} in another.")
 
 
 class Struct(Chunk):
@@ -447,6 +447,7 @@ def weave(chunks: Sequence[Chunk], owners: NDArray[Any]) -> Chunk:
 
 
 def _concat_ready(chunks: Sequence[Chunk]) -> Chunk:
+    """As `concat`, but the result is ready too: columns of unlike forms become lists of their rows."""
     first = chunks[0]
     if isinstance(first, Struct) and all(isinstance(c, Struct) and c.layout == first.layout for c in chunks):
         columns = zip(*(chunk.columns for chunk in chunks if isinstance(chunk, Struct)), strict=True)
@@ -481,6 +482,7 @@ def pieces(chunk: Chunk, finish: Finish | None = None) -> Iterator[Chunk]:
         finish: What `chunk.start()` returned, if it has been called.
     """
     count = len(chunk)
+    # A chunk that is too large, or that fails as a whole, is forced an eighth at a time.
     if count == 1 or finish is not None or chunk.ready or chunk.nbytes <= 2 * max(MOST_BYTES, read_bytes()):
         try:
             ready = chunk.force() if finish is None else finish()
@@ -529,28 +531,3 @@ def arrays_in(chunk: Chunk) -> tuple[Any, ...]:
     if isinstance(chunk, Array):
         return (chunk.values.base if isinstance(chunk.values.base, np.ndarray) else chunk.values,)
     return chunk.lent if isinstance(chunk, Items) else ()
-
-
-def _size_of(leaf: Any, depth: int = 4) -> int:
-    """A guess at a value's bytes, in which the first of a list's items stands for them all."""
-    if isinstance(leaf, Ragged):
-        leaf = flat_values(leaf)
-    if isinstance(leaf, np.ndarray):
-        return (
-            leaf.size * _size_of(leaf.flat[0], depth - 1)
-            if leaf.dtype.hasobject and leaf.size and depth
-            else leaf.nbytes
-        )
-    if isinstance(leaf, np.generic | int | float | None):
-        return 32
-    if isinstance(leaf, bytes | str | bytearray):
-        return len(leaf) + 32
-    if isinstance(leaf, list | tuple) and depth:
-        sample = leaf[:1] if isinstance(leaf, list) else leaf[:8]
-        return 32 + len(leaf) * sum([_size_of(item, depth - 1) for item in sample]) // max(len(sample), 1)
-    if type(size := getattr(type(leaf), "nbytes", None) and leaf.nbytes) is int:
-        return size
-    parts = leaf if isinstance(leaf, Mapping) else attributes(leaf)
-    if not (parts and depth):
-        return _UNSEEN_BYTES
-    return sum([_size_of(part, depth - 1) for part in itertools.islice(parts.values(), 64)])

@@ -172,7 +172,8 @@ class Later(Column):
 def copy_of(program: Program, leaf: Chunk) -> Chunk:
     """The leaf for one of several places in an element, which must share no memory."""
     every = np.arange(len(leaf))
-    if not isinstance(leaf, Column):
+    # Rows that are yet to be stacked may be ready, and each stack of them would be a view of the same array.
+    if not isinstance(leaf, Column) or (leaf.standalone and leaf.unbatched()):
         return leaf.take(every)
     if leaf.standalone or isinstance(leaf, Slot):
         return leaf
