@@ -5,6 +5,7 @@ import pytest
 from support import stream, values, write_records
 
 from plait import Dataset, Ragged, TensorSpec, TFRecordDataset
+from plait.io import FixedLenFeature, serialize_example
 from plait.testing import check_resume
 
 SOURCES = [Dataset.range, lambda n: Dataset.from_sequence(list(range(n))), lambda n: stream(range(n))]
@@ -89,3 +90,15 @@ def test_what_cannot_be_unbatched():
 def test_resumes(source):
     check_resume(lambda: source(11).shuffle(4).batch(4).unbatch())
     check_resume(lambda: source(17).shuffle(4).batch(4).rebatch([1, 3, 2]).prefetch())
+
+
+def test_parse_has_the_axis_of_records_that_no_batch_stacked():
+    records = np.array([serialize_example({"x": [n, n]}) for n in range(6)], object)
+    features, rows = {"x": FixedLenFeature((2,), np.int64)}, [{"x": [n, n]} for n in range(6)]
+    stacked = Dataset.from_tensor_slices(records.reshape(2, 3)).parse(features)
+    assert stacked.element_spec == {"x": TensorSpec((3, 2), np.int64)}
+    assert values(stacked.unbatch()) == rows
+    made = Dataset.from_generator(lambda: np.split(records, [4]), output_signature=TensorSpec((None,), bytes))
+    assert made.parse(features).element_spec == {"x": TensorSpec((None, 2), np.int64)}
+    firsts = Dataset.from_tensor_slices(records).batch(3).map(lambda batch: batch[0])
+    assert firsts.parse(features).element_spec == {"x": TensorSpec((2,), np.int64)}

@@ -75,34 +75,35 @@ class _GroupingCursor(Buffered):
             if chunk is None:
                 made = [self._emit(key) for key in sorted(self._groups)]
                 break
-            position = self._source.position - len(chunk)
+            first = 0
             for piece in pieces(chunk):
-                made += [piece] if isinstance(piece, Failure) else self._sort(piece, position)
-                position += len(piece)
+                made += [piece] if isinstance(piece, Failure) else self._sort(chunk, piece, first)
+                first += len(piece)
         elements = [element for element in made if element is not None]
         return concat(elements) if elements else None
 
-    def _sort(self, chunk: Chunk, position: int) -> list[Chunk | None]:
-        """Adds the elements to their groups, and returns what that completes."""
+    def _sort(self, read: Chunk, piece: Chunk, first: int) -> list[Chunk | None]:
+        """Adds a ready piece, from row `first` of the latest read, to the groups. Returns what that completes."""
         node, groups = self._node, self._groups
         made: list[Chunk | None] = []
         waiting: dict[int, list[int]] = {}
-        for row, element in enumerate(copies_of(chunk)):
+        for row, element in enumerate(copies_of(piece)):
             self._run.check()
             try:
                 key = node.key(element)
                 group = groups.get(key) or groups.setdefault(key, _Group(node.size(key)))
             except Exception as error:
-                annotate(by_user(error), stage_name(node.name, node.key_func), position + row, chunk.trace(), row)
+                position = self._source.position - len(read) + first + row
+                annotate(by_user(error), stage_name(node.name, node.key_func), position, read.trace(), first + row)
                 made.append(Failure(error))
                 continue
             waiting.setdefault(key, []).append(row)
             group.count, self._size = group.count + 1, group.size
             if group.count == group.size:
-                group.parts.append(chunk.take(np.array(waiting.pop(key), np.int64)))
+                group.parts.append(piece.take(np.array(waiting.pop(key), np.int64)))
                 made.append(self._emit(key))
         for key, rows in waiting.items():
-            groups[key].parts.append(chunk.take(np.array(rows, np.int64)).compacted())
+            groups[key].parts.append(piece.take(np.array(rows, np.int64)).compacted())
         return made
 
     def _emit(self, key: int) -> Chunk | None:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from plait._core.arguments import integer
 from plait._core.bases import Elementwise, Reindex
-from plait._core.chunk import Array, Chunk, Failure, Items, Positions, concat, map_pieces
+from plait._core.chunk import Array, Chunk, Items, Positions, map_pieces
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, Epochs, Node, Run, checked, require_indexed
 from plait._core.specs import is_scalar
 from plait._core.state import digest
 from plait._core.traits import Order, Values, Work
-from plait._ops.transform.calls import annotate
+from plait._ops.transform.calls import convert_each
 
 _ONE_INDEX = "Each element of select's dataset of indices must be one integer"
 
@@ -79,28 +79,22 @@ class SelectBy(Elementwise):
     def _spec(self) -> Any:
         return self.source.spec
 
-    def _check(self, values: Any) -> Positions:
+    def _places(self, piece: Chunk, _: Positions) -> Chunk:
+        """Some of the indices, checked and counted from the source's start."""
+        values = piece.values if isinstance(piece, Array | Items) else piece.rows()
         indices = np.asarray(values) if isinstance(values[0], int | np.integer | np.ndarray) else np.empty(())
         if indices.ndim != 1 or indices.dtype.kind not in "iu":
             raise TypeError(f"{_ONE_INDEX}, not {reprlib.repr(values[0])}.")
         _check_range(indices, self.source)
-        return _from_start(indices.astype(np.int64), self.source)
+        return Array(_from_start(indices.astype(np.int64), self.source))
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         self.source.length  # noqa: B018 - what keeps the source from being counted is no element's fault
 
-        def choose(piece: Chunk, rows: slice) -> Chunk:
-            try:
-                places = self._check(piece.values if isinstance(piece, Array | Items) else piece.rows())
-            except (TypeError, ValueError) as error:
-                if len(piece) > 1:
-                    spans = ((at, slice(rows.start + at, rows.start + at + 1)) for at in range(len(piece)))
-                    return concat([choose(piece.slice(at, at + 1), row) for at, row in spans])
-                annotate(error, self.name, int(positions[rows.start]))
-                return Failure(error)
-            return run.gather(self.source, epochs[rows], places)
+        def choose(places: Any, rows: slice) -> Chunk:
+            return run.gather(self.source, epochs[rows], places.values)
 
-        return map_pieces(chunk, choose)
+        return map_pieces(convert_each(chunk, self._places, self.name, positions), choose)
 
 
 def select(node: Node, indices: Any) -> Node:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from plait._core.chunk import Chunk, Failure, Items, Positions, concat
+from plait._core.chunk import Chunk, Failure, Items, Positions, concat, map_pieces
 from plait._core.errors import ParseError, WorkerError, place_name
-from plait._core.faults import by_user
+from plait._core.faults import by_user, pass_on_interrupt
 from plait._core.node import Run
 
 
@@ -76,3 +76,22 @@ def with_failures(results: Items, stage: str, positions: Positions) -> Chunk:
                 annotate(result.error, stage, int(positions[row]), results.source, row)
             parts.append(result)
     return concat(parts)
+
+
+def convert_each(chunk: Chunk, convert: Callable[[Chunk, Positions], Chunk], stage: str, positions: Positions) -> Chunk:
+    """Forces a chunk, and puts ``convert(piece, its positions)`` in the place of each sound piece.
+
+    If that raises, the piece is converted a row at a time, so that only the elements at fault fail.
+    """
+
+    def attempt(piece: Chunk, first: int) -> Chunk:
+        try:
+            return convert(piece, positions[first : first + len(piece)])
+        except Exception as error:
+            pass_on_interrupt(error)
+            if len(piece) == 1:
+                annotate(error, stage, int(positions[first]), chunk.trace(), first)
+                return Failure(error)
+        return concat([attempt(piece.slice(row, row + 1), first + row) for row in range(len(piece))])
+
+    return map_pieces(chunk, lambda piece, rows: attempt(piece, rows.start))

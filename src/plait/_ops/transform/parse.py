@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Failure, Items, Positions, map_pieces
+from plait._core.chunk import Chunk, Items, Positions
 from plait._core.collate import Batched, Style
 from plait._core.episodes import Episodes
 from plait._core.fused.columns import BYTES, Column
@@ -23,7 +24,7 @@ from plait._formats.example.parsed import Parsed
 from plait._formats.example.parser import Parser, Spec
 from plait._media.decoder import Decoder
 from plait._ops.batch.batch_specs import batch_spec
-from plait._ops.transform.calls import annotate
+from plait._ops.transform.calls import convert_each
 from plait._ops.transform.infer_spec import infer_parser
 
 DECODING_ADVICE = (
@@ -76,9 +77,11 @@ class Parse(Decoding):
         return [] if self.inferred else self.parser.decoders
 
     def _spec(self) -> Any:
-        if not self.batched:
+        # Without a batch before it, the user's code is not run just to see whether records come singly.
+        shape = self.input.spec.shape if self.batched or self.input.free_spec else ()
+        if shape == () or (shape is None and not self.batched):
             return self.parser.spec
-        return batch_spec(self.parser.spec, (self.input.spec.shape or (None,))[0], Style())
+        return batch_spec(self.parser.spec, shape[0] if shape else None, Style())
 
     def advice(self, root: Node, account: Any) -> str:
         if not (self.parser.decoders or self.parser.heavy):
@@ -99,25 +102,19 @@ class Parse(Decoding):
         if isinstance(records, Column) and records.exact and records.spec == BYTES:
             parsed = Parsed(self.parser, positions if bounds is None else positions.repeat(np.diff(bounds)), records)
             return parsed if bounds is None else Batched(parsed, bounds, Style())
-        return map_pieces(chunk, lambda piece, rows: self._parse_values(piece, positions[rows]))
+        return convert_each(chunk, functools.partial(_parse_values, self.parser), self.name, positions)
 
-    def _parse_values(self, chunk: Chunk, positions: Positions) -> Chunk:
-        """Parses bytes, or batches of bytes, that are already in memory."""
-        parser, trace, rows = self.parser, chunk.trace(), chunk.rows()
-        bounds = None
-        if all(isinstance(row, np.ndarray) and row.ndim == 1 and len(row) for row in rows):
-            bounds, trace = (
-                splits_of(list(map(len, rows))).tolist(),
-                trace.source if isinstance(trace, Batched) else None,
-            )
-            positions, rows = np.repeat(positions, np.diff(bounds)), [record for row in rows for record in row]
-        try:
-            records = rows if set(map(type, rows)) == {bytes} else [as_record(row) for row in rows]
-        except TypeError as error:
-            annotate(error, self.name, int(positions[0]))
-            return Failure(error, len(chunk))
-        parsed = Parsed(parser, positions, Items(records, True, source=trace))
-        return parsed if bounds is None else Batched(parsed, bounds, Style())
+
+def _parse_values(parser: Parser, chunk: Chunk, positions: Positions) -> Chunk:
+    """Parses bytes, or batches of bytes, that are already in memory."""
+    trace, rows, bounds = chunk.trace(), chunk.rows(), None
+    if all(isinstance(row, np.ndarray) and row.ndim == 1 and len(row) for row in rows):
+        bounds = splits_of(list(map(len, rows))).tolist()
+        trace = trace.source if isinstance(trace, Batched) else None
+        positions, rows = np.repeat(positions, np.diff(bounds)), [record for row in rows for record in row]
+    records = rows if set(map(type, rows)) == {bytes} else [as_record(row) for row in rows]
+    parsed = Parsed(parser, positions, Items(records, True, source=trace))
+    return parsed if bounds is None else Batched(parsed, bounds, Style())
 
 
 def parse(node: Node, features: Any, sequence_features: Any) -> Node:

@@ -10,16 +10,15 @@ from typing import Any
 
 from plait._core import structure
 from plait._core.bases import Elementwise
-from plait._core.chunk import Chunk, Failure, Positions, columns_of, concat, map_pieces, pieces, tree_of
+from plait._core.chunk import Chunk, Failure, Positions, columns_of, pieces, tree_of
 from plait._core.episodes import Episodes
 from plait._core.errors import warn
-from plait._core.faults import pass_on_interrupt
 from plait._core.fused.columns import BYTES
 from plait._core.node import Epochs, Node, Run, checked, walk
 from plait._core.specs import TensorSpec, array_dtype
 from plait._core.structure import Path
 from plait._core.traits import Fusion, Values, Work
-from plait._ops.transform.calls import annotate
+from plait._ops.transform.calls import convert_each
 from plait._ops.transform.strings import convert_strings, find_leaves, listed_spec, stepwise, strings_in
 from plait._storage.named_files import file_column, versions_of
 from plait._storage.paths import absolute, as_path
@@ -71,17 +70,7 @@ class ReadFiles(Elementwise):
         return columns_of(structure.map_paths(replace, tree), len(piece))
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
-        def refer(piece: Chunk, rows: slice) -> Chunk:
-            try:
-                return self._refer(piece, run)
-            except Exception as error:
-                pass_on_interrupt(error)
-                if len(piece) == 1:
-                    annotate(error, self.name, int(positions[rows.start]))
-                    return Failure(error)
-            return concat([refer(piece.slice(at, at + 1), slice(rows.start + at, None)) for at in range(len(piece))])
-
-        return map_pieces(chunk, refer)
+        return convert_each(chunk, lambda piece, _: self._refer(piece, run), self.name, positions)
 
     def episodes(self, stepped: Sequence[Path], parser: Any) -> Episodes | None:
         return None if parser else stepwise(self, stepped)

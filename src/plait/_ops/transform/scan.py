@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from plait import _native
 from plait._core import arguments, structure
@@ -47,16 +50,18 @@ class _ScanCursor(Cursor):
         # The element may be the state, which the next step is free to change in place.
         return _native.own([check_result(result[1])], False, (), copy_element)[0]
 
-    def _scan(self, piece: Chunk, rows: slice) -> Chunk:
+    def _scan(self, chunk: Chunk, piece: Chunk, rows: slice) -> Chunk:
+        """The results for a ready piece, which is these rows of the chunk."""
         values, failed = call_each(self._run, self._step, piece.rows())
-        results, positions = Items(values, owned=True), _native.span(0, self.position + rows.start, len(values))[1]
-        return (
-            with_failures(results, stage_name(self._node.name, self._node.function), positions) if failed else results
-        )
+        if not failed:
+            return Items(values, owned=True)
+        trace, positions = chunk.trace(), self.position + np.arange(rows.start, rows.stop)
+        results = Items(values, owned=True, source=trace and trace.slice(rows.start, rows.stop))
+        return with_failures(results, stage_name(self._node.name, self._node.function), positions)
 
     def _read(self, count: int) -> Chunk | None:
         chunk = self._source.read(count)
-        return None if chunk is None else map_pieces(chunk, self._scan)
+        return None if chunk is None else map_pieces(chunk, functools.partial(self._scan, chunk))
 
 
 def scan(node: Node, initial_state: Any, function: Any) -> Node:
