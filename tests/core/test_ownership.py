@@ -213,17 +213,17 @@ def test_a_predicate_or_a_key_function_that_changes_its_argument_changes_no_elem
         assert values(looked) == [[1, 1]] * 4
 
 
-def add_one_in_place(row):
-    row += 1
-    return 1 // (int(row[0]) != 31) * row
-
-
 def test_a_function_that_changes_its_argument_is_not_given_it_again_when_a_neighbour_fails(monkeypatch):
+    def negate(row):
+        row *= -1
+        return 1 // bool(row[0] % 100) * row
+
     # Results beyond this many bytes are put off, and so are made while failures are being looked for.
     monkeypatch.setattr("plait._ops.transform.map.MOST_BYTES", 1)
-    rows = Dataset.range(600).map(lambda x: np.full(2, (x + 300) % 600)).cache()
-    (batch,) = rows.map(add_one_in_place).ignore_errors().batch(600)
-    assert batch[:, 0].tolist() == [*range(301, 601), *range(1, 31), *range(32, 301)]
+    monkeypatch.setattr("time.perf_counter", lambda: 0.0)
+    with pytest.warns(UserWarning, match="ignore_errors"):
+        found = values(Dataset.range(2000).batch(1).map(negate).ignore_errors())
+    assert found == [[-number] for number in range(2000) if number % 100]
 
 
 def test_two_views_of_a_window_of_steps_share_nothing():
