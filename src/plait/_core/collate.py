@@ -109,6 +109,7 @@ def even_bounds(count: int, size: int) -> Sequence[int]:
 
 
 def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, program: Program) -> Finish:
+    """Begins to batch one part of the elements, in the cheapest way that its form allows."""
     count = len(bounds) - 1
     if isinstance(chunk, Items):
         chunk = chunk.split(path, stacks=True) or chunk
@@ -149,6 +150,7 @@ def _start(chunk: Chunk, bounds: Sequence[int], style: Style, path: Path, progra
 
 
 def _split(values: NDArray[Any], bounds: Sequence[int]) -> Chunk:
+    """Batches that are views of rows which are stacked already."""
     if isinstance(bounds, range):
         return Array(values.reshape(len(bounds) - 1, bounds.step, *values.shape[1:]))
     return Items(split_rows(values, bounds), owned=True)

@@ -135,8 +135,9 @@ def _from_native(loss: bool, reason: str, path: str, offset: int, record: int, f
     if loss:
         return DataLossError(reason, path or None, offset if offset >= 0 else None, number)
     error = ParseError(reason, path or None, number, feature or None)
-    # The row program takes this off again.
-    vars(error).update({"step": step} if step >= 0 else {})
+    if step >= 0:
+        # The row program takes this off again, once it has found the stage to blame.
+        vars(error)["step"] = step
     return error
 
 

@@ -115,7 +115,7 @@ def _is_copied(kind: type, outermost: bool) -> bool:
 
 
 def _holds_array(values: list[Any]) -> bool:
-    """Going by the first few items of each container, and by no more than some hundreds of values in all."""
+    """Whether they hold an array that could be changed. It looks at 16 items of each container, and 512 in all."""
     for value in itertools.islice(values, 512):
         if isinstance(value, _CONSTANT):
             continue

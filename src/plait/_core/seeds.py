@@ -20,7 +20,7 @@ class Cell:
     """One operator's seed and its count of epochs.
 
     Args:
-        seed: The user's seed; None draws one. Without any, the cell only counts.
+        seed: The user's seed; None draws one. If the argument is left out, the cell only counts.
         counts: Whether the operator's output depends on the epoch.
     """
 
@@ -29,9 +29,10 @@ class Cell:
 
     def __init__(self, seed: Any = ..., counts: bool = True) -> None:
         self.drawn, self.given = seed is None, seed is not None and seed is not ...
-        # A drawn seed has 52 bits, so it survives JSON readers that hold numbers as doubles.
-        drawn = int.from_bytes(os.urandom(7), "little") >> 4
-        self.seed = integer("seed", seed, -(2**63), EPOCHS - 1) % EPOCHS if self.given else drawn * self.drawn
+        self.seed = integer("seed", seed, -(2**63), EPOCHS - 1) % EPOCHS if self.given else 0
+        if self.drawn:
+            # It has 52 bits, so it survives JSON readers that hold numbers as doubles.
+            self.seed = int.from_bytes(os.urandom(7), "little") >> 4
         self.counts = counts
         self.count = 0
 

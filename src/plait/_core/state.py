@@ -115,7 +115,7 @@ def walk_former(node: Node, formers: Formers, *, as_built: bool = False) -> Iter
 
 
 def recorded(node: Node, released: Collection[Node], formers: Formers) -> Iterator[tuple[Node, Node]]:
-    """Of those, each that has a say in the elements."""
+    """As `walk_former`, but only the stages that a state lists, which have a say in the elements."""
     for part, former in walk_former(node, formers, as_built=True):
         # An inner `at_epoch` chooses elements as a seed does. An outer one gives way to the state's epoch.
         if part.recorded or (part.holds_epoch and part not in released):
@@ -123,6 +123,7 @@ def recorded(node: Node, released: Collection[Node], formers: Formers) -> Iterat
 
 
 def describe(node: Node) -> Stage:
+    """The name and settings that a state holds of one stage."""
     settings = node.parameters()
     if (cell := node.own_cell) and "seed" not in settings:
         settings = {**settings, "seed": None if cell.drawn else str(cell.seed)}
@@ -131,6 +132,7 @@ def describe(node: Node) -> Stage:
 
 
 def drawn_cells(node: Node, formers: Formers) -> list[Cell]:
+    """The cells whose seeds were omitted, in the order in which a state holds those."""
     return [cell for _, former in walk_former(node, formers) if (cell := former.own_cell) and cell.drawn]
 
 
@@ -140,11 +142,12 @@ def former_of(node: Node, count: object) -> Node | None:
 
 
 def scheduled(node: Node, formers: Formers) -> list[tuple[Node, Scheduled]]:
+    """The `Scheduled` stages, each with what it was, in the order in which a state holds their histories."""
     return [(part, former) for part, former in walk_former(node, formers) if isinstance(former, Scheduled)]
 
 
 def begun(place: Place, mark: Mark) -> int | None:
-    """The `count` for `Tracked.reached`."""
+    """How many elements lie before the mark, or None if the epoch has not begun, as `Tracked.reached` takes it."""
     return mark.count if mark.count or place.first_row else None
 
 
@@ -228,6 +231,7 @@ def read(state: Any) -> Stored:
 
 
 def as_stored(stages: Sequence[Stage]) -> list[Stage]:
+    """The stages as they come back from JSON, so that they compare with a state's."""
     return [(name, settings) for name, settings in json.loads(json.dumps(stages))]
 
 

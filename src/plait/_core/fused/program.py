@@ -144,17 +144,18 @@ class Shared:
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
-        self.known: dict[Any, Any] = {}
+        self._programs: dict[int, Program] = {}  # by their numbers of rows
+        self.known: dict[tuple[Program, Any], Any] = {}  # what `Program.once` has made
         # Set by the profiler.
         self.ledger: Any = None
         self.owner: Any = None
 
     def program(self, count: int) -> Program:
-        return self.known.get(count) or self.known.setdefault(count, Program(count, self))  # type: ignore[no-any-return]
+        return self._programs.get(count) or self._programs.setdefault(count, Program(count, self))
 
     def submit(self, finish: T) -> T:
         """Starts the jobs, and passes on what will wait for them."""
-        jobs, self.jobs, self.known = self.jobs, [], {}
+        jobs, self.jobs, self._programs, self.known = self.jobs, [], {}, {}
         for job in jobs:
             job.ledger = self.ledger
             job.start()

@@ -47,7 +47,7 @@ def _in_notebook() -> bool:
 
 
 def _watched() -> bool:
-    """Whether a person is likely to be looking at standard error, and this is not a worker process."""
+    """Whether a person is likely to be looking at standard error, and `multiprocessing` did not start this process."""
     try:
         visible = _in_notebook() or (sys.stderr.isatty() and os.environ.get("TERM") != "dumb")
     except (AttributeError, ValueError):
