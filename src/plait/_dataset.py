@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 def node_of(dataset: Any, what: str) -> Node:
-    """The node of an argument that must be a dataset."""
+    """The node of an argument that must be a dataset. Cache fingerprints hold this function's name and module."""
     if not isinstance(dataset, Dataset):
         raise TypeError(f"{what} must be a plait Dataset, not {type(dataset).__module__}.{type(dataset).__name__}.")
     return dataset._node
@@ -65,7 +65,7 @@ class Dataset(Generic[T_co]):
                 "Start a Dataset with a source, such as Dataset.from_tensor_slices(...) or TFRecordDataset(...)."
             )
         self._node = node
-        node.height  # noqa: B018 - a stage at a time, it needs no recursion
+        node.height  # noqa: B018 - cached stage by stage, so that it never needs deep recursion
 
     # Sources
 
@@ -238,8 +238,8 @@ class Dataset(Generic[T_co]):
         Args:
             datasets: A list or dict of datasets.
             weights: In the same form. Omitted, they are equal.
-            schedule: From a position to the weights that hold from there on.
-            lead: An input's index or key. An epoch is then about one pass of it.
+            schedule: A dict from positions to the weights that hold from there on. It cannot go with `lead`.
+            lead: An input's index or key. The mixture is then cut into epochs of about one pass of that input.
 
         >>> a, b = Dataset.from_tensors("a"), Dataset.from_tensors("b")
         >>> sorted(Dataset.mix([a, b], [3, 1]).take(4))
@@ -258,7 +258,9 @@ class Dataset(Generic[T_co]):
         """A stream that takes each element from an input drawn at random. `mix` is exact, and indexed.
 
         Args:
-            weights: One for each input, or a dataset of such lists.
+            weights: One for each input, or a dataset of such lists. Omitted, they are equal.
+            stop_on_empty_dataset: End when an input that has run out is drawn. By default the others go on.
+            rerandomize_each_iteration: Draw anew in each epoch. By default every epoch has the same draws.
 
         >>> sorted(map(int, Dataset.sample_from_datasets([Dataset.range(2), Dataset.range(2, 4)])))
         [0, 1, 2, 3]
@@ -274,6 +276,9 @@ class Dataset(Generic[T_co]):
         datasets: Sequence[Dataset[Any]], choice_dataset: Dataset[Any], stop_on_empty_dataset: bool = True
     ) -> Dataset[Any]:
         """A stream that takes each element from the input that `choice_dataset` names.
+
+        Args:
+            stop_on_empty_dataset: End when an input that has run out is named. If False, that choice is passed over.
 
         >>> choices = Dataset.from_tensor_slices([1, 0, 1])
         >>> list(Dataset.choose_from_datasets([Dataset.range(5), Dataset.range(10, 15)], choices).batch(3))
@@ -350,8 +355,10 @@ class Dataset(Generic[T_co]):
         >>> bool(0 < mixed["x"] == mixed["y"] < 1)
         True
         """
-        second, cutting = None if other is None else node_of(other, "other"), (cutmix, switch)
-        return Dataset(_ops.combine.mixup.mixup(self._node, second, alpha, keys, probability, seed, cutting, partner))
+        second = None if other is None else node_of(other, "other")
+        return Dataset(
+            _ops.combine.mixup.mixup(self._node, second, alpha, keys, probability, seed, cutmix, switch, partner)
+        )
 
     # Order
 
@@ -368,6 +375,7 @@ class Dataset(Generic[T_co]):
         Args:
             buffer_size: If less than the length, reads stay local, for disks and object stores. A stream needs
                 one, and is shuffled through a buffer of that size as in tf.data.
+            reshuffle_each_iteration: If False, every epoch has the same order.
             blocks: For Parquet and ArrayRecord, permute the files' own blocks and then the elements within windows
                 of `buffer_size`, so that no decoded copy is needed.
 
@@ -405,6 +413,7 @@ class Dataset(Generic[T_co]):
 
         Args:
             indices: Integers, or a dataset of them, which may differ in each epoch and so be an order of your own.
+                Negative ones count from the end.
 
         >>> Dataset.range(10, 20).select([3, 0, 3]).batch(3)[0]
         array([13, 10, 13])
@@ -433,7 +442,7 @@ class Dataset(Generic[T_co]):
         return Dataset(_ops.order.sample_groups.sample_groups(self._node, labels, groups, size, seed))
 
     def combinations(self) -> Dataset[tuple[T_co, T_co]]:
-        """Each pair of two different elements once, as ``itertools.combinations(ds, 2)`` gives them, in no memory.
+        """Each pair of different elements once, in the order of ``itertools.combinations``, never held in memory.
 
         >>> Dataset.range(3).combinations().batch(3)[0]
         (array([0, 0, 1]), array([1, 2, 2]))
@@ -442,6 +451,9 @@ class Dataset(Generic[T_co]):
 
     def split(self, fractions: Sequence[float], *, shuffle: bool = True, seed: int = 0) -> tuple[Dataset[T_co], ...]:
         """Disjoint datasets that cover this one and are the same in every epoch. The fractions sum to 1.
+
+        Args:
+            shuffle: Deal the elements out at random, as `seed` decides. If False, each part is one stretch.
 
         >>> [len(part) for part in Dataset.range(10).split([0.8, 0.2])]
         [8, 2]
@@ -481,7 +493,7 @@ class Dataset(Generic[T_co]):
         return Dataset(_ops.order.filter.take_while(self._node, predicate))
 
     def unique(self) -> Dataset[T_co]:
-        """A stream without the repeats, of a dataset of integers, bytes or text.
+        """A stream of the first occurrence of each element. Each must be one integer, bytes or text.
 
         >>> list(Dataset.from_tensor_slices([3, 1, 3]).unique().batch(3))
         [array([3, 1])]
@@ -623,7 +635,7 @@ class Dataset(Generic[T_co]):
 
         Args:
             size: The height and width of the result.
-            keys: The keys or indices of the images.
+            keys: The keys or indices of the images. Omitted, they are the leaves with three axes that are not masks.
             masks: Those of the masks, which are resized by nearest neighbour.
             scale: The range of the window's share of the area. The window, whose width over height lies in
                 `ratio`, is then resized to `size`.
@@ -797,6 +809,11 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[Any]:
         """Sliding windows. Each has the elements' structure, with a dataset for each leaf.
 
+        Args:
+            shift: The distance between the starts of two windows; by default `size`.
+            stride: The distance between two elements of a window.
+            drop_remainder: Leave out the last windows, which have fewer than `size` elements.
+
         >>> list(Dataset.range(3).window(2, 1, drop_remainder=True).flat_map(lambda w: w.batch(2)))
         [array([0, 1]), array([1, 2])]
         """
@@ -826,6 +843,11 @@ class Dataset(Generic[T_co]):
     ) -> Dataset[R]:
         """Collects elements by an integer key, and streams ``reduce_func(key, window)`` for each full window.
 
+        The windows that are not full follow at the end, by ascending key.
+
+        Args:
+            window_size_func: In place of `window_size`, a function from a key to the size of its windows.
+
         >>> list(Dataset.range(4).group_by_window(lambda x: x % 2, lambda key, ds: ds.batch(2), 2))
         [array([0, 2]), array([1, 3])]
         """
@@ -847,6 +869,13 @@ class Dataset(Generic[T_co]):
         drop_remainder: bool = False,
     ) -> Dataset[Any]:
         """A stream of padded batches, each of elements of like length.
+
+        Args:
+            bucket_boundaries: The length at which each bucket after the first begins, ascending.
+            bucket_batch_sizes: One for each bucket, so one more than there are boundaries.
+            pad_to_bucket_boundary: Pad to the longest length that the bucket takes, not the longest in the batch.
+                Every length must then be below the last boundary.
+            no_padding: Stack the elements as `batch` does.
 
         >>> rows = Dataset.from_sequence([[1], [2, 2, 2], [3]])
         >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [2], [2, 2])]
@@ -880,6 +909,9 @@ class Dataset(Generic[T_co]):
 
     def cache(self, filename: Any = "") -> Dataset[T_co]:
         """Epoch 0 of a finite dataset, kept in memory or in files, as an indexed dataset.
+
+        Args:
+            filename: A folder, which later runs of the same pipeline read too. By default it is kept in memory.
 
         >>> Dataset.range(9).filter(lambda x: x % 2).cache().batch(4)[0]
         array([1, 3, 5, 7])
@@ -965,7 +997,8 @@ class Dataset(Generic[T_co]):
         >>> Dataset.range(5).batch(2).cardinality()
         3
         """
-        return self._node.length
+        with explaining_depth(self._node) as node:
+            return node.length
 
     @property
     def element_spec(self) -> Any:
@@ -975,6 +1008,7 @@ class Dataset(Generic[T_co]):
         TensorSpec(shape=(None,), dtype=int64)
         """
         with explaining_depth(self._node) as node:
+            # A copy, since the caller may change its dicts.
             return structure.map_leaves(lambda spec: spec, node.spec)
 
     def explain(self) -> str:

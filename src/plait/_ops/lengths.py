@@ -71,6 +71,7 @@ def all_lengths(node: Node, paths: Sequence[Path]) -> Positions:
 
 
 def _known(node: Node, run: Run, paths: Sequence[Path]) -> Positions | None:
+    """The lengths, if the stages can tell them without making the elements."""
     lengths = np.empty((len(paths), node.length), np.int64)
     for start in range(0, node.length, _ASKED_AT_ONCE):
         places = _native.span(0, start, min(_ASKED_AT_ONCE, node.length - start))
@@ -82,7 +83,7 @@ def _known(node: Node, run: Run, paths: Sequence[Path]) -> Positions | None:
 
 
 def _entry(node: Node, paths: Sequence[Path]) -> str | None:
-    """Their place in the cache folder, if files and plait's own work are all that decide them."""
+    """The lengths' place in the cache folder, if files and plait's own work are all that decide them."""
     from plait._ops.cache.fingerprint import fingerprint
 
     own = all(part.values is not Values.UNKNOWN and (part.inputs or part.in_files) for part in stages(node))
@@ -93,6 +94,7 @@ def _entry(node: Node, paths: Sequence[Path]) -> str | None:
 
 
 def _kept(node: Node, run: Run, paths: Sequence[Path]) -> Positions:
+    """The lengths from the cache folder, or else read from the elements and stored there."""
     path = _entry(node, paths)
     with cache_folder.building(path) if path else contextlib.nullcontext():
         stored = array_file.load(path) if path else None

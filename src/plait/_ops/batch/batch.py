@@ -106,7 +106,7 @@ class Batch(Unary):
 
     @lazy
     def _own_lanes(self) -> Lanes | None:
-        """Those in its share of a full batch."""
+        """The lanes in its share of a full batch."""
         if self.lanes is None:
             return None
         start, count = (0, self.size) if self.share is None else map(int, self.share.span(self.size))
@@ -215,12 +215,12 @@ class _BatchCursor(Cursor):
         return self._feed.mark()
 
 
-def batch(node: Node, size: Any, drop_remainder: Any, lanes: Any = None) -> Node:
+def batch(node: Node, size: Any, drop_remainder: Any, lanes: Any) -> Node:
     size = integer("batch_size", size, 1)
     return Batch(node, size, bool(drop_remainder), Style(), lanes=as_lanes(node, size, lanes))
 
 
-def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any, lanes: Any = None) -> Node:
+def padded_batch(node: Node, size: Any, shapes: Any, values: Any, drop_remainder: Any, lanes: Any) -> Node:
     padding, size = Padding(shapes, values), integer("batch_size", size, 1)
     padded = PaddedBatch(node, size, bool(drop_remainder), Style(padding), lanes=as_lanes(node, size, lanes))
     if node.free_spec:

@@ -51,6 +51,7 @@ class RaggedDepths:
     """`Style.ragged` for a node's elements. Their spec decides it, so that every batch has the same form."""
 
     def __init__(self, node: Node) -> None:
+        # A cache's fingerprint knows it by this attribute alone.
         self._node = node
 
     @lazy

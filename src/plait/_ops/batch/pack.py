@@ -61,7 +61,7 @@ class Pack(Unary):
         # A state can put another seed in the place of an omitted one, and so change the rows and their number.
         if counting_cells(source) or any(cell.drawn for _, cell in drawing_stages(source)):
             return "depends on the epoch, or on an omitted seed"
-        return "is endless" * self.endless
+        return "is endless" if self.endless else ""
 
     @lazy
     def indexed(self) -> bool:
@@ -125,14 +125,14 @@ class Pack(Unary):
 
     @lazy
     def stated_form(self) -> Form | None:
-        """None if only the documents can tell. To infer their spec would run a user's generator once more."""
+        """The form that the input's spec gives, or None if it gives none. Inferring one would rerun a generator."""
         if self.input.guessed_spec or any(leaf.shape is None for _, leaf in structure.leaves(self.input.spec)):
             return None
         specs = packed_specs(self.input.spec, self.keys)
         return None if any(None in (leaf.shape or ())[1:] for leaf in specs.values()) else self._form(specs)
 
     def seen_form(self, chunk: Chunk) -> tuple[Form | None, bool]:
-        """That of the first document that is sound and not empty, or failing that of an empty one; and which it is."""
+        """The form of the first sound document that is not empty, and True; or else any empty one's, and False."""
         specs = None
         for row in range(len(chunk)):
             if not isinstance(element := next(pieces(chunk.slice(row, row + 1))), Failure):
@@ -226,5 +226,5 @@ def pack(node: Node, length: Any, keys: Any, split: Any, overlong: Any, pad: Any
         )
     packed = Pack(node, length, keys, bool(split), overlong, pad, buffer_size)
     if node.free_spec:
-        packed.stated_form  # noqa: B018
+        packed.stated_form  # noqa: B018 - raises for keys or pads that do not fit
     return packed

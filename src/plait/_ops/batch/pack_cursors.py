@@ -46,7 +46,7 @@ class _PackCursor(Buffered):
         return self._unmeasured[0] if self._unmeasured else self._feed.mark()
 
     def _next_run(self, count: int) -> _Run | None:
-        """If it raises, the run is kept for the next call: without one of its documents, its rows would differ."""
+        """The next documents. After an error they are kept for the next call, since no row may lose one."""
         self._run.check()
         if self._unmeasured is None:
             if self._feed.fill(count) < count:
@@ -86,7 +86,7 @@ class _PackCursor(Buffered):
         return found
 
     def _rows(self, parts: Sequence[Measured], segments: Segments) -> list[Chunk]:
-        """Those that the segments make, if any. Their documents are numbered through the parts."""
+        """The rows that the segments make, if any. Their documents are numbered through the parts."""
         if not len(segments.documents):
             return []
         table = np.zeros((len(segments.documents), 4), np.int64)
@@ -103,6 +103,8 @@ def _lengths(parts: Sequence[Measured]) -> Positions:
 
 
 class WholeCursor(_PackCursor):
+    """Packs whole documents, each run by itself."""
+
     def __init__(self, node: Pack, run: Run, epoch: int, saved: Any) -> None:
         super().__init__(node, run, epoch, as_mark(saved))
         self._first, self._overlong, self._told = self._feed.position, 0, 0
@@ -130,7 +132,7 @@ class WholeCursor(_PackCursor):
 
 
 class SplitCursor(_PackCursor):
-    """It holds the documents of a row that is not full yet.
+    """Joins documents and cuts them into rows, holding those of a row that is not full yet.
 
     It saves the place of the first of them, how much of that is in earlier rows, and how many it has read from there.
     """

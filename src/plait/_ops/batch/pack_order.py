@@ -14,7 +14,7 @@ _OPENS_ROW, _FOLLOWS = 1, 2
 
 
 class Segments(NamedTuple):
-    """Those of some rows, end to end. Row ``i`` has those from ``bounds[i]`` to ``bounds[i + 1]``."""
+    """The segments of some rows, end to end. Row ``i`` has those from ``bounds[i]`` to ``bounds[i + 1]``."""
 
     documents: Positions
     starts: Positions

@@ -25,7 +25,7 @@ _BARE, _IDS = ("tokens",), [("segment_ids",), ("position_ids",)]
 
 
 class Leaf(NamedTuple):
-    """One that is packed, with the dtype and shape of one position."""
+    """A leaf that is packed, with the dtype and shape of one position."""
 
     path: Path
     dtype: np.dtype[Any]
@@ -103,7 +103,7 @@ class Form:
         return [np.full(leaf.shape, np.frombuffer(leaf.pad, leaf.dtype)[0]) for leaf in self.leaves]
 
     def row(self, leaves: Sequence[Any]) -> dict[Any, Any]:
-        """From something for each leaf, then for the segment ids and the position ids."""
+        """A row's dict, from a value for each leaf, then for the segment ids and the position ids."""
         return _nested([*self.paths, *_IDS], leaves)
 
     def spec(self) -> Any:
@@ -142,7 +142,7 @@ def _conformed(value: Any, leaf: Leaf) -> NDArray[Any]:
 
 
 def _column(chunk: Chunk, leaf: Leaf, like: NDArray[Any]) -> _native.Documents:
-    """Of a ready leaf."""
+    """The documents in a ready leaf, as the native code takes them."""
     if isinstance(chunk, VarLen):
         return _native.Documents.joined(_conformed(chunk.values.values, leaf), chunk.values.row_splits, like)
     if isinstance(chunk, Array) and chunk.values.ndim > 1:

@@ -69,7 +69,7 @@ class Unroll(Unary):
 
     @lazy
     def _offsets(self) -> dict[Path, Offsets]:
-        """Those of each leaf that has steps."""
+        """The offsets of each leaf that has steps."""
         spec, given = self.input.spec, dict[Path, Offsets]()
         for key, offsets in self.windows:
             if (path := structure.require(spec, key, self.name)) in given:

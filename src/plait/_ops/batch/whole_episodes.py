@@ -45,8 +45,8 @@ from plait._ops.transform.calls import annotate
 def changes_with_epoch(node: Node) -> Node | None:
     """The stage that makes one epoch differ from another, if any."""
     counting = counting_cells(node)
-    changing = (part for part in walk(node, through_holds=False))
-    return next((part for part in changing if part.own_cell in counting or part.order is Order.REFILLED), None)
+    parts = walk(node, through_holds=False)
+    return next((part for part in parts if part.own_cell in counting or part.order is Order.REFILLED), None)
 
 
 def episodes_of(node: Node, stepped: Sequence[Path]) -> Episodes | None:
@@ -61,7 +61,7 @@ def leaf_name(path: Path) -> str:
 
 
 def window_spec(spec: TensorSpec, size: int | None) -> Any:
-    """That of one step of a leaf, or of a window of so many."""
+    """The spec of one step of a leaf, or of a window of so many."""
     return unbatched_spec(spec) if size is None else batch_spec(unbatched_spec(spec), size, Style())
 
 
@@ -169,7 +169,7 @@ class WholeEpisodes(Episodes):
 
 
 def _steps_of(leaf: Any, which: Positions, steps: Positions, spec: TensorSpec) -> Chunk:
-    """A row for each of the steps, of which each of the leaf's rows in `which` has a row."""
+    """One row for each step: those in ``steps[i]`` are taken from the leaf's row ``which[i]``."""
     if isinstance(leaf, VarLen):
         return _column(take_rows(leaf.values.values, (leaf.values.row_splits[which, None] + steps).ravel()))
     if isinstance(leaf, Array | Gathered):

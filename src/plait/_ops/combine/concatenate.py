@@ -30,7 +30,7 @@ class Concatenate(Routing):
 
     name, order = "concatenate", Order.FORWARD
 
-    # How many lie one inside another here, or None once that has passed what any stored state can hold.
+    # How deep concatenations are nested here. Past what any stored state can hold, they are flattened and it is None.
     nesting: int | None = dataclasses.field(default=1, kw_only=True, compare=False)
 
     @lazy
@@ -85,6 +85,7 @@ class Concatenate(Routing):
         return [owner, mark, _FLAT] if len(self.inputs) > len(self.sources) else [owner, mark]
 
     def _find(self, saved: Any) -> tuple[int, Mark]:
+        """The reverse of `place`. It also takes the nested places of older states."""
         node, passed = self, 0
         while saved and saved[2:] != [_FLAT]:
             owner, mark = saved
@@ -162,5 +163,5 @@ def concatenate(first: Node, second: Node) -> Node:
         return Concatenate(tuple(part for node in (*heads, second) for part in _flat(node)), nesting=None)
     joined = Concatenate((*heads, second), nesting=max(outer, inner + 1))
     if inner:
-        joined.salt  # noqa: B018 - one level at a time, it needs no deep recursion
+        joined.salt  # noqa: B018 - cached level by level, so that it never needs deep recursion
     return joined

@@ -67,7 +67,7 @@ class CutMix:
     warned: bool = False
 
     def sides(self, specs: Mapping[Path, TensorSpec]) -> dict[Path, Any]:
-        """As in `Box`, for each of the blended leaves that is cut. Raises if they cannot share a box."""
+        """`Box.sides` for each of the blended leaves that is cut. Raises if they cannot share a box."""
         found, doubts = dict[Path, Any](), []
         for path, spec in specs.items():
             if spec.shape is not None and len(spec.shape) > 2:
@@ -84,7 +84,8 @@ class CutMix:
                 "CutMix cuts leaves of shape (height, width, channels), but none of those that mixup blends has three "
                 "axes. Give a grey picture or a spectrogram a last axis of 1."
             )
-        for first, size in [*found.items()][:1]:
+        if found:
+            first, size = next(iter(found.items()))
             for path, spec in specs.items():
                 if path in found and not could_agree(size[:2], found[path][:2]):
                     raise ValueError(
@@ -96,9 +97,10 @@ class CutMix:
                         f"CutMix blends {path_name(path)} rather than cutting it, since it has only two axes. If it is "
                         "a mask, apply one_hot to it first, or give it a last axis of 1."
                     )
-        for doubt in () if self.warned else doubts:
+        if doubts and not self.warned:
             self.warned = True
-            warn(doubt)
+            for doubt in doubts:
+                warn(doubt)
         return found
 
     def draw(self, specs: Mapping[Path, TensorSpec], draws: NDArray[Any]) -> Boxes:

@@ -62,7 +62,7 @@ class _Cycling(Repeat):
     """An input of a mixture. An empty one is found out where its length is first needed."""
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        self.length  # noqa: B018
+        self.length  # noqa: B018 - raises if it is empty
         return super().locate(run, epochs, positions)
 
 
@@ -70,11 +70,11 @@ class _Alone(_Cycling, Tracked):
     """A mixture over a dict of one key. To states and salts it is a `repeat`."""
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Epochs, Positions]:
-        _note(run, self, int(positions.max()) + 1)
+        _note_reached(run, self, int(positions.max()) + 1)
         return super().locate(run, epochs, positions)
 
     def likeness(self) -> None:
-        """It has to note how far it has been read."""
+        """None, since reading it together with others would not note how far it has been read."""
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
         return _AloneCursor(self, run, super().cursor(run, epoch, saved))
@@ -87,14 +87,15 @@ class _AloneCursor(Through):
 
     def _read(self, count: int) -> Chunk | None:
         chunk = self.source.read(count)
-        _note(self._run, self._node, self.position + len(chunk or ()))
+        _note_reached(self._run, self._node, self.position + len(chunk or ()))
         return chunk
 
     def _save(self) -> Any:
         return self.source.mark().saved
 
 
-def _note(run: Run, node: Node, end: int) -> None:
+def _note_reached(run: Run, node: Node, end: int) -> None:
+    """Keeps how far the run has read a mixture, which tells a state which of its weights have been used."""
     run.memory[node] = max(run.memory.get(node, 0), end)
 
 
@@ -125,7 +126,7 @@ class Mix(_Mixture, Scheduled):
         return np.array([stretch.counts for stretch in self.stretches], np.int64)
 
     def locate(self, run: Run, epochs: Epochs, positions: Positions) -> tuple[Positions, Positions]:
-        _note(run, self, int(positions.max()) + 1)
+        _note_reached(run, self, int(positions.max()) + 1)
         if len(self.schedule) == 1:
             return self._table.locate(None, positions)
         which = np.searchsorted(self._starts, positions, "right") - 1
@@ -196,7 +197,7 @@ class LedMix(_Mixture):
 
     @lazy
     def _epoch_start(self) -> Any:
-        """The pattern from an epoch's start on. It is about all the inputs, and each of them asks for it."""
+        """From an epoch to the pattern from its start on. It is cached, since each input asks for it."""
         stretch, length = self.stretches[0], self.length
         return functools.lru_cache(maxsize=max(4, (1 << 16) // len(self.sources)))(
             lambda epoch: stretch.after(epoch * length)

@@ -82,5 +82,5 @@ class Table:
         self._phases = np.array([part.phases for part in parts], np.uint64).ravel()
 
     def locate(self, which: Positions | None, offsets: Positions) -> tuple[Positions, Positions]:
-        """For offsets into stretches, or the first: each one's input, and how many of that's the stretch has had."""
+        """For offsets into these stretches (or the first): their inputs, and each input's count in its stretch."""
         return _native.mix_turns(self._shares, self._phases, self._size, which, offsets)

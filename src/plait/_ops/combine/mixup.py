@@ -83,11 +83,8 @@ class Mixup(Node):
 
     def _draw(self, run: Run, epochs: Epochs, positions: Positions) -> NDArray[Any]:
         keys, draws = _native.draw_keys(run.key(self), epochs, positions), np.zeros(len(positions), DRAWS)
-        draws["weight"], draws["key"], draws["tag"] = (
-            _native.mixup_weights(keys, self.alpha, self.probability),
-            keys,
-            -1,
-        )
+        draws["weight"] = _native.mixup_weights(keys, self.alpha, self.probability)
+        draws["key"], draws["tag"] = keys, -1
         if self.cutmix:
             draws["cut"] = _native.cutmix_choices(keys, self.probability, self.cutmix[1])
         return draws
@@ -145,6 +142,8 @@ def _needs_partner(draws: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 class _InPairs(Buffered):
+    """Reads a stream by whole pairs, so that each element is read beside its partner."""
+
     def __init__(self, node: Mixup, run: Run, epoch: int, feed: Feed) -> None:
         self._node, self._run, self._epoch, self._feed = node, run, epoch, feed
         self.inputs = (feed,)
@@ -152,7 +151,8 @@ class _InPairs(Buffered):
     def _make(self, count: int) -> Chunk | None:
         feed, start = self._feed, self._feed.position
         count = feed.fill(count + count % 2)
-        count -= count % 2 and not feed.ended
+        if not feed.ended:
+            count -= count % 2
         if not count:
             feed.check()
             return None
@@ -162,14 +162,14 @@ class _InPairs(Buffered):
         return self._feed.mark()
 
 
-def _share(name: str, value: Any) -> float:
+def _probability(name: str, value: Any) -> float:
     if not 0 <= (share := real(name, value)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, not {share}.")
     return share
 
 
 def _as_cutmix(alpha: Any, switch: Any) -> tuple[float, float] | None:
-    switch = _share("switch", switch)
+    switch = _probability("switch", switch)
     if alpha is None:
         if switch != 0.5:
             raise ValueError("switch is the probability of CutMix, so it needs cutmix, such as cutmix=1.0.")
@@ -180,9 +180,17 @@ def _as_cutmix(alpha: Any, switch: Any) -> tuple[float, float] | None:
 
 
 def mixup(
-    node: Node, other: Node | None, alpha: Any, keys: Any, probability: Any, seed: Any, cutting: Any, partner: Any
+    node: Node,
+    other: Node | None,
+    alpha: Any,
+    keys: Any,
+    probability: Any,
+    seed: Any,
+    cutmix: Any,
+    switch: Any,
+    partner: Any,
 ) -> Node:
-    alpha, probability = real("alpha", alpha), _share("probability", probability)
+    alpha, probability = real("alpha", alpha), _probability("probability", probability)
     if not 0 < alpha < math.inf:
         raise ValueError(f"alpha must be above 0, not {alpha}. To turn mixup off, pass probability=0.")
     if keys is not None:
@@ -190,7 +198,9 @@ def mixup(
         if not keys:
             raise ValueError("keys is empty, so mixup would blend nothing.")
     adjacent = choice("partner", partner, "random", "adjacent") == "adjacent"
-    mixed = Mixup(node, other, alpha, keys, probability, Cell(seed), cutmix=_as_cutmix(*cutting), adjacent=adjacent)
+    mixed = Mixup(
+        node, other, alpha, keys, probability, Cell(seed), cutmix=_as_cutmix(cutmix, switch), adjacent=adjacent
+    )
     if mixed.batched:
         raise ValueError("mixup draws one weight for each element, so it comes before batch: ds.mixup(other).batch(n).")
     if keys is None and (boxes := mixed.lineage.boxes):

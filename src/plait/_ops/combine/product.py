@@ -27,20 +27,17 @@ class Product(Combining):
 
     def _length(self) -> int:
         lengths = [node.length for node in self.inputs]
-        if INFINITE in lengths[self.walk == "rows" :]:
+        # Row by row, the first input is gone through only once, so it alone may be endless.
+        first_finite = 1 if self.walk == "rows" else 0
+        if INFINITE in lengths[first_finite:]:
             raise ValueError(
-                f"Input {lengths.index(INFINITE, self.walk == 'rows')} of the product is endless, so it would "
-                "never get through it."
+                f"Input {lengths.index(INFINITE, first_finite)} of the product is endless, so it would never get "
+                "through it."
             )
-        return (
-            0
-            if 0 in lengths
-            else INFINITE
-            if INFINITE in lengths
-            else UNKNOWN
-            if UNKNOWN in lengths
-            else math.prod(lengths)
-        )
+        for decisive in 0, INFINITE, UNKNOWN:
+            if decisive in lengths:
+                return decisive
+        return math.prod(lengths)
 
     def parameters(self) -> dict[str, Any]:
         return {"order": self.walk}
@@ -54,10 +51,9 @@ class Product(Combining):
                 positions, last = _native.divide(positions, n)
             else:
                 m = math.prod(node.length for node in self.inputs[:count])
-                last = (
-                    (positions % n).astype(np.uint64) + (positions // math.lcm(m, n)).astype(np.uint64)
-                ) % np.uint64(n)
-                positions, last = positions % m, last.astype(np.int64)
+                # Each is below 2**63, but their sum may not be.
+                last = (positions % n).astype(np.uint64) + (positions // math.lcm(m, n)).astype(np.uint64)
+                positions, last = positions % m, (last % np.uint64(n)).astype(np.int64)
             places.append(last)
         return [positions, *reversed(places)]
 

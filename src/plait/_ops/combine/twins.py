@@ -42,10 +42,10 @@ def warn_of_same_draws(node: Node) -> None:
             if cell.given and stage.order is Order.SAME:
                 other_index, other = first.setdefault((cell.seed, stage.salt), (index, stage))
                 if other_index != index and other is not stage:
+                    article = "an" if stage.name[0] in "aeiou" else "a"
                     return warn(
-                        f"Two inputs of {node.name} have {'an' if stage.name[0] in 'aeiou' else 'a'} {stage.name} with "
-                        f"seed={cell.seed} after the same operators, "
-                        "so both draw the same numbers. Give each a seed of its own. If they must match, "
+                        f"Two inputs of {node.name} have {article} {stage.name} with seed={cell.seed} after the same "
+                        "operators, so both draw the same numbers. Give each a seed of its own. If they must match, "
                         f"zip first and apply one {stage.name} to both."
                     )
 

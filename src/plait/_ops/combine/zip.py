@@ -130,10 +130,11 @@ class LedZip(Zip):
 
     @property
     def leader(self) -> Any:
+        """The lead, as the user named it."""
         return "longest" if self.lead is None else self.input_keys[self.lead]
 
     @lazy
-    def _leader(self) -> int:
+    def _lead_index(self) -> int:
         if self.lead is not None:
             if self.inputs[self.lead].length == INFINITE:
                 raise ValueError(
@@ -149,11 +150,11 @@ class LedZip(Zip):
 
     @lazy
     def _parts(self) -> list[Node]:
-        lead = self.inputs[self._leader]
+        lead = self.inputs[self._lead_index]
         if not self.free_length:
             self._warn_of_short_batches()
         return [
-            node if at == self._leader else follow(node, lead, role) for at, (role, node) in enumerate(self.roles())
+            node if at == self._lead_index else follow(node, lead, role) for at, (role, node) in enumerate(self.roles())
         ]
 
     @property
@@ -161,14 +162,15 @@ class LedZip(Zip):
         return self._parts
 
     def roles(self) -> list[tuple[str, Node]]:
+        """Each input, with its name in errors."""
         return [(f"The zip's input {'.'.join(map(repr, path))}", node) for path, node in structure.leaves(self.tree)]
 
     def check(self) -> None:
         """Raises and warns, as far as that can be done without reading data."""
         if self.lead is None and not self.free_length:
             return
-        free = self.lead is None or self.inputs[self.lead].free_length
-        leader = self._leader if free or self.lead is None else self.lead
+        # `_lead_index` also checks the lead's length, which may take reading data.
+        leader = self.lead if self.lead is not None and not self.inputs[self.lead].free_length else self._lead_index
         for at, (role, node) in enumerate(self.roles()):
             if at != leader:
                 check_follower(node, self.inputs[leader], role)
@@ -176,7 +178,7 @@ class LedZip(Zip):
             self._warn_of_short_batches()
 
     def _warn_of_short_batches(self) -> None:
-        lead = self.inputs[self._leader]
+        lead = self.inputs[self._lead_index]
         for role, node in self.roles():
             if node.batched and node.indexed and node.length != lead.length and node.ends_short():
                 warn(

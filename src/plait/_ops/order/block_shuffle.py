@@ -47,6 +47,7 @@ class BlockShuffle(Reindex):
 
     @lazy
     def _singles(self) -> bool:
+        """Whether each block is one element, so that no table of blocks is needed."""
         return len(self._lengths) == self.length
 
     def parameters(self) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def require_seeded(node: Node, what: str, looked_at: bool = False) -> None:
 
 
 def warn_if_reshuffled(node: Node, operator: str, argument: str) -> None:
-    """For an argument that has one item for each of the node's elements."""
+    """Warns if an argument with one item for each element cannot match them, since they move in each epoch."""
     if any(part.order is Order.RANDOM and cell.counts for part, cell in ordering_cells(node, through_holds=False)):
         warn(
             f"{operator}'s {argument} go with positions, but the shuffle before it moves the elements in each epoch. "

@@ -23,6 +23,8 @@ from plait._runtime.pace import MOST_ROWS, Pace
 
 
 class Dropping(Unary):
+    """A stream of some of its input's elements."""
+
     values = Values.SOME
 
     def _length(self) -> int:

@@ -36,7 +36,7 @@ def _if_empty(role: str) -> str:
 
 
 def check_follower(follower: Node, lead: Node, role: str) -> None:
-    """What can be said of a follower while its pipeline is being built."""
+    """Raises for an empty follower, and warns of one that cannot carry on, without reading data."""
     if follower.free_length and follower.length == 0:
         raise ValueError(_if_empty(role))
     if not (follower.indexed and lead.indexed) and not (lead.free_length and lead.length == INFINITE):
@@ -47,7 +47,7 @@ def check_follower(follower: Node, lead: Node, role: str) -> None:
 
 
 def _one_pass(node: Node) -> Node:
-    """Without its outer endless repeats, whether or not a prefetch follows them."""
+    """The node without its outer endless repeats, whether or not a prefetch follows them."""
     if isinstance(node, Repeat) and node.count is None:
         return _one_pass(node.input)
     if node.work is Work.AHEAD and (inner := _one_pass(node.inputs[0])) is not node.inputs[0]:

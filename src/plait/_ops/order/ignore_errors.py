@@ -51,7 +51,7 @@ class IgnoreErrors(Dropping):
 
 
 def _can_seek(node: Node) -> bool:
-    """Damaged files have no positions, but can still be read in order."""
+    """False for damaged files, which have no positions but can still be read in order."""
     try:
         node.length  # noqa: B018
     except DataLossError:

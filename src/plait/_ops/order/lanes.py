@@ -23,7 +23,7 @@ Window = tuple[int, int]  # its epoch and its number
 
 
 def as_lanes(node: Node, size: int, lanes: Any) -> int | None:
-    """The argument of a batch of this size over this node. One lane is the same as none."""
+    """Checks `lanes` for a batch of this size over this node. One lane is the same as none."""
     if lanes is None:
         return None
     count, shuffle = integer("lanes", lanes, 1), node.lane_source()
@@ -42,7 +42,7 @@ def as_lanes(node: Node, size: int, lanes: Any) -> int | None:
 
 
 def pass_length(node: Node) -> int:
-    """Of the shuffle that lanes over this node are cut from."""
+    """The length of the shuffle that lanes over this node are cut from."""
     if (length := node.lane_source().length) == INFINITE:
         raise ValueError(_ENDLESS)
     return length
@@ -134,7 +134,7 @@ class _Reading:
 
 
 def need_of(shuffle: Node, size: int, run: Run, epochs: Epochs, positions: Positions) -> Need | None:
-    """For a shuffle with windows of this size that is read in the run's lanes. None if the positions are scattered."""
+    """What a shuffle with windows of this size needs in the run's lanes, or None if the positions are scattered."""
     if run.lanes is None:
         return None
     key = shuffle, run.lanes

@@ -92,6 +92,7 @@ class Shuffle(Reindex):
         )
 
     def _keys(self, epochs: Epochs) -> Epochs:
+        """The epochs that choose the permutation: always 0, unless it is new in each."""
         return epochs if self.cell.counts else np.zeros_like(epochs)
 
     def _move_runs(self, seed: int, keys: Epochs, positions: Positions, window: int) -> Positions:
@@ -149,10 +150,10 @@ class Shuffle(Reindex):
         return open_buffer(run, self.input, epoch, saved, key, self.buffer_size or MAX_LENGTH)
 
 
-def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any, blocks: Any = False) -> Node:
-    # tf.data spells "all of it" as the dataset's cardinality, which may be unknown.
+def shuffle(node: Node, buffer_size: Any, seed: Any, reshuffle: Any, blocks: Any) -> Node:
     if buffer_size is None and not node.indexed:
         raise ValueError(why_stream(node, "shuffle() with no buffer_size") + " Or pass a buffer_size.")
+    # tf.data spells "all of it" as the dataset's cardinality, which may be unknown.
     if buffer_size is not None and integer("buffer_size", buffer_size) == UNKNOWN:
         buffer_size = None
     size = None if buffer_size is None else integer("buffer_size", buffer_size, 1)

@@ -15,7 +15,7 @@ from plait._core.ragged import Ragged
 
 
 class Share(NamedTuple):
-    """One rank's part."""
+    """One rank's part of each global batch."""
 
     replicas: int
     rank: int

@@ -114,7 +114,7 @@ class Augmented(Applied):
         outcome: _Outcome,
         boxes: list[Path],
     ) -> dict[Path, Chunk]:
-        """The leaves that change."""
+        """Adds a recipe's kernels to the program, and returns the leaves that it changes."""
         keys, first, made = np.ascontiguousarray(self.draws[:, 0]), next(iter(forms)), dict[Path, Chunk]()
         wish = (lambda row, length: recipe.span(int(keys[row]), length)) if recipe.keeps_a_span else None
         for path in forms.keys() & outcome.specs:
@@ -183,14 +183,14 @@ class Augment(Elementwise):
 
     @lazy
     def recipes(self) -> dict[str | None, _native.Recipe]:
-        """The shared one is None's."""
+        """The native steps of each view, and under None the shared ones."""
         recipes: dict[str | None, _native.Recipe] = {None: _native.Recipe([s._build() for s in self.steps], 0, None)}
         for name, steps in (self.views or {}).items():
             recipes[name] = _native.Recipe([step._build() for step in steps], len(self.steps), _checksum(name))
         return recipes
 
     def plan(self, specs: Any) -> _Plan:
-        """For elements with these specs. The first that it sees are also checked for what deserves a warning."""
+        """What the steps make of elements with these specs. The first call also gives any warnings."""
         last: _Plan | None = vars(self).get("_last")
         if last is not None and _signature(last.specs) == _signature(specs):
             return last
@@ -242,13 +242,8 @@ class Augment(Elementwise):
     @property
     def step_names(self) -> str:
         names = [type(step).__name__ for step in self.steps]
-        return ", ".join(
-            [
-                *names[:1],
-                *[f"{len(names) - 1} more"] * (len(names) > 1),
-                *[f"{len(self.views or ())} views"] * bool(self.views),
-            ]
-        )
+        shown = names if len(names) < 2 else [names[0], f"{len(names) - 1} more"]
+        return ", ".join([*shown, f"{len(self.views)} views"] if self.views else shown)
 
     def advice(self, root: Node, account: Any) -> str:
         return "Crop or resize first, so that the later steps have less to do, and give it more cores."

@@ -20,7 +20,7 @@ _LONG = 1000  # samples
 
 
 class Naming(NamedTuple):
-    """The user's words on an element's leaves."""
+    """The arguments of `augment` that name leaves."""
 
     keys: tuple[Any, ...] | None
     masks: tuple[Any, ...]
@@ -28,7 +28,7 @@ class Naming(NamedTuple):
 
 
 class Chosen(NamedTuple):
-    """The masks come last among the `forms`, and the fields after the boxes."""
+    """The leaves that are worked on. Masks come last in `forms`, and `boxes` has the boxes and then their fields."""
 
     forms: dict[Path, Form]
     boxes: list[Path]
@@ -147,7 +147,7 @@ def choose(tree: Any, naming: Naming, first: Step, moves: bool, lineage: Lineage
 
 
 def warnings_for(tree: Any, chosen: Chosen, naming: Naming, moves: bool) -> Iterator[str]:
-    """Of the pictures' neighbours that the steps would spoil."""
+    """Warnings of the leaves that the steps would spoil, or leave out of line with the pictures."""
     last = {path: form.mask for path, form in chosen.forms.items() if not form.planar and not form.lead}
     yield from doubts("augment", tree, last, True, naming.keys is not None)
     if not moves:

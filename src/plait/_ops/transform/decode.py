@@ -51,7 +51,7 @@ class _Entry(NamedTuple):
 class _Plan(NamedTuple):
     keys: tuple[Any, ...] | None
     entries: tuple[_Entry, ...]
-    # Users' functions run on one thread at a time.
+    # Users' functions run on one thread at a time. None if there are none.
     lock: Any
 
 
@@ -149,7 +149,7 @@ class Decode(Decoding):
     features: Any  # a dict of decoders, or one
 
     @lazy
-    def _plan(self) -> _Plan:
+    def plan(self) -> _Plan:
         keys = tuple(self.features) if isinstance(self.features, dict) else None
         names = [""] if keys is None else ["/".join(map(str, key if type(key) is tuple else [key])) for key in keys]
         entries = []
@@ -160,24 +160,24 @@ class Decode(Decoding):
 
     @lazy
     def work(self) -> Work:
-        return Work.PYTHON if self._plan.lock else Work.DECODES
+        return Work.PYTHON if self.plan.lock else Work.DECODES
 
     @lazy
     def values(self) -> Values:
-        return Values.UNKNOWN if self._plan.lock else Values.COMPUTED
+        return Values.UNKNOWN if self.plan.lock else Values.COMPUTED
 
     @lazy
     def decoders(self) -> list[Decoder]:
-        return [decoder for entry in self._plan.entries if entry.parser for decoder in entry.parser.decoders]
+        return [decoder for entry in self.plan.entries if entry.parser for decoder in entry.parser.decoders]
 
     def check(self) -> dict[Path, _Entry]:
         """Each leaf's entry. Raises if the input's spec does not fit the keys."""
         specs = dict(structure.leaves(self.input.spec))
-        paths = find_leaves(self.input.spec, self._plan.keys, self.name)
+        paths = find_leaves(self.input.spec, self.plan.keys, self.name)
         for path in paths:
             if specs[path].dtype is str or not array_dtype(specs[path].dtype).hasobject:
                 raise TypeError(_needs_bytes(path, specs[path], specs[path].dtype))
-        return dict(zip(paths, self._plan.entries, strict=True))
+        return dict(zip(paths, self.plan.entries, strict=True))
 
     def _spec(self) -> Any:
         entries = self.check()
@@ -187,11 +187,11 @@ class Decode(Decoding):
             return spec if entry is None else seen if entry.function else listed_spec(spec, entry.spec)
 
         return structure.map_paths(
-            decoded, self.input.spec, *([result_spec(self, self.name)] if self._plan.lock else [])
+            decoded, self.input.spec, *([result_spec(self, self.name)] if self.plan.lock else [])
         )
 
     def advice(self, root: Node, account: Any) -> str:
-        if self._plan.lock:
+        if self.plan.lock:
             return "Its functions run on one thread. Move them into a map with num_parallel_calls."
         return DECODING_ADVICE
 
@@ -199,20 +199,21 @@ class Decode(Decoding):
         return None if parser else stepwise(self, stepped)
 
     def likeness(self) -> Any:
-        return self.like_input(self._plan)
+        return self.like_input(self.plan)
 
     def transform(self, run: Run, chunk: Chunk, epochs: Epochs, positions: Positions) -> Chunk:
         if (found := chunk.unbatched()) is None:
-            return Decoded(self._plan, positions, chunk)
+            return Decoded(self.plan, positions, chunk)
         # Decoding first writes straight into the batch.
         rows, bounds = found
-        return Batched(Decoded(self._plan, positions.repeat(np.diff(bounds)), rows), bounds, Style())
+        return Batched(Decoded(self.plan, positions.repeat(np.diff(bounds)), rows), bounds, Style())
 
 
 def decode(node: Node, features: Any) -> Node:
     if isinstance(features, Mapping) and not features:
         raise ValueError("features is empty, so decode would decode nothing.")
     decoding = Decode(node, snapshot(features))
-    if decoding.work and node.free_spec:
+    decoding.plan  # noqa: B018 - raises for what is no decoder
+    if node.free_spec:
         decoding.check()
     return checked(decoding, "spec")

@@ -44,7 +44,7 @@ def looks_like_mask(path: Path, spec: TensorSpec) -> bool:
 
 
 def doubts(operator: str, specs: Any, chosen: Mapping[Path, bool], blends: bool, named: bool) -> Iterator[str]:
-    """A warning for each.
+    """A warning for each chosen leaf that looks channels-first, or looks like a mask and would be interpolated.
 
     Args:
         chosen: The leaves that are worked on, and whether each is a mask.

@@ -104,7 +104,7 @@ class Cropped(Applied):
         return structure.map_paths(cut, tree)
 
     def _interpolate(self, rows: dict[int, list[Any]]) -> list[Any]:
-        """For the dtypes that the kernel leaves."""
+        """Resizes the windows whose dtypes the kernel declines."""
         size = self.settings.recipe.size
         return [
             pictures.resize(picture[top : top + height, left : left + width], size, False, bool(mirrored))
@@ -137,7 +137,7 @@ class RandomCrop(Elementwise):
     cell: Cell
 
     def choose(self, specs: Any) -> dict[Path, bool]:
-        """As the function. The first specs that it sees are also checked for what deserves a warning."""
+        """The leaves to crop, and for each whether it is a mask. The first call also gives any warnings."""
         chosen = choose(specs, self.recipe)
         if vars(self).setdefault("_first", chosen) is chosen:
             for doubt in doubts(self.name, specs, chosen, self.recipe.scale is not None, self.recipe.keys is not None):

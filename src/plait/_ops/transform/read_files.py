@@ -37,7 +37,7 @@ def _can_list(node: Node) -> bool:
 
 
 class ReadFiles(Elementwise):
-    """It makes its input, since it needs the names, but reads no file."""
+    """Forces its input to get the names, and gives references to the files, which it does not read."""
 
     name, work, values = "read_files", Work.WAITS, Values.COMPUTED
     fusion = Fusion.STARTS

@@ -1,4 +1,4 @@
-"""Checking a sound's rate against `LogMel`'s, where the sound does not bring it to the kernel."""
+"""Checking a sound's rate against `LogMel`'s, where the kernel cannot because the sound was decoded in another job."""
 
 from __future__ import annotations
 
@@ -35,8 +35,5 @@ class RateCheck:
         unseen = self._rates - self._wanted and not all(map(_brings_rate, sounds))
         if (unseen or self._all_differ(self._rates | self._former)) and not self._warned:
             self._warned = True
-            warn(
-                self._complaint(
-                    self._rates | self._former, ", and after the stages between plait cannot check its rate"
-                )
-            )
+            why = ", and after the stages between plait cannot check its rate"
+            warn(self._complaint(self._rates | self._former, why))

@@ -79,21 +79,16 @@ def listed_spec(outer: TensorSpec, inner: TensorSpec) -> TensorSpec:
     return (VarLenSpec if isinstance(outer, VarLenSpec) and None not in inner.shape else TensorSpec)(shape, inner.dtype)
 
 
-def _as_list(row: Any) -> Any:
-    if isinstance(row, Ragged):
+def _as_array(row: Any) -> Any:
+    """A row of strings as an array or a `Ragged`. A single string has no axes."""
+    if isinstance(row, Ragged | np.ndarray):
         return row
-    return (
-        object_array(row)
-        if isinstance(row, list)
-        else row
-        if isinstance(row, np.ndarray)
-        else object_array([row]).reshape(())
-    )
+    return object_array(row) if isinstance(row, list) else object_array([row]).reshape(())
 
 
 def strings_in(row: Any) -> list[Any]:
     """The one string of a row, or all those of its list."""
-    return list(flat_values(_as_list(row)).flat)
+    return list(flat_values(_as_array(row)).flat)
 
 
 def _first_axis(outer: Any) -> Positions:
@@ -124,7 +119,7 @@ def convert_strings(leaf: Chunk, convert: Convert, inner: TensorSpec, name: str 
     rows: Any = leaf.values if isinstance(leaf, Items) else leaf.rows()
     if not any(issubclass(kind, list | np.ndarray | Ragged) for kind in set(map(type, rows))):
         return convert(rows, np.arange(len(rows)), np.zeros(len(rows), np.int64))
-    lists = list(map(_as_list, rows))
+    lists = list(map(_as_array, rows))
     strings = list(map(strings_in, lists))
     splits, owners = splits_of(list(map(len, strings))).tolist(), np.arange(len(rows)).repeat(list(map(len, strings)))
     flat = [string for part in strings for string in part]
