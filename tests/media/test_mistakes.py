@@ -16,8 +16,9 @@ def test_a_name_given_for_contents_is_explained(tmp_path):
         with pytest.raises(ParseError, match=r"is the name of a file .*picture.*read_files\(\)"):
             list(ds)
     assert next(iter(names.read_files().map(image.decode))).shape == (4, 4, 3)
-    with pytest.raises(ParseError, match=r"name of a file \('s3://bucket/a.jpg'\)"):
-        image.decode(b"s3://bucket/a.jpg?signature=secret")
+    for url in (b"s3://bucket/a.jpg?signature=secret", b"s3://user:secret@bucket/a.jpg"):
+        with pytest.raises(ParseError, match=r"name of a file \('s3://bucket/a.jpg'\)"):
+            image.decode(url)
     with pytest.raises(ParseError, match="is not an image"):
         image.decode(b"Access denied.")
 

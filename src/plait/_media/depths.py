@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import io
 import re
 import struct
@@ -15,6 +16,29 @@ from numpy.typing import NDArray
 from plait._media.source import Broken
 
 
+class _Tag(enum.IntEnum):
+    """TIFF's tags."""
+
+    BITS = 258
+    COMPRESSION = 259
+    PHOTOMETRIC = 262
+    FILL_ORDER = 266
+    STRIP_OFFSETS = 273
+    SAMPLES = 277
+    STRIP_LENGTHS = 279
+    PLANAR = 284
+    TILE_OFFSETS = 324
+    TILE_LENGTHS = 325
+    EXTRA_SAMPLES = 338
+    SAMPLE_FORMAT = 339
+
+
+# Values of those tags.
+_UNCOMPRESSED, _DEFLATED = 1, (8, 32946)
+_INTERLEAVED, _IN_PLANES = 1, 2
+_WHITE_IS_ZERO, _LOWEST_BIT_FIRST, _PREMULTIPLIED, _SIGNED = 0, 2, 1, 2
+
+
 class Depth(NamedTuple):
     """How the values that Pillow gives for a picture relate to the stored ones.
 
@@ -24,7 +48,7 @@ class Depth(NamedTuple):
         negative: Pillow's values run the other way, so that 0 is black.
         white_is_zero: They do not, and should in a picture.
         bias: What Pillow has added to signed values.
-        mixed: Why the stored values cannot be had, if that is so.
+        loss: Why the stored values cannot be had from Pillow's, if that is so. It follows "it".
     """
 
     top: int = 255
@@ -32,7 +56,7 @@ class Depth(NamedTuple):
     negative: bool = False
     white_is_zero: bool = False
     bias: int = 0
-    mixed: str = ""
+    loss: str = ""
 
     def stored(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.full != self.top:
@@ -43,7 +67,7 @@ class Depth(NamedTuple):
 
 
 _DEEP = Depth(0xFFFF, 0xFFFF)
-_DEEP_CHANNELS = Depth(mixed="has several channels of more than 8 bits")
+_DEEP_CHANNELS = Depth(loss="has several channels of more than 8 bits")
 
 
 def _retile(picture: Any, layout: Callable[[str], str]) -> None:
@@ -81,12 +105,14 @@ def _bmp(picture: Any, data: bytes) -> Depth:
         setattr(picture, "_mode" if hasattr(picture, "_mode") else "mode", "P")
         picture.palette = ImagePalette.raw("RGB", greys)
         _retile(picture, lambda _: "P" if bits == 8 else f"P;{bits}")
-    return Depth(mixed="has 16 bits of colour") if bits == 16 else Depth()
+    return Depth(loss="has 16 bits of colour") if bits == 16 else Depth()
 
 
 def _check_deflated(tags: Any, data: bytes, most: int) -> None:
     """libtiff stops inflating a strip when it has the pixels, which can be before the checksum."""
-    for at, length in zip(tags.get(273) or tags.get(324, ()), tags.get(279) or tags.get(325, ()), strict=False):
+    offsets = tags.get(_Tag.STRIP_OFFSETS) or tags.get(_Tag.TILE_OFFSETS, ())
+    lengths = tags.get(_Tag.STRIP_LENGTHS) or tags.get(_Tag.TILE_LENGTHS, ())
+    for at, length in zip(offsets, lengths, strict=False):
         inflater = zlib.decompressobj()
         most -= length + len(inflater.decompress(data[at : at + length], most))
         if most <= 0:
@@ -95,30 +121,32 @@ def _check_deflated(tags: Any, data: bytes, most: int) -> None:
 
 def _tiff(picture: Any, data: bytes) -> Depth:
     tags = picture.tag_v2
-    bits, grey, signed = tags.get(258, (1,))[0], len(picture.getbands()) == 1, tags.get(339, (1,))[0] == 2
-    if tags.get(259) in (8, 32946):
+    bits, compression = tags.get(_Tag.BITS, (1,))[0], tags.get(_Tag.COMPRESSION, _UNCOMPRESSED)
+    grey, signed = len(picture.getbands()) == 1, tags.get(_Tag.SAMPLE_FORMAT, (1,))[0] == _SIGNED
+    if compression in _DEFLATED:
         _check_deflated(tags, data, len(data) + 16 * (picture.width + 1024) * (picture.height + 1024))
-    if tags.get(259, 1) != 1:
+    if compression != _UNCOMPRESSED:
         # libtiff has already put these in the machine's byte order.
         _retile(picture, lambda layout: re.sub(r"^(I;\d+)B?S$", r"\1NS", layout))
-    elif tags.get(284) == 2:
+    elif tags.get(_Tag.PLANAR) == _IN_PLANES:
         # Pillow reads each plane as plain bytes.
-        if tags.get(277, 1) == 1:
-            tags[284] = 1
+        if tags.get(_Tag.SAMPLES, 1) == 1:
+            tags[_Tag.PLANAR] = _INTERLEAVED
             picture._setup()
         elif bits == 16 and picture.mode != "CMYK":
             _retile(picture, lambda layout: f"{layout};16{'L' if data[:2] == b'II' else 'B'}")
-        elif bits != 8 or tags.get(266) == 2:
+        elif bits != 8 or tags.get(_Tag.FILL_ORDER) == _LOWEST_BIT_FIRST:
             raise Broken(f"is a TIFF of separate {bits}-bit planes, which is not supported.")
     if signed and bits == 8 and np.asarray(picture).max() > 127:
         raise Broken("holds negative values.")
     if bits > 8:
         top = min(2**bits - 1, 0xFFFF)
-        return Depth(top, top, white_is_zero=tags.get(262) == 0) if grey else _DEEP_CHANNELS
-    if tags.get(338, ())[:1] == (1,) and np.asarray(picture)[..., -1].min() < 255:
-        return Depth(mixed="is multiplied by its alpha")
+        return Depth(top, top, white_is_zero=tags.get(_Tag.PHOTOMETRIC) == _WHITE_IS_ZERO) if grey else _DEEP_CHANNELS
+    if tags.get(_Tag.EXTRA_SAMPLES, ())[:1] == (_PREMULTIPLIED,) and np.asarray(picture)[..., -1].min() < 255:
+        return Depth(loss="is multiplied by its alpha")
     if picture.mode in ("1", "L"):
-        return Depth(2**bits - 1, 1 if picture.mode == "1" else 255, negative=tags.get(262, 0) == 0)
+        negative = tags.get(_Tag.PHOTOMETRIC, _WHITE_IS_ZERO) == _WHITE_IS_ZERO
+        return Depth(2**bits - 1, 1 if picture.mode == "1" else 255, negative)
     return Depth()
 
 
@@ -139,12 +167,12 @@ def _jpeg2000(picture: Any, data: bytes) -> Depth:
         wrapped = (values == 0) & (np.asarray(type(picture)(io.BytesIO(shallow))) > 127)
         picture.frombytes((values - wrapped).tobytes())
     if bits > room:
-        return _DEEP_CHANNELS if room == 8 else Depth(0xFFFF, 0xFFFF, mixed="has more than 16 bits")
+        return _DEEP_CHANNELS if room == 8 else Depth(0xFFFF, 0xFFFF, loss="has more than 16 bits")
     return Depth(2**bits - 1, (2**bits - 1) << (room - bits), bias=signed << (bits - 1))
 
 
 def _avif(picture: Any, data: bytes) -> Depth:
-    return Depth(mixed="has more than 8 bits") if data[data.find(b"av1C") + 6] & 0x40 else Depth()
+    return Depth(loss="has more than 8 bits") if data[data.find(b"av1C") + 6] & 0x40 else Depth()
 
 
 _FORMATS = {"PNG": _png, "PPM": _pnm, "BMP": _bmp, "TIFF": _tiff, "JPEG2000": _jpeg2000, "AVIF": _avif}

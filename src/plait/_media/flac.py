@@ -6,6 +6,7 @@ import os
 import re
 from typing import BinaryIO
 
+# The signature, and the header of the STREAMINFO block that must follow it.
 _OPENING = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _BLOCK = 2**16
 _NEAREST_PROBE = 2**15
@@ -59,7 +60,12 @@ def _numbered_in_order(file: BinaryIO, first: int, size: int, info: bytes) -> bo
 
 
 def is_joined(file: BinaryIO, first: int, info: bytes) -> bool:
-    """`first` is the offset of the first frame. A large file is searched only if its frames look out of order."""
+    """Whether another file follows the first. A large one is searched only if its frames look out of order.
+
+    Args:
+        first: The offset of the first frame.
+        info: The STREAMINFO block.
+    """
     size = file.seek(0, os.SEEK_END)
     if size - first > 4 * _NEAREST_PROBE and _numbered_in_order(file, first, size, info):
         return False

@@ -48,6 +48,7 @@ def _aiff(file: BinaryIO, size: int) -> Excerpt | None:
 
 
 def plain(file: BinaryIO) -> Excerpt | None:
+    """The samples behind a header that FFmpeg reads. None unless it is such a file."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     head = file.read(24)

@@ -92,6 +92,7 @@ def load(
     step: int,
     upright: bool,
 ) -> NDArray[np.uint8]:
+    """As `plait.video.load`. If a seek cannot be trusted, the file is opened again and decoded from its start."""
     one_segment = is_one_segment(file)
     for seeks in (True, False):
         with container_of(file, "video") as container:
@@ -122,12 +123,12 @@ def load(
     return np.stack(frames) if frames else np.empty((0, *sides, channels), np.uint8)
 
 
-def _stamps(file: BinaryIO, trusting: bool) -> list[int]:
-    """Those of all the frames: of the packets, if each is sure to hold one frame and that may be trusted."""
+def _stamps(file: BinaryIO, by_packets: bool) -> list[int]:
+    """The stamps of all the frames. `by_packets` spares the decoding where each packet should hold one frame."""
     with container_of(file, "video") as container:
         stream = _stream(container, 0)
         timeline, codec = Timeline(container, stream), stream.codec_context.codec.canonical_name
-        if not (trusting and format_of(container) in ("mov", "matroska") and codec in _FRAME_TO_A_PACKET):
+        if not (by_packets and format_of(container) in ("mov", "matroska") and codec in _FRAME_TO_A_PACKET):
             return [stamp for stamp, _ in timeline.whole()]
         packets = (packet for packet in timeline.packets() if packet.size and not packet.is_discard)
         return sorted(packet.pts for packet in packets if packet.pts >= timeline.origin)

@@ -13,6 +13,7 @@ from plait._core.errors import warn
 from plait._media.lengths import id3_length
 from plait._media.source import Broken
 
+# The bit rates, by whether it is MPEG-1 and by its layer.
 _KILOBITS = {
     (True, 1): (32, 64, 96, 128, 160, 192, 224, 256, 288, 320, 352, 384, 416, 448),
     (True, 2): (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
@@ -49,12 +50,13 @@ class Frame(NamedTuple):
 @functools.lru_cache(4096)
 def _header(data: bytes) -> Header | None:
     word = int.from_bytes(data)
-    version, layer, speed, pitch = word >> 19 & 3, 4 - (word >> 17 & 3), word >> 12 & 15, word >> 10 & 3
-    if word >> 21 != 0x7FF or version == 1 or layer == 4 or speed in (0, 15) or pitch == 3:
+    version, layer, bit_rate_code, rate_code = word >> 19 & 3, 4 - (word >> 17 & 3), word >> 12 & 15, word >> 10 & 3
+    if word >> 21 != 0x7FF or version == 1 or layer == 4 or bit_rate_code in (0, 15) or rate_code == 3:
         return None
-    rate = (44100, 48000, 32000)[pitch] // (4, 0, 2, 1)[version]
-    samples, slot = (384, 4) if layer == 1 else (1152 if layer == 2 or version == 3 else 576, 1)
-    length = (samples * 125 * _KILOBITS[version == 3, layer][speed - 1] // (rate * slot) + (word >> 9 & 1)) * slot
+    rate, mpeg_1 = (44100, 48000, 32000)[rate_code] // (4, 0, 2, 1)[version], version == 3
+    samples, slot = (384, 4) if layer == 1 else (1152 if layer == 2 or mpeg_1 else 576, 1)
+    bytes_a_second, padded = 125 * _KILOBITS[mpeg_1, layer][bit_rate_code - 1], word >> 9 & 1
+    length = (samples * bytes_a_second // (rate * slot) + padded) * slot
     return Header(length, samples, rate, 1 if word >> 6 & 3 == 3 else 2, layer)
 
 

@@ -12,7 +12,7 @@ _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _FIRST_PAGE = 2
 
 
-def _is_sound(page: bytes) -> bool:
+def _checksum_holds(page: bytes) -> bool:
     """Ogg's CRC is zlib's with the bits in the other order, and nothing inverted."""
     mirrored = (page[:22] + bytes(4) + page[26:]).translate(_MIRRORED)
     return zlib.crc32(mirrored, 0xFFFFFFFF) ^ 0xFFFFFFFF == int.from_bytes(page[22:26].translate(_MIRRORED))
@@ -61,7 +61,7 @@ def check_pages(file: BinaryIO, at: int, end: int) -> None:
         serial, number = struct.unpack_from("<II", head, 14)
         # A recording of a live stream goes from its headers to wherever the stream had got to.
         follows = not head[5] & _FIRST_PAGE and (serial in begun or stray)
-        if not _is_sound(page) or (follows and expected.get(serial, number) != number):
+        if not _checksum_holds(page) or (follows and expected.get(serial, number) != number):
             raise Broken(f"is damaged: the Ogg page at byte {at} fails its checksum, or one before it is missing.")
         if int.from_bytes(head[6:14], "little", signed=True) > 0:
             begun.add(serial)

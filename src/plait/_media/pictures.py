@@ -48,14 +48,18 @@ def _ended(data: bytes) -> bytes:
     return jpeg.with_end(data, lambda ended: _native.is_whole_jpeg(ended, MAX_PIXELS))
 
 
-def image_decoder(size: Size | None, channels: int, native: bool | None = None, *, upright: bool = False) -> Decoder:
-    """JPEGs are decoded on the native pool if that has the library, and all else by Pillow."""
+def image_decoder(size: Size | None, channels: int, *, upright: bool = False, on_trial: bool = False) -> Decoder:
+    """JPEGs are decoded on the native pool if that has the library, and all else by Pillow.
+
+    Args:
+        on_trial: Use the library without asking `is_native`, which is the caller.
+    """
 
     def with_pillow(data: bytes) -> NDArray[Any]:
         return pillow.decode_image(_ended(data), channels, size, upright)
 
     def kernel() -> _native.Kernel | None:
-        return _native.decode_jpeg(size or (0, 0), channels, MAX_PIXELS, upright) if native or is_native() else None
+        return _native.decode_jpeg(size or (0, 0), channels, MAX_PIXELS, upright) if on_trial or is_native() else None
 
     pillow.load_pillow()
     spec = TensorSpec((*(size or (None, None)), channels), np.uint8)
@@ -86,7 +90,7 @@ def is_native() -> bool:
         return False
     pixels, file = (np.arange(64 * 64 * 3) * 37 % 251).astype(np.uint8).reshape(64, 64, 3), io.BytesIO()
     library.fromarray(pixels).save(file, "JPEG")
-    sample, decoder, same = file.getvalue(), image_decoder(None, 3, True), False
+    sample, decoder, same = file.getvalue(), image_decoder(None, 3, on_trial=True), False
     with suppress(Broken, ValueError):
         same = np.array_equal(decode_one(sample, decoder), pillow.decode_image(sample, 3, None))
         decode_one(sample[:-500] + sample[-2:], decoder)

@@ -20,7 +20,8 @@ from plait._media.depths import Depth, depth_of
 from plait._media.source import MAX_PIXELS, Broken, Size, check_pixels
 
 # Pillow knows many more, of which some run other programs (EPS) and most are little tested against bad input.
-_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
+_COMMON_FORMATS, _RARER_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM"), ("WEBP", "TIFF", "JPEG2000", "AVIF")
+_ORIENTATION_TAG = 274
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -34,9 +35,9 @@ def _open(data: bytes) -> Any:
     pillow.preinit()
     # Loading the rarer formats' modules is slow, so the common ones are tried without them.
     with contextlib.suppress(pillow.UnidentifiedImageError):
-        return pillow.open(io.BytesIO(data), formats=_FORMATS[:5])
+        return pillow.open(io.BytesIO(data), formats=_COMMON_FORMATS)
     pillow.init()
-    return pillow.open(io.BytesIO(data), formats=[name for name in _FORMATS[5:] if name in pillow.OPEN])
+    return pillow.open(io.BytesIO(data), formats=[name for name in _RARER_FORMATS if name in pillow.OPEN])
 
 
 class _Opened(NamedTuple):
@@ -63,7 +64,7 @@ def _opened(data: bytes, alpha: bool) -> Iterator[_Opened]:
             data, exif = jpeg.without_metadata(data)
         with _open(data) as picture:
             check_pixels(picture.height, picture.width)
-            turned = picture.getexif().get(274) if picture.format == "TIFF" else 1
+            turned = picture.getexif().get(_ORIENTATION_TAG) if picture.format == "TIFF" else 1
             exif = exif or picture.info.get("exif")
             yield _Opened(picture, depth_of(picture, data), exif, int(turned) if turned in range(1, 9) else 1)
     except (Broken, MemoryError):
@@ -91,7 +92,8 @@ def decode_image(data: bytes, channels: int, size: Size | None, upright: bool = 
         pixels = opened.pixels(picture if picture.mode == _MODES[channels] else picture.convert(_MODES[channels]))
     pixels = pixels.reshape(*pixels.shape[:2], channels)
     if draft and size:
-        pixels, size = _native.resize(pixels, draft[1][:1:-1], least[::-1], False, False), None
+        _, _, width, height = draft[1]
+        pixels, size = _native.resize(pixels, (height, width), least[::-1], False, False), None
     pixels = np.ascontiguousarray(orientation.upright(pixels, turn))
     return pixels if size is None else _native.resize(pixels, pixels.shape[:2], size, False, False)
 
@@ -135,14 +137,13 @@ def decode_mask(data: bytes, upright: bool = False) -> NDArray[Any]:
         mode, depth = opened.picture.mode, opened.depth
         if not mode.startswith("I") and mode not in ("1", "L", "P", "LA", "La", "PA", "RGB", "RGBA"):
             raise Broken(f"is not a mask: its pixels are of mode {mode}, not class indices.")
-        if depth.mixed:
-            raise _not_a_mask(depth.mixed)
+        if depth.loss:
+            raise _not_a_mask(depth.loss)
         values = opened.pixels(_sixteen_bits(opened.picture) if mode.startswith("I") else opened.picture)
         if mode.startswith("RGB") and (values[..., 1:3] != values[..., :1]).any():
             raise _not_a_mask("is in colour")
-        values = depth.stored(
-            values[..., 0] if values.ndim == 3 else values.astype(np.uint8) if mode == "1" else values
-        )
+        values = values[..., 0] if values.ndim == 3 else values
+        values = depth.stored(values.astype(np.uint8) if mode == "1" else values)
         turn = opened.orientation() if upright else 1
     if data[:2] in (b"P1", b"P4"):
         warn(

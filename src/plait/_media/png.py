@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from plait._media.source import Broken, check_pixels
@@ -24,8 +24,8 @@ class Checked(NamedTuple):
     exif: bytes | None
 
 
-def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview, bool]]:
-    """Each chunk's name and body, and whether its checksum is wrong. The last may be cut short."""
+def chunks_of(data: bytes) -> Iterator[tuple[bytes, memoryview, bool]]:
+    """Each chunk's name and body, and whether its checksum is wrong, up to IEND. The last may be cut short."""
     view, at = memoryview(data), len(SIGNATURE)
     while at + 8 <= len(data) and (name := data[at + 4 : at + 8]) != b"IEND":
         end = at + 8 + int.from_bytes(data[at : at + 4])
@@ -34,8 +34,12 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview, bool]]:
         at = end + 4
 
 
-def _chunk(name: bytes, body: bytes | memoryview) -> list[bytes | memoryview]:
-    return [len(body).to_bytes(4), name, body, zlib.crc32(body, zlib.crc32(name)).to_bytes(4)]
+def assembled(chunks: Iterable[tuple[bytes, bytes | memoryview]]) -> bytes:
+    """The file of these chunks, each a name and a body, and an IEND."""
+    parts: list[bytes | memoryview] = [SIGNATURE]
+    for name, body in (*chunks, (b"IEND", b"")):
+        parts += len(body).to_bytes(4), name, body, zlib.crc32(body, zlib.crc32(name)).to_bytes(4)
+    return b"".join(parts)
 
 
 def _row_bytes(header: memoryview) -> int:
@@ -66,7 +70,7 @@ def checked(data: bytes, alpha: bool) -> Checked:
     """The same picture, not compressed, so that it is inflated only once. Transparency is kept if `alpha` is wanted."""
     kept: dict[bytes, memoryview] = {}
     parts, exif = [], None
-    for name, body, wrong in _chunks(data):
+    for name, body, wrong in chunks_of(data):
         if name == b"CgBI":
             raise Broken("is in Apple's CgBI variant of PNG, which is not supported.")
         palette = name == b"PLTE" and data[25:26] == bytes([_PALETTE])
@@ -86,5 +90,4 @@ def checked(data: bytes, alpha: bool) -> Checked:
         raise Broken("is a damaged PNG: it has no palette.")
     if header[9] != _PALETTE and len(kept.get(b"tRNS", b"")) != 2 * _SAMPLES[header[9]]:
         kept.pop(b"tRNS", None)
-    chunks = [(b"IHDR", header), *sorted(kept.items()), (b"IDAT", zlib.compress(rows, 0)), (b"IEND", b"")]
-    return Checked(b"".join([SIGNATURE, *(part for name, body in chunks for part in _chunk(name, body))]), exif)  # type: ignore[arg-type]
+    return Checked(assembled([(b"IHDR", header), *sorted(kept.items()), (b"IDAT", zlib.compress(rows, 0))]), exif)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from plait._core.arguments import integer, real
 from plait._core.errors import ParseError
+from plait._storage.urls import shown
 
 Source = bytes | bytearray | memoryview | str | os.PathLike[str]
 Size = tuple[int, int]
@@ -45,9 +46,8 @@ def explained(fault: Broken, data: bytes | bytearray | memoryview) -> str:
     name = bytes(data).decode(errors="replace") if memoryview(data).nbytes < 4096 else ""
     if not name.isprintable() or not (_NAME.fullmatch(name) or os.path.isfile(name)):
         return fault.reason
-    # What follows a question mark may be a signature.
     return (
-        f"is the name of a file ({name.partition('?')[0]!r}), not its contents. Put read_files() first, as in "
+        f"is the name of a file ({shown(name)!r}), not its contents. Put read_files() first, as in "
         "Dataset.list_files(pattern).read_files(), or give a function the name as a path: os.fsdecode(name)."
     )
 

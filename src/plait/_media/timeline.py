@@ -67,7 +67,10 @@ def _stamped(container: Any, stream: Any, delay: int) -> Iterator[tuple[Any, flo
 def _packets(container: Any, stream: Any, delay: int) -> Iterator[Any]:
     """The packets from where the file stands. Each has a stamp, and those run on where files or edits are joined."""
     kind, step, tick = format_of(container), frame_ticks(stream), float(stream.time_base)
-    shift, latest, highest, doubt = 0, -step, None, 0
+    shift, latest, highest = 0, -step, None
+    # A transport stream's packets are marked corrupt at a join too, which shows in the stamps a few packets later.
+    # This counts down the packets in which a join may yet explain such a mark.
+    grace = 0
     for packet, stamp in _stamped(container, stream, delay):
         if packet.size and stamp is None:
             packet.pts = round(latest := latest + step)
@@ -77,14 +80,13 @@ def _packets(container: Any, stream: Any, delay: int) -> Iterator[Any]:
                 if ahead < (0 if kind == "mov" else -0.1) or (
                     kind in ("mpeg", "mpegts") and ahead > _LONGEST_PAUSE_SECONDS
                 ):
-                    shift, doubt = round(highest + step - stamp), 0
+                    shift, grace = round(highest + step - stamp), 0
             packet.pts = round(stamp + shift)
             if not packet.is_discard:
                 latest = highest = packet.pts if highest is None else max(highest, packet.pts)
-        # A transport stream's counters also break at a join, which shows in the stamps a few packets later.
-        if doubt == 1 or (doubt and not packet.size) or (packet.is_corrupt and kind != "mpegts"):
+        if grace == 1 or (grace and not packet.size) or (packet.is_corrupt and kind != "mpegts"):
             raise Broken("is damaged or cut short: a frame's data is incomplete.")
-        doubt = doubt - 1 if doubt else 3 * packet.is_corrupt
+        grace = grace - 1 if grace else 3 * packet.is_corrupt
         yield packet
 
 
@@ -150,7 +152,8 @@ class Timeline:
     """One pass over a stream.
 
     Attributes:
-        origin: The stamp of the first frame.
+        first: The first frame.
+        origin: Its stamp.
     """
 
     def __init__(self, container: Any, stream: Any) -> None:
