@@ -20,8 +20,8 @@ from servers import Faulty
 from support import write_records
 
 import plait as package
-from plait._cli import embed
 from plait._cli.sources import formats
+from plait._cli.web import embed
 from plait._core.system import progress
 from plait._formats.folder import EXTENSIONS
 from plait.io import serialize_example

@@ -4,6 +4,7 @@ import wave
 
 import numpy as np
 import pytest
+from media_samples import encode_video, noise
 from PIL import Image
 from support import values, write_records
 
@@ -72,6 +73,7 @@ def test_it_says_what_bytes_hold_and_its_hints_work(plait, tmp_path):
         "JPEG": picture("JPEG"),
         "PNG": picture("PNG"),
         "WAV audio": sound.getvalue(),
+        "MP4 video": encode_video("mp4", "mpeg4", noise(2, 16, 16, 3)),
         "text": "ID3 and RIFF are only words",
         "binary": np.linspace(1, 2, 50, dtype=np.float32).tobytes(),
     }
@@ -82,8 +84,9 @@ def test_it_says_what_bytes_hold_and_its_hints_work(plait, tmp_path):
     hints = {line.split("'")[1]: line.partition("# or ")[2] for line in output.splitlines() if "# or " in line}
     spec = {key: eval(hint.removeprefix("perhaps "), {"plait": package, "np": np}) for key, hint in hints.items()}
     decoded = package.TFRecordDataset(path).parse(spec)[1]
-    assert {key: decoded[key].shape for key in ("JPEG", "tensor", "binary")} == {
+    assert {key: decoded[key].shape for key in ("JPEG", "MP4 video", "tensor", "binary")} == {
         "JPEG": (20, 30, 3),
+        "MP4 video": (2, 16, 16, 3),
         "tensor": (2, 2),
         "binary": (50,),
     }

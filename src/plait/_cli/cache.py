@@ -22,7 +22,7 @@ _KINDS = {
 @click.group("cache", invoke_without_command=True, short_help="Show or clear plait's cache.")
 @click.pass_context
 def command(context: click.Context) -> None:
-    """Show what plait keeps in its cache folder: indexes, inferred specs and plain copies of compressed files.
+    """Show what plait keeps in its cache folder: indexes, inferred specs, and inflated or decoded copies of files.
 
     PLAIT_CACHE_DIR sets the folder. Everything in it is rebuilt when it is next needed.
     """

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from plait._cli.records import decode, records_from
 from plait._cli.sources.recognise import recognise
 from plait._cli.sources.values import plain
 from plait._cli.terminal import count_option, files_argument, json_text, start_option
+from plait._cli.tfrecord.records import decode, records_from
 
 
 @click.command("head", short_help="Print records as JSON Lines.")

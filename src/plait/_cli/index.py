@@ -40,7 +40,7 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
         raise PermissionError(f"The cache folder {folder} cannot be written. Set PLAIT_CACHE_DIR to another.")
     if data:
         with data.explaining():
-            count = _touch(dataset := data.open(on_error="skip") if skip_damage else data.dataset)
+            count = _built_length(dataset := data.open(on_error="skip") if skip_damage else data.dataset)
     else:
         count = len(dataset := plait.TFRecordDataset(found.names, on_error="skip" if skip_damage else "raise"))
     if found.tfds and not skip_damage:
@@ -49,10 +49,10 @@ def command(names: tuple[str, ...], skip_damage: bool) -> None:
     click.echo(f"Indexed {indexed} of {counted(len(sources), 'file')} in {printable(folder)}.")
 
 
-def _touch(dataset: plait.Dataset[Any]) -> int:
-    """The length, once all that a shuffle needs is built."""
+def _built_length(dataset: plait.Dataset[Any]) -> int:
+    """The length, after building all that a shuffle needs by reading out of order."""
     if count := len(dataset):
-        # A null that has no value is found only after the building.
+        # A null that needs `fill` is met only once the copy is made, and is no fault of the index.
         try:
             list(dataset.select([count - 1, 0]))
         except ParseError as error:

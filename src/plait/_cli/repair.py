@@ -6,11 +6,11 @@ import os
 
 import click
 
-from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.sources.data import Data
 from plait._cli.sources.formats import TOKENS
 from plait._cli.sources.recognise import recognise
 from plait._cli.terminal import check_output, counted, damage_line
+from plait._cli.tfrecord.scanning import Scan, bytes_bar
 from plait._core.errors import DataLossError, printable
 from plait._core.fused.byte_column import ByteColumn
 from plait._storage.data_file import find_files

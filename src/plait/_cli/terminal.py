@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -15,6 +16,7 @@ import click
 from plait._core.errors import printable
 from plait._formats.tfrecord.verify import Damage
 from plait._inspect.stages import table
+from plait._storage.cache_folder import size_text
 from plait._storage.data_file import DataFile
 
 DAMAGED, TROUBLE = 1, 2
@@ -56,15 +58,47 @@ def share_text(count: int, whole: int) -> str:
     return f"{count:,} ({'<1%' if share < 0.01 else '>99%' if 0.99 < share < 1 else f'{share:.0%}'})"
 
 
-def terminal_width() -> int:
-    # In a pipe, nothing is cut to fit a width that nobody has.
+def total_size(size: int, files: int) -> str:
+    """Such as ``6.16 MB in 2 files``."""
+    return size_text(size) + f" in {files:,} files" * (files > 1)
+
+
+def and_more(first: str, count: int) -> str:
+    """Stands for `count` names, as in ``a.tar and 3 more``."""
+    return first + f" and {count - 1:,} more" * (count > 1)
+
+
+def _terminal_width() -> int:
+    # A pipe has no width, so it gets a generous one.
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
 
 
-def print_table(lines: Sequence[Sequence[str]], right: list[int]) -> None:
-    """After an empty line, with a bold heading."""
-    heading, _, body = table(lines, right).partition("\n")
-    click.echo(f"\n{click.style(heading, bold=True)}\n{body}")
+def print_heading(names: Sequence[str], *facts: str) -> None:
+    """The files in bold, and under them the facts that are not empty."""
+    click.secho(and_more(printable(names[0]), len(names)), bold=True)
+    click.echo(", ".join(filter(None, facts)))
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.secho("\n" + textwrap.fill(note, min(_terminal_width(), 100)), fg="yellow")
+
+
+def filled_columns(lines: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The table without the columns that have nothing under their heading."""
+    columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    return [list(line) for line in zip(*columns, strict=True)]
+
+
+def room_beside(lines: Sequence[Sequence[str]]) -> int:
+    """How wide one more column of this table may be."""
+    return max(_terminal_width() - sum(max(map(len, column)) + 2 for column in zip(*lines, strict=True)), 12)
+
+
+def print_table(lines: Sequence[Sequence[str]], right: Container[str]) -> None:
+    """After an empty line, with bold headings. The columns whose headings are in `right` are set flush right."""
+    headings, _, body = table(lines, [at for at, heading in enumerate(lines[0]) if heading in right]).partition("\n")
+    click.echo(f"\n{click.style(headings, bold=True)}\n{body}")
 
 
 def damage_line(damage: Damage) -> str:

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 
 import click
 
-from plait._cli.scanning import Scan, bytes_bar
 from plait._cli.sources.checks import Verdict, check_file, check_media
 from plait._cli.sources.data import Data
 from plait._cli.sources.formats import FOLDER
 from plait._cli.sources.recognise import recognise
 from plait._cli.sources.tfds import Shards
 from plait._cli.terminal import DAMAGED, TROUBLE, complain, counted, damage_line, files_argument
+from plait._cli.tfrecord.scanning import Scan, bytes_bar
 from plait._core.errors import DataLossError, printable
 from plait._formats.tfrecord.reading import FOREIGN
 from plait._storage.data_file import DataFile
@@ -58,7 +58,7 @@ def command(names: tuple[str, ...], quiet: bool) -> None:
             tally.add(Verdict(error.path or "", None, [error.reason]), noun)
     if tally.files > 1 and not quiet:
         click.echo(tally.summary())
-    sys.exit(DAMAGED if tally.damaged or tally.others else TROUBLE if tally.unread else 0)
+    sys.exit(DAMAGED if tally.damaged or tally.foreign else TROUBLE if tally.unread else 0)
 
 
 def _check_records(source: DataFile) -> Verdict:
@@ -74,7 +74,7 @@ class _Tally:
     """Prints what is found of each file, and counts it."""
 
     def __init__(self, quiet: bool) -> None:
-        self.files = self.damaged = self.unread = self.others = 0
+        self.files = self.damaged = self.unread = self.foreign = 0
         self._quiet, self._sound = quiet, collections.Counter[str]()
 
     @contextlib.contextmanager
@@ -91,7 +91,7 @@ class _Tally:
     def add(self, verdict: Verdict, noun: str) -> None:
         name, sound, damage = printable(verdict.name), verdict.sound, list(map(printable, verdict.damage))
         if damage and damage[0].startswith(FOREIGN) and sound is None:
-            self.others += 1
+            self.foreign += 1
             click.echo(f"{name}: {damage[0]}")
             return
         self._sound[noun] += sound or 0
@@ -103,7 +103,7 @@ class _Tally:
             click.echo(f"{name}: {_OK}, {counted(sound or 0, noun)}")
 
     def media(self, data: Data) -> None:
-        """The sound files are too many to list."""
+        """Lists only the damaged files of a folder, since the others are too many."""
         files, damaged = self.files, self.damaged
         for verdict in check_media(data):
             self.files += 1
@@ -116,6 +116,6 @@ class _Tally:
 
     def summary(self) -> str:
         verdict = f"{self.damaged or 'none'} damaged" + f", {self.unread} not read" * bool(self.unread)
-        verdict += f", {self.others} of another kind" * bool(self.others)
+        verdict += f", {self.foreign} of another kind" * bool(self.foreign)
         sound = ", ".join(counted(count, f"sound {noun}") for noun, count in (self._sound or {"record": 0}).items())
         return f"{counted(self.files, 'file')}, {verdict}; {sound}."

@@ -7,13 +7,13 @@ import re
 import click
 import numpy as np
 
-from plait._cli.figures import ArrayForm, Settings
-from plait._cli.page import page
-from plait._cli.records import records_from
 from plait._cli.sources.recognise import recognise
 from plait._cli.sources.report import bare_name
 from plait._cli.sources.values import as_record
 from plait._cli.terminal import check_output, count_option, counted, files_argument, start_option
+from plait._cli.tfrecord.records import records_from
+from plait._cli.web.figures import ArrayForm, Settings
+from plait._cli.web.page import page
 from plait._core.errors import printable
 from plait._storage.atomic import AtomicFile
 from plait._storage.cache_folder import size_text

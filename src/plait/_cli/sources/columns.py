@@ -16,21 +16,20 @@ from typing import Any
 import numpy as np
 
 import plait
-from plait._cli.records import decode
 from plait._cli.sources.data import Data
 from plait._cli.sources.formats import FOLDER
 from plait._cli.sources.values import medium_of
+from plait._cli.tfrecord.records import decode
+from plait._cli.tfrecord.snippet import media_feature
 from plait._core import faults, structure
 from plait._core.ragged import Ragged, flat_values
 from plait._core.specs import TensorSpec
 from plait._core.structure import Path
 from plait._core.system.progress import progress
 from plait._inspect.content import BINARY, TEXT, Content, content_of
-from plait._inspect.pictures import names_mask
 
 _SAMPLED, _MOST_VALUES = 48, 8
 _SAMPLED_BYTES = _BATCH_BYTES = 32 << 20
-_MEDIA = {"image": "ImageFeature", "audio": "AudioFeature", "video": "VideoFeature"}
 # By WebDataset's customs: the ending of a field's name, what must accept its text, and its decoder.
 _TEXTS: list[tuple[str, Callable[[bytes], Any], str]] = [
     (r"cls2?|class|label|index|inx|id", lambda text: int(text).to_bytes(8, signed=True), "int"),
@@ -128,6 +127,7 @@ class Columns:
         return _within_budget(self.data.elements(0, count))
 
     def _gaps(self) -> dict[Path, int]:
+        """How many elements lack each key."""
         seen = collections.Counter[str]()
         with progress("Inspecting", self.count, f"{self.data.format.noun}s") as advance:
             for element in itertools.islice(self.data.dataset, self.count):
@@ -136,6 +136,7 @@ class Columns:
         return {(key,): self.count - seen[key] for key in self.data.dataset.element_spec}
 
     def _nulls(self) -> dict[Path, int]:
+        """How many rows have a null in each column. Among numbers, that is where two different fills show through."""
         missing, size, left = collections.Counter[Path](), batch_size(self.samples), self.count
         zeros = self.data.filled(0).batch(size)
         ones: Any = self.data.filled(1, only_numbers=True).batch(size) if self.data.numbers() else itertools.repeat({})
@@ -166,9 +167,7 @@ class Columns:
         # Only a tar's fields and a folder's files are named for their kind.
         names = [sample["path"] for sample in self.samples] if self.data.format is FOLDER else None
         media = set(map(medium_of, strings, names or [key * self.data.format.gaps] * len(strings)))
-        if len(media) == 1 and (feature := _MEDIA.get(medium := media.pop())):
-            return f"plait.io.{'MaskFeature' if medium == 'image' and names_mask(key) else feature}()"
-        return None
+        return media_feature(media, key)
 
     def python(self) -> str:
         """Code that leaves a dataset of the files in ``ds``."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from typing import Any
 
 import click
@@ -13,19 +12,28 @@ from plait._cli.sources.columns import Column, Columns
 from plait._cli.sources.data import Data
 from plait._cli.sources.formats import FOLDER, TFDS, TOKENS
 from plait._cli.sources.values import names_of
-from plait._cli.terminal import counted, print_table, share_text, terminal_width
+from plait._cli.terminal import (
+    counted,
+    filled_columns,
+    print_heading,
+    print_notes,
+    print_table,
+    room_beside,
+    share_text,
+    total_size,
+)
 from plait._core import structure
 from plait._core.errors import clip, printable
 from plait._core.specs import dtype_name
 from plait._formats.tfds.info import read_info
 from plait._inspect.content import preview
-from plait._storage.cache_folder import size_text
 from plait._storage.urls import shown
 
 _MOST_CLASSES = 10
 
 
 def bare_name(data: Data) -> str:
+    """What to call an element that is one leaf, and so has no key."""
     return "tokens" if data.format is TOKENS else "record"
 
 
@@ -73,27 +81,28 @@ def describe_tfds(folder: str) -> dict[str, Any]:
 
 
 def _print_columns(columns: dict[str, Any], count: int) -> None:
+    if not columns:
+        return
     lines = [["column", "type", "shape", "missing", "holds", "sample"]]
     for name, column in columns.items():
         missing = share_text(column["missing"], count) if "missing" in column else ""
         details = [missing, ", ".join(column.get("holds", ())), column.get("sample") or ""]
         lines.append([printable(name) or '""', column["dtype"], str(column["shape"]), *details])
-    kept = [at for at in range(len(lines[0])) if any(line[at] for line in lines[1:])]
-    lines = [[line[at] for at in kept] for line in lines]
-    if columns and kept[-1] == 5:
-        used = sum(max(map(len, cells)) + 2 for cells in list(zip(*lines, strict=True))[:-1])
-        lines = [[*line[:-1], clip(line[-1], max(terminal_width() - used, 12))] for line in lines]
-    if columns:
-        print_table(lines, [kept.index(3)] if 3 in kept else [])
+    lines = filled_columns(lines)
+    if lines[0][-1] == "sample":
+        room = room_beside([line[:-1] for line in lines])
+        lines = [[*line[:-1], clip(line[-1], room)] for line in lines]
+    print_table(lines, right=("missing",))
 
 
 def print_report(data: Data, report: dict[str, Any]) -> None:
     names = [file["path"] for file in report["files"]] or [shown(data.names[0])]
-    click.secho(printable(names[0]) + f" and {len(names) - 1:,} more" * (len(names) > 1), bold=True)
-    facts = ["the first " * (not report["complete"]) + counted(report["records"], data.format.noun), data.format.title]
-    if report["bytes"] is not None:
-        facts.append(size_text(report["bytes"]) + f" in {len(names):,} files" * (len(names) > 1))
-    click.echo(", ".join(facts))
+    print_heading(
+        names,
+        "the first " * (not report["complete"]) + counted(report["records"], data.format.noun),
+        data.format.title,
+        "" if report["bytes"] is None else total_size(report["bytes"], len(names)),
+    )
     if classes := report.get("classes"):
         listed = ", ".join([*map(printable, classes[:_MOST_CLASSES]), *["…"] * (len(classes) > _MOST_CLASSES)])
         click.echo(f"{len(classes):,} class{'es' * (len(classes) != 1)}: {listed}")
@@ -103,8 +112,7 @@ def print_report(data: Data, report: dict[str, Any]) -> None:
         notes.append(
             f"The files list no documents, so a row is {counted(length, 'token')}. Change length, or pass eos."
         )
-    for note in notes:
-        click.secho("\n" + textwrap.fill(note, min(terminal_width(), 100)), fg="yellow")
+    print_notes(notes)
 
 
 def print_tfds(report: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait._cli.records import Example, Record
+from plait._cli.tfrecord.records import Example, Record
 from plait._core import faults, structure
 from plait._core.ragged import Ragged
 from plait._core.values import object_array

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import audio
-from plait._cli import embed
-from plait._cli.raw import guess_array, neighbour
-from plait._cli.records import Example
+from plait._cli.terminal import counted
+from plait._cli.tfrecord.raw import guess_array, neighbour
+from plait._cli.tfrecord.records import Example
+from plait._cli.web import embed
 from plait._core.errors import clip, printable
 from plait._core.values import cast
 from plait._inspect.content import BINARY, TEXT, array_in, as_text, content_of, preview
@@ -123,7 +124,7 @@ class RecordView:
             self._add(key, np.concatenate(steps))
         else:
             lines = [text(preview(step, 200)) for step in steps[:12]]
-            self.facts.append((key, "<br>".join([*lines, f"<i>{len(steps):,} step{'s' * (len(steps) != 1)}</i>"])))
+            self.facts.append((key, "<br>".join([*lines, f"<i>{counted(len(steps), 'step')}</i>"])))
 
     def _add_fact(self, key: str, values: NDArray[Any]) -> None:
         shown = preview(values.flat[0] if values.size == 1 else values, 400)
@@ -147,10 +148,8 @@ class RecordView:
         elif not content.mime or len(value) > _MOST_MEDIA_BYTES:
             self.facts.append((key, f"{value[:24].hex(' ')}{' …' * (len(value) > 24)} <i>{text(about)}</i>"))
         elif content.medium != "image":
-            body = (_waveform(value) if content.medium == "audio" else "") + _player(
-                content.medium, content.mime, value
-            )
-            self.figures.append(Figure(key, about, "wide", body))
+            waveform = _waveform(value) if content.medium == "audio" else ""
+            self.figures.append(Figure(key, about, "wide", waveform + _player(content.medium, content.mime, value)))
         elif names_mask(key):
             body = _image(content.mime, embed.in_class_colours(value))
             self.figures.append(Figure(key, about, "mask", body, content.size))

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._inspect.pictures import PALETTE, Pixels, envelope
+from plait._media.png import SIGNATURE, assembled, chunks_of
 
-_PNG = b"\x89PNG\r\n\x1a\n"
 _GREY, _RGB, _INDEXED = 0, 2, 3
 _PLOT_WIDTH, _PLOT_HEIGHT = 400, 80
 
@@ -23,16 +23,12 @@ def data_url(mime: str, data: bytes) -> str:
     return f"data:{mime};base64,{base64.b64encode(data).decode()}"
 
 
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-
 def png(pixels: Pixels) -> bytes:
     """Wraps RGB or grey pixels, unfiltered, as a PNG."""
     height, width = pixels.shape[:2]
     header = struct.pack(">IIBBBBB", width, height, 8, _RGB if pixels.ndim == 3 else _GREY, 0, 0, 0)
     rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))
-    return _PNG + _chunk(b"IHDR", header) + _chunk(b"IDAT", zlib.compress(rows.tobytes())) + _chunk(b"IEND", b"")
+    return assembled([(b"IHDR", header), (b"IDAT", zlib.compress(rows.tobytes()))])
 
 
 def in_class_colours(mask: bytes) -> bytes:
@@ -40,21 +36,15 @@ def in_class_colours(mask: bytes) -> bytes:
 
     A grey PNG stores its pixels just as a palette PNG stores its indices, so nothing needs decoding.
     """
-    if not mask.startswith(_PNG) or len(mask) < 33 or mask[24] not in (1, 2, 4, 8) or mask[25] not in (_GREY, _INDEXED):
+    if not mask.startswith(SIGNATURE) or len(mask) < 33:
         return mask
-    parts = [
-        _PNG,
-        _chunk(b"IHDR", mask[16:25] + bytes([_INDEXED]) + mask[26:29]),
-        _chunk(b"PLTE", PALETTE[: 1 << mask[24]].tobytes()),
-        _chunk(b"tRNS", b"\0"),
-    ]
-    at = 33
-    while at < len(mask):
-        end = at + 12 + int.from_bytes(mask[at : at + 4], "big")
-        if mask[at + 4 : at + 8] in (b"IDAT", b"IEND"):
-            parts.append(mask[at:end])
-        at = end
-    return b"".join(parts)
+    sides, bits, colour, methods = struct.unpack_from("8sBB3s", mask, 16)
+    chunks = list(chunks_of(mask))
+    if bits not in (1, 2, 4, 8) or colour not in (_GREY, _INDEXED) or any(wrong for _, _, wrong in chunks):
+        return mask
+    header, palette = sides + bytes([bits, _INDEXED]) + methods, PALETTE[: 1 << bits].tobytes()
+    pixels = [(name, body) for name, body, _ in chunks if name == b"IDAT"]
+    return assembled([(b"IHDR", header), (b"PLTE", palette), (b"tRNS", b"\0"), *pixels])
 
 
 def wav(samples: NDArray[Any], rate: int) -> bytes:

@@ -8,9 +8,10 @@ import os
 from collections.abc import Sequence
 from importlib import resources
 
-from plait._cli import messages
-from plait._cli.figures import RecordView, Settings, text
-from plait._cli.records import Example, Record, decode
+from plait._cli.terminal import and_more
+from plait._cli.tfrecord import messages
+from plait._cli.tfrecord.records import Example, Record, decode
+from plait._cli.web.figures import RecordView, Settings, text
 from plait._core.system.progress import progress
 from plait._core.values import object_array
 from plait._inspect.content import BINARY, TEXT, content_of
@@ -41,15 +42,7 @@ def page(names: Sequence[str], start: int, records: Sequence[Record], settings: 
         _card(start + at, record, view, len(names) > 1 and bool(record.file))
         for at, (record, view) in enumerate(zip(records, views, strict=True))
     )
-    title = text(os.path.basename(names[0])) + f" and {len(names) - 1:,} more" * (len(names) > 1)
-    last = start + len(records) - 1
-    span = (
-        f"No records from {start:,} on"
-        if last < start
-        else f"Record {start:,}"
-        if last == start
-        else f"Records {start:,} to {last:,}"
-    )
+    title, span = and_more(text(os.path.basename(names[0])), len(names)), _span(start, len(records))
     switches = "".join(
         f'<label><input type="checkbox" id="{name}" checked> {name}</label>'
         for name, mark in (("masks", 'class="over"'), ("boxes", 'class="boxes"'))
@@ -62,6 +55,12 @@ def page(names: Sequence[str], start: int, records: Sequence[Record], settings: 
         f"<title>{title}</title>\n<style>{style}</style>\n</head>\n<body>\n"
         f"<header><h1>{title}</h1><span>{span}</span>{switches}</header>\n<main>\n{body}\n</main>\n</body>\n</html>\n"
     )
+
+
+def _span(start: int, count: int) -> str:
+    if count > 1:
+        return f"Records {start:,} to {start + count - 1:,}"
+    return f"Record {start:,}" if count else f"No records from {start:,} on"
 
 
 def _view(record: Record, settings: Settings) -> RecordView | None:

@@ -6,8 +6,8 @@ import itertools
 import struct
 from collections.abc import Iterator
 
-from plait._cli import wire
-from plait._cli.records import decode
+from plait._cli.tfrecord import wire
+from plait._cli.tfrecord.records import decode
 from plait._inspect.content import BINARY, TEXT, content_of, preview
 
 _MOST_DEPTH = 8

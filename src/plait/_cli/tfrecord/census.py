@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _native
-from plait._cli.raw import guess_array
-from plait._cli.records import Example, decode
-from plait._cli.scanning import Advance, Scan, bytes_bar
+from plait._cli.tfrecord.raw import guess_array
+from plait._cli.tfrecord.records import Example, decode
+from plait._cli.tfrecord.scanning import Advance, Scan, bytes_bar
 from plait._core.fused.byte_column import ByteColumn
 from plait._formats.example.survey import Survey
 from plait._inspect.content import BINARY, TEXT, Content, content_of

@@ -9,9 +9,11 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plait._cli.census import Census, Samples
+from plait._cli.tfrecord.census import Census, Samples
 from plait._formats.example.survey import KeyStats, feature_source
 from plait._inspect.pictures import names_mask
+
+_MEDIA = {"image": "ImageFeature", "audio": "AudioFeature", "video": "VideoFeature"}
 
 
 def python_for(names: Sequence[str], census: Census) -> str:
@@ -46,13 +48,17 @@ def _block(name: str, spec: Mapping[str, Any], samples: Mapping[str, Samples]) -
     return [f"{name} = {{", *lines, "}"] if lines else [f"{name} = {{}}"]
 
 
+def media_feature(media: set[str], key: str) -> str | None:
+    """The code for the feature that decodes a key's values, if they are all pictures, all sound or all video."""
+    if media == {"image"} and names_mask(key):
+        return "plait.io.MaskFeature()"
+    return next((f"plait.io.{feature}()" for medium, feature in _MEDIA.items() if media == {medium}), None)
+
+
 def _decoder(key: str, samples: Samples) -> str | None:
     """The spec that would decode a feature's bytes. Only samples were looked at, so it is left as a comment."""
-    media = {content.medium for content in samples.contents}
-    if media == {"image"}:
-        return "plait.io.MaskFeature()" if names_mask(key) else "plait.io.ImageFeature()"
-    if media == {"audio"}:
-        return "plait.io.AudioFeature()"
+    if feature := media_feature({content.medium for content in samples.contents}, key):
+        return feature
     if samples.array:
         return f"perhaps plait.io.RawFeature({samples.array[1]}, np.{samples.array[0]})"
     if samples.kinds != ["tensor"]:
