@@ -1,8 +1,8 @@
-import io
 import sys
 
 import numpy as np
 import pytest
+from media_samples import encode
 from PIL import Image
 
 import plait
@@ -56,12 +56,19 @@ def test_zipped_inputs_are_drawn_with_masks_over_their_images(tmp_path):
 
 
 def test_encoded_pictures_ragged_rows_and_unbatched_elements(tmp_path):
-    Image.fromarray(IMAGES[0]).save(encoded := io.BytesIO(), "PNG")
-    rows = Dataset.from_sequence([{"png": encoded.getvalue(), "x": np.arange(20.0 * n)} for n in range(2)])
+    rows = Dataset.from_sequence([{"png": encode(IMAGES[0]), "x": np.arange(20.0 * n)} for n in range(2)])
     for ds in (rows, rows.ragged_batch(2)):
         first, _, line = plait.show(ds, tmp_path / "rows.svg").axes
         np.testing.assert_array_equal(first.images[0].get_array(), IMAGES[0])
         np.testing.assert_array_equal(line.lines[0].get_ydata(), np.arange(20))
+
+
+def test_encoded_pictures_are_drawn_as_the_decoders_give_them(tmp_path):
+    grey = IMAGES[0, ..., 0]
+    element = {"depth": encode(grey.astype(np.uint16) * 257), "labels": {"mask": encode(MASKS[0].astype(np.uint16))}}
+    depth, mask = plait.show(Dataset.from_tensors(element), tmp_path / "a.png").axes
+    np.testing.assert_array_equal(depth.images[0].get_array()[..., 0], grey)
+    np.testing.assert_array_equal(mask.images[0].get_array(), PALETTE[MASKS[0]])
 
 
 def test_without_a_path_no_figure_is_left_open():

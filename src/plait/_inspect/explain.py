@@ -21,7 +21,7 @@ _PADDING = "padding:2px 8px"
 
 
 def summary(node: Node) -> str:
-    """One line, such as ``<Dataset range → batch(2): 3 elements of int64[?]>``."""
+    """One line, such as ``<Dataset range → batch: length 3, element int64[?]>``."""
     names, part = [node.name], node
     while len(part.inputs) == 1 and len(names) < 8:
         part = part.inputs[0]
@@ -83,7 +83,8 @@ def _inputs_first(root: Node) -> list[Node]:
 
 
 def _jobs(root: Node) -> list[str]:
-    """The stages of each row program that does more than read and batch."""
+    """The stages of each row program that does more than read and batch, as "a → b → c"."""
+    # For each stage, the jobs that a stage after it could still join.
     unfinished: dict[Node, list[str]] = {}
     jobs, working = list[str](), set[str]()
     for node in _inputs_first(root):

@@ -175,6 +175,5 @@ def envelope(values: NDArray[Any], points: int) -> tuple[NDArray[Any], NDArray[A
     if len(values) <= 2 * points:
         return np.arange(len(values)), values
     starts = np.linspace(0, len(values), points, endpoint=False).astype(np.int64)
-    return np.repeat(starts, 2), np.stack(
-        [np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)], 1
-    ).ravel()
+    lows, highs = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    return np.repeat(starts, 2), np.column_stack([lows, highs]).ravel()

@@ -5,19 +5,17 @@ from __future__ import annotations
 import textwrap
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from plait._core.arguments import integer
 from plait._core.chunk import Failure, pieces
 from plait._core.node import Node, head
 from plait._core.system.progress import progress
 from plait._core.traits import Work
-from plait._inspect.stages import label, node_in, rows, table
+from plait._dataset import Dataset, node_of
+from plait._inspect.stages import label, rows, table
 from plait._inspect.timing import Account, TimedRun
 from plait._runtime.pace import Pace
-
-if TYPE_CHECKING:
-    from plait._dataset import Dataset
 
 
 class StageTime(NamedTuple):
@@ -74,7 +72,7 @@ def profile(ds: Dataset[Any], steps: int = 100) -> Profile:
     >>> plait.profile(Dataset.range(100).map(load).batch(2), steps=5).bottleneck.name
     'map(load)'
     """
-    node, steps = node_in(ds, "profile"), integer("steps", steps, 1)
+    node, steps = node_of(ds, "The first argument of profile"), integer("steps", steps, 1)
     began = perf_counter()
     head(node, 1)
     startup = perf_counter() - began

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import sys
 import textwrap
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait._core import structure
 from plait._core.faults import suppress
 from plait._core.node import Node, head
-from plait._core.ragged import Ragged, flat_values
+from plait._core.ragged import Ragged
 from plait._core.specs import dtype_name, spec_of_leaf
 from plait._core.system.extras import require
 from plait._core.traits import Lineage
+from plait._dataset import Dataset, node_of
 from plait._inspect import pictures
 from plait._inspect.content import content_of, preview
 from plait._inspect.pictures import MOST_FRAMES, Picture, envelope, names_mask
-from plait._inspect.stages import key_text, node_in
+from plait._inspect.stages import key_text
 from plait._storage.atomic import AtomicFile
 from plait._storage.paths import as_path
-
-if TYPE_CHECKING:
-    from plait._dataset import Dataset
+from plait.image import decode, decode_mask
 
 _MOST_COLUMNS = 6
 _MOST_LEAVES = 32
@@ -81,11 +80,11 @@ def show(ds: Dataset[Any], path: str | os.PathLike[str] | None = None) -> Any:
     >>> len(plait.show(pictures.batch(4), folder / "batch.png").axes)
     4
     """
-    node, target = node_in(ds, "show"), None if path is None else as_path(path)
+    node, target = node_of(ds, "The first argument of show"), None if path is None else as_path(path)
     figures = require("matplotlib.figure", "plait.show", "matplotlib", "plot")
     leaves = _examples(node)
     strips = _with_overlays([_strip(*leaf, node.lineage) for leaf in leaves[:_MOST_LEAVES]])
-    strips, left_out = _side_by_side(strips, node.lineage), len(leaves) - len(strips)
+    strips, left_out = _side_by_side(strips, node.lineage), max(len(leaves) - _MOST_LEAVES, 0)
     with warnings.catch_warnings():
         # The data's text may be in any script.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -150,18 +149,26 @@ def _decoded(value: Any, name: str) -> Any:
     items = np.atleast_1d(np.asarray(items, object))
     if not (isinstance(items[0], bytes) and content_of(items[0]).medium == "image"):
         return value
-    # Matplotlib brings Pillow with it. A palette is left unapplied only in what may be a mask.
-    from PIL import Image
-
-    with suppress(OSError, ValueError, TypeError, Image.DecompressionBombError):
-        frames = [Image.open(io.BytesIO(item)) for item in items[:: -(-len(items) // MOST_FRAMES)]]
-        plain = len(frames) == 1 and frames[0].mode in ("L", "P" if names_mask(name) else "L")
-        return np.stack([np.asarray(frame if plain else frame.convert("RGB")) for frame in frames])
+    # Matplotlib brings Pillow with it, so the decoders need no extra.
+    with suppress(ValueError):
+        if len(items) == 1:
+            return _decoded_picture(items[0], name)
+        if all(isinstance(item, bytes) for item in items):
+            return np.stack([decode(item) for item in items[:: -(-len(items) // MOST_FRAMES)]])
     return value
 
 
+def _decoded_picture(data: bytes, name: str) -> NDArray[Any]:
+    """A grey one has two axes, so that it can be taken for a mask by its values."""
+    if names_mask(name):
+        with suppress(ValueError):
+            return decode_mask(data)
+    pixels = decode(data)
+    return pixels[..., 0] if (pixels == pixels[..., :1]).all() else pixels
+
+
 def _cell(value: Any, name: str, short: bool, lineage: Lineage) -> Any:
-    value = _decoded(value.to_dense(b"" if _holds_objects(value) else 0) if isinstance(value, Ragged) else value, name)
+    value = _decoded(value.to_dense() if isinstance(value, Ragged) else value, name)
     if isinstance(value, np.ndarray) and value.size and value.dtype.kind in "biufc" and not (short and value.size <= 8):
         if value.dtype.kind == "f" and value.ndim > 1 and value.shape[-2] in lineage.mels:
             return pictures.as_spectrogram(value)
@@ -175,10 +182,6 @@ def _cell(value: Any, name: str, short: bool, lineage: Lineage) -> Any:
 
 def _written(value: Any) -> str:
     return "\n".join(textwrap.wrap(preview(value, 72), 26, max_lines=3, placeholder="…"))
-
-
-def _holds_objects(rows: Ragged) -> bool:
-    return bool(flat_values(rows).dtype.hasobject)
 
 
 def _with_overlays(strips: list[_Strip]) -> list[_Strip]:

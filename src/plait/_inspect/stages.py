@@ -93,11 +93,3 @@ def text_width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
-
-
-def node_in(dataset: Any, function: str) -> Node:
-    """The node of a function's argument that must be a dataset."""
-    node = getattr(dataset, "_node", None)
-    if not (isinstance(node, Node) and hasattr(dataset, "explain")):
-        raise TypeError(f"{function} takes a plait Dataset, not {type(dataset).__module__}.{type(dataset).__name__}.")
-    return node
