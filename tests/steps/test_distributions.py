@@ -5,7 +5,7 @@ import pytest
 from draws import augmented
 from scipy import stats
 
-from plait import audio, image, video
+from plait import Dataset, audio, image, video
 
 COUNT = 3000
 # Each pixel holds its own row and column.
@@ -141,3 +141,11 @@ def test_spec_augment_has_widths_from_0_to_each_limit():
     masked = np.array(results(np.ones((12, 20), np.float32), audio.SpecAugment(4, 7, 1))) == 0
     assert_even(masked.all(2).sum(1) * 8 + masked.all(1).sum(1), 5 * 8)
     assert masked.all(2).any(0).all() and masked.all(1).any(0).all()
+
+
+def test_random_apply_cannot_give_elements_different_dtypes():
+    pictures = Dataset.from_tensors(np.zeros((2, 2, 3), np.uint8))
+    sometimes = image.RandomApply([image.Normalize(0, 1, dtype=np.float16)])
+    for steps in ([sometimes], [image.Normalize(0, 1), sometimes]):
+        with pytest.raises(ValueError, match="would differ in kind"):
+            pictures.augment(*steps)

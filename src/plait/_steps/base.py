@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import enum
 import inspect
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plait import _native
-from plait._core.arguments import real
 from plait._core.specs import Shape, TensorSpec
 
 ARITHMETIC = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
@@ -31,9 +29,10 @@ class Form(NamedTuple):
     """What is known of a leaf between two steps. None stands for what is not.
 
     Attributes:
-        lead: The axes before the sides, but for a picture's channels: frames, or stems and a spectrogram's channels.
+        lead: The leading axes: a clip's frames, a sound's stems, or a spectrogram's stems and channels. None if even
+            the rank is unknown.
         sides: Height and width, or samples, or mels and frames.
-        channels: That axis, if there is one.
+        channels: The channel axis of a picture or a sound, or () if it has none.
         planar: The channels come before the sides.
     """
 
@@ -55,6 +54,10 @@ class Form(NamedTuple):
     def axes(self) -> _native.Axes:
         return _native.Axes(bool(self.lead), self.mask, self.planar)
 
+    @property
+    def channel_count(self) -> int | None:
+        return self.channels[0] if self.channels else 1
+
     def require_dtype(self, dtypes: Sequence[np.dtype[Any]], step: Step) -> None:
         if self.dtype is not None and self.dtype not in dtypes:
             *others, last = map(str, dtypes)
@@ -62,8 +65,8 @@ class Form(NamedTuple):
 
     def require_channels(self, count: int, what: str) -> None:
         """Raises unless so many values will do for its channels."""
-        if count != 1 and (channels := (*self.channels, 1)[0]) not in (None, count):
-            raise Misfit(f"has {channels} channels, but {what} has {count} values.")
+        if count != 1 and self.channel_count not in (None, count):
+            raise Misfit(f"has {self.channel_count} channels, but {what} has {count} values.")
 
 
 class Traits(NamedTuple):
@@ -143,37 +146,3 @@ def as_steps(name: str, steps: Any) -> tuple[Step, ...]:
                 f"{type(step).__module__}.{type(step).__qualname__}. {advice}"
             )
     return found
-
-
-def finite(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
-    number = real(name, value)
-    if not (math.isfinite(number) and least <= number <= most):
-        bounds = f" of at least {least:g}" if most == math.inf else f" from {least:g} to {most:g}"
-        raise ValueError(f"{name} must be a finite number{bounds * (least > -math.inf)}, not {number}.")
-    return number
-
-
-def as_numbers(
-    name: str, values: Any, *counts: int, least: float = -math.inf, most: float = math.inf
-) -> tuple[Any, ...]:
-    """One number or several, as floats. If `counts` are given, there must be one of those many."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    found = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else (values,)
-    if not found or (counts and len(found) not in counts):
-        wanted = " or ".join(map(str, counts)) or "one or more"
-        raise ValueError(f"{name} must be {wanted} numbers, not {values!r}.")
-    return tuple(finite(name, value, least, most) for value in found)
-
-
-def as_range(name: str, pair: Any, least: float = -math.inf, most: float = math.inf) -> tuple[float, float]:
-    low, high = as_numbers(name, pair, 2, least=least, most=most)
-    if low > high:
-        raise ValueError(f"{name} must be (least, most), not {(low, high)}.")
-    return low, high
-
-
-def positive_range(name: str, pair: Any) -> tuple[float, float]:
-    low, high = as_range(name, pair, 0)
-    if not low:
-        raise ValueError(f"{name} must be above 0, not {(low, high)}.")
-    return low, high

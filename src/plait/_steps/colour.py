@@ -14,8 +14,8 @@ from plait._core.arguments import choice
 from plait._core.specs import as_dtype
 from plait._core.system.extras import require
 from plait._media.source import Size
-from plait._steps.base import ARITHMETIC, Form, Misfit, Step, Traits, as_numbers, as_range, finite, positive_range
-from plait._steps.geometry import Values, as_fill, as_sides, listed
+from plait._steps.arguments import Values, as_fill, as_numbers, as_range, as_sides, finite, listed, positive_range
+from plait._steps.base import ARITHMETIC, Form, Misfit, Step, Traits
 
 # Kernels point to the dtypes that they give, so those are kept for good.
 _RESULTS: dict[str, np.dtype[Any]] = {}
@@ -27,8 +27,8 @@ def recoloured(form: Form, step: Step, clips: bool = True) -> Form:
     if clips and form.normalized:
         raise Misfit(f"is normalized when it reaches {name}, which would clip it to 0 to 1. Put Normalize after it.")
     form.require_dtype(ARITHMETIC, step)
-    if (channels := (*form.channels, 1)[0]) not in (None, 1, 3):
-        raise Misfit(f"has {channels} channels, but {name} takes 1 or 3, as the last axis.")
+    if form.channel_count not in (None, 1, 3):
+        raise Misfit(f"has {form.channel_count} channels, but {name} takes 1 or 3, as the last axis.")
     return form
 
 
@@ -224,7 +224,7 @@ class Normalize(Step):
         mean, std, dtype = as_numbers("mean", mean), as_numbers("std", std), _as_float(dtype)
         if min(std) <= 0:
             raise ValueError(f"std must be above 0, not {std}.")
-        if 1 < len(mean) != len(std) > 1:
+        if len(mean) != len(std) and min(len(mean), len(std)) > 1:
             raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}.")
         self._keep(mean=mean, std=std, channels_first=bool(channels_first), dtype=dtype)
 

@@ -3,46 +3,26 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 from plait import _native
 from plait._core.arguments import choice, integer
 from plait._media.source import Size, as_size
-from plait._steps.base import ARITHMETIC, Form, Misfit, Step, Traits, as_numbers, as_range, finite, positive_range
-
-Sides = int | Sequence[int]
-Values = float | Sequence[float]
-
-_MOST_SIDE = 2**26
-
-
-def as_interpolation(interpolation: Any) -> str:
-    # torchvision's InterpolationMode has these names as its values.
-    return choice("interpolation", getattr(interpolation, "value", interpolation), "nearest", "bilinear", "bicubic")
-
-
-def _whole_numbers(name: str, values: Any, least: int, *counts: int) -> tuple[int, ...]:
-    found = (values,) if isinstance(values, numbers.Number | str | None) else tuple(values)
-    if len(found) not in counts:
-        raise ValueError(f"{name} must be {' or '.join(map(str, counts))} integers, not {values!r}.")
-    return tuple(integer(name, value, least, _MOST_SIDE) for value in found)
-
-
-def as_sides(name: str, size: Any) -> Size:
-    """One side for both, or two."""
-    sides = _whole_numbers(name, size, 1, 1, 2)
-    return as_size((sides[0], sides[-1]))
-
-
-def as_fill(name: str, fill: Any) -> float | tuple[float, ...]:
-    """One value, or one for each channel."""
-    values = as_numbers(name, 0 if fill is None else fill)
-    return values if len(values) > 1 else float(values[0])
-
-
-def listed(fill: float | tuple[float, ...] | None) -> list[float]:
-    return list(fill) if isinstance(fill, tuple) else [fill or 0]
+from plait._steps.arguments import (
+    MOST_SIDE,
+    Sides,
+    Values,
+    as_fill,
+    as_interpolation,
+    as_numbers,
+    as_range,
+    as_sides,
+    finite,
+    listed,
+    positive_range,
+    whole_numbers,
+)
+from plait._steps.base import ARITHMETIC, Form, Misfit, Step, Traits
 
 
 class Geometric(Step):
@@ -103,8 +83,8 @@ class Resize(Geometric):
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
-        sides = () if size is None else _whole_numbers("size", size, 1, 1, 2)
-        max_size = None if max_size is None else integer("max_size", max_size, 1, _MOST_SIDE)
+        sides = () if size is None else whole_numbers("size", size, 1, 1, 2)
+        max_size = None if max_size is None else integer("max_size", max_size, 1, MOST_SIDE)
         if (not sides and max_size is None) or (len(sides) == 2 and max_size is not None):
             raise ValueError("Resize takes a height and width, or else a shorter side, a max_size, or both of those.")
         if sides and max_size is not None and max_size <= sides[0]:
@@ -205,7 +185,7 @@ class RandomCrop(Geometric):
         *,
         mask_fill: float | None = None,
     ) -> None:
-        margins = (_whole_numbers("padding", 0 if padding is None else padding, 0, 1, 2, 4) * 4)[:4]
+        margins = (whole_numbers("padding", 0 if padding is None else padding, 0, 1, 2, 4) * 4)[:4]
         self._keep(size=as_sides("size", size), padding=margins if any(margins) else None)
         self._keep(pad_if_needed=bool(pad_if_needed))
         self._keep(padding_mode=choice("padding_mode", padding_mode, *_native.PadMode.__members__))
@@ -304,6 +284,7 @@ class RandomVerticalFlip(_Flip):
 def _angles(name: str, value: Any, most: float, *counts: int) -> tuple[float, ...]:
     """Ranges of degrees, end to end. One number stands for the range from its negative."""
     if isinstance(value, numbers.Real):
+        # Negating zero would put -0.0 in the repr.
         return 0 - finite(name, value, 0, most), float(value)
     angles = as_numbers(name, value, *counts, least=-most, most=most)
     return tuple(angle for at in range(0, len(angles), 2) for angle in as_range(name, angles[at : at + 2]))
@@ -349,7 +330,7 @@ class RandomAffine(Geometric):
             scale=None if scale is None else as_range("scale", scale, 1e-4, 1e4),
             shear=None if shear is None else _angles("shear", shear, 180, 2, 4),
             interpolation=as_interpolation(interpolation),
-            center=None if center is None else as_numbers("center", center, 2, least=-_MOST_SIDE, most=_MOST_SIDE),
+            center=None if center is None else as_numbers("center", center, 2, least=-MOST_SIDE, most=MOST_SIDE),
         )
         self._keep_fills(0 if fill is None else fill, mask_fill)
 

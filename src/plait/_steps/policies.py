@@ -7,9 +7,10 @@ from typing import Any
 
 from plait import _native
 from plait._core.arguments import integer
-from plait._steps.base import Form, Misfit, Step, Traits, as_steps, finite, result_of
+from plait._steps.arguments import Values, as_interpolation, finite
+from plait._steps.base import Form, Misfit, Step, Traits, as_steps, result_of
 from plait._steps.colour import recoloured
-from plait._steps.geometry import Geometric, Values, as_interpolation
+from plait._steps.geometry import Geometric
 
 
 class _Policy(Geometric):
@@ -115,7 +116,7 @@ class RandomApply(Step):
 
     def _result(self, form: Form) -> Form:
         after = result_of(self.transforms, form)
-        if (after.medium, after.normalized) != (form.medium, form.normalized) or after.planar != form.planar:
+        if any(getattr(after, name) != getattr(form, name) for name in ("medium", "normalized", "planar", "dtype")):
             raise Misfit("would differ in kind between elements, since RandomApply holds Normalize or LogMel.")
 
         def either(ours: Any, theirs: Any) -> Any:

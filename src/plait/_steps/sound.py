@@ -9,7 +9,8 @@ from plait import _native
 from plait._core.arguments import choice, integer
 from plait._core.errors import warn
 from plait._media.sound import MAX_RATE
-from plait._steps.base import ARITHMETIC, Form, Medium, Step, Traits, as_range, finite
+from plait._steps.arguments import as_range, finite
+from plait._steps.base import ARITHMETIC, Form, Medium, Step, Traits
 
 _FLOATS = ARITHMETIC[1:]
 # Slaney's scale is linear up to 1 kHz, which is its mel 15, and has 27 mels to each factor of 6.4 above that.
