@@ -7,32 +7,29 @@ difference costs one refill, but a missed one serves the wrong data.
 from __future__ import annotations
 
 import contextvars
-import dis
 import enum
 import functools
 import hashlib
-import importlib.util
 import io
 import os
 import re
 import stat
 import struct
 import sys
-import sysconfig
 import types
 import weakref
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, MappingView
 from typing import Any
 
 import numpy as np
 
-from plait._core.errors import PACKAGE_FOLDER
 from plait._core.faults import pass_on_interrupt, suppress
 from plait._core.node import Node
 from plait._core.seeds import Cell
 from plait._core.traits import Values
 from plait._core.values import is_masked
 from plait._ops.cache.released_names import released_module
+from plait._ops.cache.users_code import codes_in, imported_by, is_users_module
 from plait._storage.data_file import DataFile
 
 _PLAIN = (type(None), bool, int, float, complex, range, slice, type(...), np.dtype, re.Pattern, enum.Enum)
@@ -60,50 +57,6 @@ _HOLDERS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple(os.path.join(folder, "") for folder in (*folders, PACKAGE_FOLDER))
-
-
-def _is_users(module: Any) -> bool:
-    """Whether the module of this name is the user's own, as a script or a notebook is, and not an installed one."""
-    if module == "__main__" or module not in sys.modules:
-        return True
-    found = vars(sys.modules[module])
-    # A package with no __init__.py has only its folders.
-    return any(map(_is_users_file, [found["__file__"]] if found.get("__file__") else found.get("__path__", ())))
-
-
-def _is_users_file(file: Any) -> bool:
-    return not str(file).startswith(_library_folders()) and "site-packages" not in str(file)
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _imported(function: types.FunctionType) -> Iterator[types.ModuleType]:
-    """The user's own modules that a function imports when it is called. They are imported now."""
-    for code in _codes(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-            # An import that fails is the function's to report, or to catch.
-            with suppress(Exception):
-                if step.opname == "IMPORT_NAME" and (level.argval or _is_users_package(step.argval.partition(".")[0])):
-                    yield __import__(step.argval, function.__globals__, None, members.argval or (), level.argval)
-
-
-def _is_users_package(name: str) -> bool:
-    """Tells without importing it."""
-    found = importlib.util.find_spec(name)
-    places = [found.origin] if found and found.has_location else found and found.submodule_search_locations
-    return any(map(_is_users_file, places or ()))
-
-
 def _file_version(name: Any) -> tuple[int, int] | None:
     """The size and time of the file that this names, if it names one."""
     with suppress(OSError, ValueError):
@@ -119,18 +72,24 @@ def _beyond_repr(value: Any) -> list[Any]:
     if isinstance(value, enum.Enum):
         methods = [member for name, member in vars(type(value)).items() if name[0] != "_" and callable(member)]
         plain = isinstance(value.value, int | float | str | bytes | None)
-        return [*([] if plain else [value.value]), *(methods if _is_users(type(value).__module__) else [])]
+        return [*([] if plain else [value.value]), *(methods if is_users_module(type(value).__module__) else [])]
     return [value.tobytes()] if isinstance(value, np.void) else []
 
 
 def _of_subclass(value: Any) -> list[Any]:
     """The attributes that a user's subclass adds to a string or an array."""
     own = {} if isinstance(value, enum.Enum) else getattr(value, "__dict__", {})
-    return [own] if own and _is_users(type(value).__module__) else []
+    return [own] if own and is_users_module(type(value).__module__) else []
 
 
 def _members(owner: types.ModuleType | types.FunctionType) -> dict[str, Any]:
     return {name: member for name, member in vars(owner).items() if not name.startswith("__")}
+
+
+def _holds_arguments(maker: Any) -> bool:
+    """Whether what an object's pickle would call has data of its own, as for a `methodcaller` with keywords."""
+    bound = isinstance(maker, types.MethodType) and not isinstance(maker.__self__, type)
+    return bound or isinstance(maker, functools.partial)
 
 
 def _torch_parts(tensor: Any) -> list[Any]:
@@ -150,11 +109,12 @@ def _torch_parts(tensor: Any) -> list[Any]:
 class _Digest:
     def __init__(self, within: tuple[Any, ...]) -> None:
         self.hash, self._within = hashlib.sha256(), within
-        # What the code calls some of the values, and those whose contents could not be seen.
+        self.unseen: list[str] = []
+        # For `unseen`: what functions call the values that they use, by id, and the name of the one being visited.
         self._names: dict[int, str] = {}
         self._name = ""
+        # The ids of the modules of which only the members that a function names are taken in.
         self._resolved: set[int] = set()
-        self.unseen: list[str] = []
         # Each object is kept, so that no other takes its id.
         self._seen: dict[int, tuple[int, Any]] = {id(outer): (-1, outer) for outer in within}
 
@@ -265,7 +225,7 @@ class _Digest:
         """The parts of code of any kind; none for anything else. Of installed code, only the name counts."""
         if isinstance(value, types.ModuleType):
             # Of one that a function names, the members that it names are taken in. Of any other, all must be.
-            whole = id(value) not in self._resolved and _is_users(value.__name__)
+            whole = id(value) not in self._resolved and is_users_module(value.__name__)
             return [f"module {value.__name__}", *([_members(value)] if whole else [])]
         if isinstance(value, types.CodeType):
             self._put(value.co_code, value.co_names, value.co_varnames)
@@ -278,14 +238,14 @@ class _Digest:
             return [value.fget]
         if isinstance(value, type):
             home = released_module(value.__module__, value.__qualname__)
-            members = vars(value) if _is_users(value.__module__) else {}
+            members = vars(value) if is_users_module(value.__module__) else {}
             own = {k: v for k, v in members.items() if callable(v) or not k.startswith(("__", "_abc_"))}
             return [f"class {value.__qualname__}", own, value.__bases__ if members else home]
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if callable(value) and hasattr(value, "__wrapped__"):
             # A wrapper that is not an installed library's may have settings of its own.
-            settings = isinstance(value, functools.partial) or _is_users(type(value).__module__)
+            settings = isinstance(value, functools.partial) or is_users_module(type(value).__module__)
             return [value.__wrapped__, *(self._state(value) if settings else [])]
         return []
 
@@ -296,31 +256,35 @@ class _Digest:
                 captured.append(cell.cell_contents)
                 self._names[id(captured[-1])] = f"{name!r}, which {function.__name__} uses"
         home = function.__globals__.get("__name__")
-        if not _is_users(home):
+        if not is_users_module(home):
             return [f"function {released_module(str(home), function.__qualname__)}.{function.__qualname__}", *captured]
-        names = list(dict.fromkeys(name for code in _codes(function.__code__) for name in code.co_names))
+        names = list(dict.fromkeys(name for code in codes_in(function.__code__) for name in code.co_names))
         captured += [function.__globals__[name] for name in names if name in function.__globals__]
         for name in function.__globals__.keys() & names:
             self._names[id(function.__globals__[name])] = f"{name!r}, which {function.__name__} uses"
-        captured += _imported(function)
-        by_string = not _LOOK_UPS.isdisjoint(names)
-        modules: list[Any] = list(captured)
-        for module in modules:
-            # As in `config.SIZE`, `helpers.decode(x)` or `project.augment.flip(x)`.
-            if isinstance(module, types.ModuleType) and _is_users(module.__name__):
-                captured += (members := [vars(module)[name] for name in names if name in vars(module)])
-                if not by_string:
-                    self._resolved.add(id(module))
-                known = set(map(id, modules))
-                modules += [member for member in members if id(member) not in known]
+        captured += imported_by(function)
+        captured += self._named_members(captured, names)
         if attributes := _members(function):
             captured.append(attributes)
         if "environ" in names or "getenv" in names:
-            texts = (text for code in _codes(function.__code__) for text in code.co_consts if isinstance(text, str))
+            texts = (text for code in codes_in(function.__code__) for text in code.co_consts if isinstance(text, str))
             captured += [(text, os.environ[text]) for text in texts if text.isidentifier() and text in os.environ]
         if "globals" in names or "eval" in names:
             self.unseen.append(f"what {function.__name__} looks up by globals() or eval")
         return [function.__code__, function.__defaults__, function.__kwdefaults__, *captured]
+
+    def _named_members(self, values: list[Any], names: list[str]) -> list[Any]:
+        """What the names reach in the user's modules among the values: ``config.SIZE`` or ``project.augment.flip``."""
+        found, waiting = [], list(values)
+        for module in waiting:
+            if isinstance(module, types.ModuleType) and is_users_module(module.__name__):
+                members = [vars(module)[name] for name in names if name in vars(module)]
+                found += members
+                if _LOOK_UPS.isdisjoint(names):
+                    self._resolved.add(id(module))
+                known = set(map(id, waiting))
+                waiting += [member for member in members if id(member) not in known]
+        return found
 
     def _state(self, value: Any) -> list[Any]:
         """What pickle would store of an object, which is how it tells its own state."""
@@ -345,6 +309,8 @@ class _Digest:
             return [type(value), vars(value)]
         if isinstance(reduced, str):
             return [f"global {getattr(value, '__module__', '')}.{reduced}"]
+        if _holds_arguments(reduced[0]):
+            self._cannot_see(value)
         return [type(value), *reduced[1:3], *(part and list(part) for part in reduced[3:5])]
 
 
