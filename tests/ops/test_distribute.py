@@ -125,3 +125,10 @@ def test_an_unshuffled_mix_gives_every_rank_every_source():
     mixed = Dataset.mix([Dataset.range(10), Dataset.range(100, 110)]).batch(4)
     for rank in range(2):
         assert {x >= 100 for x in mixed.distribute(2, rank).at_epoch(0)[0]} == {False, True}
+
+
+def test_windows_of_batches_hold_only_the_ranks_slices():
+    windows = Dataset.range(12).batch(4).window(2)
+    assert values(windows.distribute(2, 1)) == [[[2, 3], [6, 7]], [[10, 11]]]
+    with pytest.raises(ValueError, match="before window"):
+        windows.distribute(2, 1, mask="valid")

@@ -142,3 +142,14 @@ def rebuild(tree: Any, values: Iterable[Any]) -> Any:
     """A like tree with these leaves."""
     source = iter(values)
     return map_leaves(lambda _: next(source), tree)
+
+
+def nested(values: dict[Path, Any]) -> dict[Any, Any]:
+    """Dicts within dicts, which have each value at its path."""
+    tree: dict[Any, Any] = {}
+    for (*parents, key), value in values.items():
+        part = tree
+        for parent in parents:
+            part = part.setdefault(parent, {})
+        part[key] = value
+    return tree

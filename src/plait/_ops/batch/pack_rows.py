@@ -59,13 +59,7 @@ def packed_specs(spec: Any, keys: Sequence[Any] | None) -> dict[Path, Any]:
 
 
 def _nested(paths: Sequence[Path], leaves: Sequence[Any]) -> dict[Any, Any]:
-    tree: dict[Any, Any] = {}
-    for path, leaf in zip(paths, leaves, strict=True):
-        part = tree
-        for key in path[:-1]:
-            part = part.setdefault(key, {})
-        part[(path or _BARE)[-1]] = leaf
-    return tree
+    return structure.nested({path or _BARE: leaf for path, leaf in zip(paths, leaves, strict=True)})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,16 +43,6 @@ def _with_masks(tree: Any, masks: Any) -> Any:
     return {**tree, MASKS: masks} if layout.kind is dict else (*tree, masks)
 
 
-def _nested(values: Mapping[Path, Any]) -> dict[Any, Any]:
-    tree: dict[Any, Any] = {}
-    for (*parents, key), value in values.items():
-        part = tree
-        for parent in parents:
-            part = part.setdefault(parent, {})
-        part[key] = value
-    return tree
-
-
 class _Masked(Applied):
     """Its sources are the steps and their masks."""
 
@@ -124,7 +114,9 @@ class Unroll(Unary):
         steps = structure.map_paths(
             lambda path, leaf: window_spec(leaf, sizes[path]) if path in sizes else leaf, self.input.spec
         )
-        return _with_masks(steps, _nested({path: TensorSpec((size,), bool) for path, size in sizes.items() if size}))
+        return _with_masks(
+            steps, structure.nested({path: TensorSpec((size,), bool) for path, size in sizes.items() if size})
+        )
 
     def parameters(self) -> dict[str, Any]:
         return {"windows": sorted([repr(key), offsets] for key, offsets in self.windows), "steps": self.length}
@@ -161,7 +153,7 @@ class Unroll(Unary):
         steps = self._episodes.read(run, wanted)
         if self.work is Work.WAITS:
             self._read_ahead(run, positions, steps.nbytes)
-        return _Masked(None, positions, steps, columns_of(_nested(masks), len(positions)))
+        return _Masked(None, positions, steps, columns_of(structure.nested(masks), len(positions)))
 
     def _read_ahead(self, run: Run, positions: Positions, size: int) -> None:
         """Announces the next steps if these, of so many bytes, go on from the last. Their pieces show no such order."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -99,6 +100,12 @@ class Window(Unary):
 
     def _spec(self) -> Any:
         return structure.map_leaves(DatasetSpec, self.input.spec)
+
+    def for_rank(self, share: Any, cut: Callable[[Node], Node]) -> Node:
+        # A window has no rows to cut, so the batches in it are cut beforehand.
+        if share.fills:
+            raise ValueError("distribute cannot add a mask to windows of batches. Put it before window.")
+        return dataclasses.replace(self, input=cut(self.input))
 
     def parameters(self) -> dict[str, Any]:
         return {"size": self.size, "shift": self.shift, "stride": self.stride, "drop_remainder": self.drop_remainder}
