@@ -74,6 +74,15 @@ def test_what_is_refused(saved, data, compression, message):
         list(TextLineDataset(saved(data), compression))
 
 
+@pytest.mark.parametrize("pack", PACKERS[:2])
+@pytest.mark.parametrize("size", [3, 4, 1000])
+def test_a_late_line_feed_does_not_join_lines_that_returns_end(saved, monkeypatch, pack, size):
+    monkeypatch.setattr(text_format, "_BLOCK_BYTES", size)
+    monkeypatch.setattr(text_format, "_HEAD_BYTES", 64)
+    data = b"line\r" * 20 + b"a\nb\r\n\r\nc\rd\r\re\n"
+    assert list(TextLineDataset(saved(pack(data)))) == data.splitlines()
+
+
 def test_a_line_has_a_limit(saved, monkeypatch):
     monkeypatch.setattr(text_format, "MOST_LINE_BYTES", 10)
     with pytest.raises(plait.DataLossError, match=r"record 1.*longer than 10"):

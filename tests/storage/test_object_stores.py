@@ -660,7 +660,8 @@ def test_a_file_appears_only_when_it_is_committed(writable):
     with whole_files.create(name, options) as target:
         target.file.write(framed(rows(50)))
         target.file.flush()
-        assert not whole_files.exists(name, options)
+        with pytest.raises(FileNotFoundError):
+            whole_files.read_bytes(name, options)
     assert whole_files.read_bytes(name, options) == framed(rows(50))
     assert sorted(TFRecordDataset(f"{root}/set", storage_options=options).shuffle(9)) == rows(50)
     for _ in range(2):

@@ -1,6 +1,7 @@
 """Tars, tables and tokens behind URLs."""
 
 import gzip
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -74,6 +75,30 @@ def test_a_denial_is_not_skipped(server, tmp_path, write, order):
     server.faults.extend([403] * 1000)
     with pytest.raises(PermissionError):
         list(order(ds).ignore_errors())
+
+
+def test_overlapping_windows_take_no_more_requests(server, monkeypatch):
+    # Too small to hold the file, so that only what is read is fetched.
+    monkeypatch.setenv("PLAIT_BLOCK_CACHE_SIZE", "3MB")
+    url, requests = server.put("0.ids", noise(1_000_000).tobytes()), []
+    for overlap in (0, 1):
+        server.log.clear()
+        assert len(list(TokenDataset(url, 1000, dtype=np.uint16, overlap=overlap).batch(500))) >= 2
+        requests.append(len(server.log))
+    assert requests[1] <= requests[0] + 1
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", bytes)])
+def test_encoded_bytes_are_not_taken_for_token_ids(server, encoding, pack):
+    def answer(request):
+        found = request.path.endswith(".bin")
+        return (
+            servers.ranged(request, pack(noise(100).tobytes()), Content_Encoding=encoding) if found else (404, {}, b"")
+        )
+
+    server.answer = answer
+    with pytest.raises((ValueError, OSError), match="Content-Encoding"):
+        list(TokenDataset(server.put("0.bin", b""), 10, dtype=np.uint8))
 
 
 def test_only_the_named_columns_are_fetched(server, tmp_path):

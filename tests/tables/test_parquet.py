@@ -3,6 +3,7 @@
 import datetime
 import pickle
 import random
+import shutil
 from decimal import Decimal
 
 import numpy as np
@@ -168,6 +169,12 @@ def test_a_null_integer_is_filled_or_an_error(source):
     assert values(source(table, ["other"])) == [{"other": 1}, {"other": 2}]
 
 
+@pytest.mark.parametrize("fill", [7, np.int64(7), np.float32(0.5), np.True_, "?"])
+def test_a_column_with_no_values_has_the_type_of_its_fill(source, fill):
+    (row,) = source({"x": [None]}, fill={"x": fill})
+    assert (row["x"], np.array(row["x"]).dtype.kind) == (fill, np.array(fill).dtype.kind)
+
+
 def test_nulls_in_lists(source):
     table = {"x": [[1], None, [], [1, None]]}
     assert [row["x"] for row in values(source(table, fill={"x": -1}))] == [[1], [], [], [1, -1]]
@@ -239,6 +246,16 @@ def test_hive_folders_give_columns(tmp_path):
     pq.write_to_dataset(table, tmp_path, partition_cols=["year", "code"])
     (tmp_path / "_SUCCESS").touch()
     assert values(ParquetDataset(tmp_path)) == table.to_pylist()
+
+
+@pytest.mark.parametrize("inside", ["", "set", "set/*/*.parquet"])
+def test_hive_folders_in_an_archive_give_columns(tmp_path, inside):
+    pytest.importorskip("fsspec")
+    table = pa.table({"n": [1, 2], "year": [2020, 2021]})
+    pq.write_to_dataset(table, tmp_path / "tree/set", partition_cols=["year"])
+    (tmp_path / "copy=1").mkdir()
+    archive = shutil.make_archive(str(tmp_path / "copy=1/all"), "zip", tmp_path / "tree")
+    assert values(ParquetDataset(f"zip://{inside}::{archive}")) == table.to_pylist()
 
 
 def test_files_with_no_rows(tmp_path):

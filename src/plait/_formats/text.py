@@ -13,11 +13,10 @@ import numpy as np
 
 from plait import _native
 from plait._core import faults
-from plait._core.errors import DataLossError, printable
+from plait._core.errors import DataLossError
 from plait._runtime.threads import Check
 from plait._storage.data_file import DataFile, rewound
-from plait._storage.inflate import BrokenStreamError, by_magic, inflate
-from plait._storage.paths import Remote
+from plait._storage.inflate import BrokenStreamError, by_magic, encoded_as, inflate, wrong_compression
 from plait._storage.sniff import RIEGELI, looks_like
 
 Lots = Generator[_native.Spans, None, None]
@@ -48,26 +47,15 @@ def _compression(source: DataFile, file: BinaryIO) -> str:
         return ""
     head = file.read(_HEAD_BYTES)
     file.seek(0)
-    if source.remote and head and (encoded := _encoded_as(source, source.remote, head)):
+    if encoded := encoded_as(source, head):
         return encoded
     if source.compression == "":
         return ""
     if source.compression is None:
         return "GZIP" if head.startswith(b"\x1f\x8b\x08") else "ZLIB" if _is_zlib(head) else ""
     if head and (found := by_magic(head)) != source.compression:
-        reason = f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}."
-        raise faults.outside(DataLossError(f"{reason} Omit it to have it detected.", source.name, 0, 0))
+        raise wrong_compression(source, found)
     return source.compression
-
-
-def _encoded_as(source: DataFile, remote: Remote, head: bytes) -> str:
-    """The compression that an object's Content-Encoding calls for. Read as they are, its bytes could pass for data."""
-    encoding, found = remote.address.encoding(remote.info)[0], by_magic(head)
-    # Objects are sometimes labelled as gzip and stored plain.
-    if encoding in ("", "gzip") or (encoding, found) == ("deflate", "ZLIB"):
-        return found if encoding and (found == "GZIP" or encoding == "deflate") else ""
-    reason = f"{printable(source.name)} has the Content-Encoding {encoding}, but plait inflates only GZIP and ZLIB."
-    raise faults.outside(OSError(reason))
 
 
 def _is_zlib(head: bytes) -> bool:
@@ -77,6 +65,7 @@ def _is_zlib(head: bytes) -> bool:
     stream = zlib.decompressobj()
     with faults.suppress(zlib.error):
         stream.decompress(head, 16 * _HEAD_BYTES)
+        # A short text may inflate by chance. A stream that is cut so early counts only if it is plainly no ASCII.
         return stream.eof or len(head) > 256 or head[1] > 127
     return False
 
@@ -124,17 +113,23 @@ def _as_utf8(source: DataFile, blocks: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
 
 
+def _ended_by_returns(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """The text with a carriage return in the place of each LF and CRLF."""
+    after_return = False
+    for block in filter(None, blocks):
+        text, after_return = block.removeprefix(b"\n") if after_return else block, block.endswith(b"\r")
+        yield text.replace(b"\r\n", b"\r").replace(b"\n", b"\r") if b"\n" in text else text
+
+
 def lines(source: DataFile, check: Check) -> Lots:
-    """The file's lines in lots. Carriage returns are dropped, or end lines in a file that starts with no line feed."""
+    """The file's lines in lots. Carriage returns are dropped, unless its start has only those: then they end lines."""
     parts: list[bytes] = []
     held = offset = number = 0
     with contextlib.closing(_blocks(source, check)) as raw:
         try:
             head, blocks = _peek(_as_utf8(source, raw))
-            only_returns = b"\r" in head[:-1] and b"\n" not in head
-            for block in blocks:
-                end = b"\r" if only_returns and b"\n" not in block else b"\n"
-                only_returns = end == b"\r"
+            end = b"\r" if b"\r" in head[:-1] and b"\n" not in head else b"\n"
+            for block in _ended_by_returns(blocks) if end == b"\r" else blocks:
                 if cut := block.rfind(end) + 1:
                     lot = _native.split_lines(source.name, offset, [*parts, block], end[0], number)
                     parts, held, offset, number = [], 0, offset + held + cut, number + len(lot)
@@ -160,6 +155,10 @@ class Frame(NamedTuple):
     record: int
     header: int
     footer: int
+
+    def as_arguments(self) -> dict[str, int]:
+        """The sizes by the names that the user gives them."""
+        return {f"{part}_bytes": size for part, size in self._asdict().items()}
 
     def records_in(self, source: DataFile, size: int) -> int:
         """The number of records in a file of this size. Raises `DataLossError` if they do not fill it."""

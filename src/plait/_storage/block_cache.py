@@ -193,7 +193,8 @@ class RemoteTable:
         """Blocks for sorted, distinct positions. A gap of up to `gap` bytes does not part two records."""
         found = []
         for file, index, numbers in self._by_file(positions):
-            starts, ends = index.starts[numbers], index.ends[numbers]
+            # Signed, since neighbours may overlap, as pages of token windows do.
+            starts, ends = index.starts[numbers].view(np.int64), index.ends[numbers].view(np.int64)
             apart = starts[1:] - ends[:-1] > np.where(np.diff(numbers) == 1, max(gap, _SEAM_BYTES), gap)
             begins = starts[np.maximum.accumulate(np.append(0, np.where(apart, np.arange(1, len(numbers)), 0)))]
             blocks = (starts - begins) // self._block_bytes
@@ -269,6 +270,7 @@ class RemoteTable:
         """Starts to fetch these positions, the first of them first. The next `gather` makes room for them.
 
         Args:
+            share: The part of them that must be held at once.
             elements: How many the dataset has. One may be several of the table's records.
         """
         distinct, turns = np.unique(positions, return_index=True)

@@ -11,8 +11,9 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
 from plait._core import faults
+from plait._core.errors import DataLossError, printable
 from plait._core.system.extras import require
-from plait._storage.data_file import rewound
+from plait._storage.data_file import DataFile, rewound
 
 WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
@@ -30,6 +31,19 @@ class BrokenStreamError(Exception):
     """A compressed stream is damaged or cut. Whoever knows the record turns it into a `DataLossError`."""
 
 
+class CutStreamError(BrokenStreamError):
+    """It ends too soon. Unlike other damage, that spoils nothing that has come out."""
+
+    def __init__(self, compression: str) -> None:
+        super().__init__(f"the {compression} stream is cut short")
+
+
+def wrong_compression(source: DataFile, found: str) -> DataLossError:
+    """The error for a file whose compression is not the one that the user named."""
+    reason = f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}."
+    return faults.outside(DataLossError(f"{reason} Omit it to have it detected.", source.name, 0, 0))
+
+
 def as_compression(name: Any) -> str | None:
     """``"GZIP"``, ``"ZLIB"``, ``""`` for none, or None to detect it."""
     if name is None:
@@ -44,11 +58,23 @@ def by_magic(head: bytes) -> str:
     """The compression that these first bytes suggest."""
     if head.startswith(b"\x1f\x8b"):
         return "GZIP"
-    return (
-        "ZLIB"
-        if len(head) > 1 and head[0] & 0x8F == 8 and not head[1] & 32 and int.from_bytes(head[:2]) % 31 == 0
-        else ""
-    )
+    # RFC 1950: deflate with a window of at most 32 KiB, no preset dictionary, and a multiple of 31.
+    is_zlib = len(head) > 1 and head[0] & 0x8F == 8 and not head[1] & 32 and int.from_bytes(head[:2]) % 31 == 0
+    return "ZLIB" if is_zlib else ""
+
+
+def encoded_as(source: DataFile, head: bytes) -> str:
+    """The compression that an object's Content-Encoding calls for. Read as they are, its bytes could pass for data."""
+    if not (source.remote and head):
+        return ""
+    encoding, found = source.remote.address.encoding(source.remote.info)[0], by_magic(head)
+    if (encoding, found) in (("gzip", "GZIP"), ("deflate", "ZLIB")):
+        return found
+    # Objects are sometimes labelled as gzip and stored plain.
+    if encoding in ("", "gzip"):
+        return ""
+    reason = f"{printable(source.name)} has the Content-Encoding {encoding}, but plait inflates only GZIP and ZLIB."
+    raise faults.outside(OSError(reason))
 
 
 def _fastest() -> Any:
@@ -74,7 +100,7 @@ def _members(library: Any, compression: str, pieces: Iterator[bytes]) -> Iterato
             if not data and (member is None or len(out) < _OUTPUT_BYTES):
                 break
     if member is not None:
-        raise BrokenStreamError(f"the {compression} stream is cut short")
+        raise CutStreamError(compression)
 
 
 def inflate(
@@ -133,7 +159,7 @@ def unpacked(file: BinaryIO, packing: str) -> Generator[bytes, None, None]:
             data, member = (member.unused_data, None) if member.eof else (b"", member)
             yield out
     if member is not None:
-        raise BrokenStreamError(f"the {packing} stream is cut short")
+        raise CutStreamError(packing)
 
 
 def _unpacker(packing: str) -> Any:

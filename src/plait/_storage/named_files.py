@@ -7,7 +7,7 @@ import hashlib
 import io
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plait import _native
@@ -20,10 +20,8 @@ from plait._core.fused.program import Program
 from plait._runtime.threads import Check, carry_on
 from plait._storage.inflate import BrokenStreamError, inflate
 from plait._storage.paths import as_path
-from plait._storage.remote import Address, requests
+from plait._storage.remote import Address, Options, requests
 from plait._storage.urls import is_url, join, shown
-
-Options = Mapping[str, Any] | None
 
 
 def _resolve(name: Any, root: str) -> str:
@@ -51,18 +49,12 @@ def file_column(names: list[Any], root: str, options: Options, check: Check = ca
     return ByteColumn(spans)
 
 
-def _stat(path: str, options: Options, check: Check) -> tuple[Address, Any]:
-    address = Address(path, options)
-    if (info := address.stat(check)) is None:
-        raise IsADirectoryError(f"{address.name} is a folder.")
-    return address, info
-
-
 def _fetch(options: Options, check: Check, path: str) -> bytes:
     if not is_url(path):
         data: bytes = file_column([path], "", None).rows()[0]
         return data
-    address, info = _stat(path, options, check)
+    address = Address(path, options)
+    info = address.stat_file(check)
     data = address.read(info, 0, info.size, check)
     encoding, decodes = address.encoding(info)
     if decodes and encoding == "gzip":
@@ -122,7 +114,8 @@ def versions_of(names: Iterable[Any], root: str, options: Options) -> int:
         with faults.suppress(FileNotFoundError, IsADirectoryError, ValueError):
             # Fingerprints hold these very words.
             if is_url(path):
-                found = "Info(size={}, tag={!a}, ranges={})".format(*_stat(path, options, carry_on)[1])
+                info = Address(path, options).stat_file()
+                found = f"Info(size={info.size}, tag={info.tag!a}, ranges={info.ranges})"
             else:
                 found = f"({(now := os.stat(path)).st_size}, {now.st_mtime_ns})"
         return int.from_bytes(hashlib.blake2b(f"({shown(path)!a}, {found})".encode(), digest_size=16).digest())

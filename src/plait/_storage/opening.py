@@ -17,6 +17,7 @@ from plait._core.system.threads import thread_count
 from plait._runtime.threads import Check, carry_on, each
 from plait._storage import cache_folder
 from plait._storage.data_file import DataFile
+from plait._storage.inflate import unpacked
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,32 +69,45 @@ class Opener(Generic[T]):
     Args:
         file: The source, open, if it is local. A remote one is opened only if it has to be read.
         advance: Takes the bytes of the source that have been read so far, and raises if the work is not wanted.
+
+    Attributes:
+        settings: Those of its `FileSet`. A subclass declares their type.
+        context: Likewise.
     """
 
     index_kind = "index"
 
     def __init__(
-        self, source: DataFile, file: BinaryIO | None, batch: Batch[T], advance: Callable[[int], None]
+        self, source: DataFile, file: BinaryIO | None, file_set: FileSet[T], advance: Callable[[int], None]
     ) -> None:
-        self.source, self.file, self.batch, self.advance = source, file, batch, advance
+        self.source, self.file, self.file_set, self.advance = source, file, file_set, advance
+        self.settings, self.context = file_set.settings, file_set.context
         identity, version = self.identity(), source.version(file)
         self.index_path = cache_folder.entry(identity, version, self.index_kind)
         self.copy_path = cache_folder.entry(identity, version, "inflated")
         self._spent = 0
 
     def identity(self) -> Any:
-        """What sets its entries apart from those of other files, formats and settings."""
-        return self.source.identity, type(self).__name__, self.batch.settings
+        """What sets its entries apart from those of other files, formats and settings. Renaming a class loses them."""
+        return self.source.identity, type(self).__name__, self.settings
 
     def cached(self) -> T | None:
+        """None if it must be built."""
         raise NotImplementedError
 
     def build(self, file: BinaryIO) -> T:
         raise NotImplementedError
 
+    def pieces(self, file: BinaryIO, packing: str = "") -> Iterator[bytes]:
+        """The source's contents, as `unpacked` gives them, reporting its progress."""
+        for piece in unpacked(file, packing):
+            self.advance(file.tell())
+            yield piece
+
     def own_segment(self) -> _native.Segment | None:
+        """The source itself, unless it is remote."""
         source = self.source
-        return None if self.file is None else segment_of(source.name, source.path, self.file, self.batch.mapped)
+        return None if self.file is None else segment_of(source.name, source.path, self.file, self.file_set.mapped)
 
     def copy_segment(self, copy: BinaryIO, path: str) -> _native.Segment:
         # Mapped whatever its size, it outlives the clearing of the cache.
@@ -102,10 +116,10 @@ class Opener(Generic[T]):
     def spend(self, size: int) -> None:
         """Counts bytes that are about to be written to the copy."""
         self._spent += size
-        self.batch.allowance.spend(self.source.name, self.copy_path, size)
+        self.file_set.allowance.spend(self.source.name, self.copy_path, size)
 
     def refund(self) -> None:
-        self.batch.allowance.refund(self._spent)
+        self.file_set.allowance.refund(self._spent)
         self._spent = 0
 
     def write(self, copy: BinaryIO, pieces: Iterable[Any]) -> None:
@@ -120,7 +134,7 @@ class Opener(Generic[T]):
         """What `load` makes of the copy in the cache folder, if there is one."""
         with faults.suppress(OSError), open(self.copy_path, "rb", buffering=0) as copy:
             if (found := load(copy, self.copy_path)) is not None:
-                self.batch.allowance.reuse(self.source.name, self.copy_path, os.fstat(copy.fileno()).st_size)
+                self.file_set.allowance.reuse(self.source.name, self.copy_path, os.fstat(copy.fileno()).st_size)
             return found
         return None
 
@@ -140,7 +154,7 @@ class Opener(Generic[T]):
             return load(copy, ""), made
 
 
-class Batch(Generic[T]):
+class FileSet(Generic[T]):
     """Opens the files of one dataset.
 
     Args:

@@ -66,14 +66,15 @@ def absolute(path: str) -> str:
 
 
 def as_paths(names: Any) -> list[str]:
+    """One name or several, in their order; a set is sorted. There must be at least one."""
     single = (
         isinstance(names, str | bytes | io.IOBase)
         or not isinstance(names, Iterable)
         or (isinstance(names, np.ndarray) and not names.ndim)
     )
-    if isinstance(names, set | frozenset):
-        return sorted(map(as_path, names))
-    return [as_path(name) for name in ([names] if single else names)]
+    if not (paths := [as_path(name) for name in ([names] if single else names)]):
+        raise FileNotFoundError("The list of files is empty.")
+    return sorted(paths) if isinstance(names, set | frozenset) else paths
 
 
 def is_data(name: str) -> bool:
@@ -132,9 +133,7 @@ def _matches(name: str) -> list[str]:
 
 
 def _object(address: Address, check: Check) -> Remote:
-    if (info := address.stat(check)) is None:
-        raise IsADirectoryError(f"{address.name} is a folder.")
-    return Remote(address, info)
+    return Remote(address, address.stat_file(check))
 
 
 def _walk(address: Address, folder: str, parts: list[str], check: Check) -> Iterator[tuple[str, Info | None]]:
@@ -221,12 +220,10 @@ def locate(
         endings: Those of the format. If some of the files for one name have one, the others are passed over.
     """
     paths = as_paths(names)
-    if not paths:
-        raise FileNotFoundError("The list of files is empty.")
     objects = iter(each(_objects, [Address(url, storage_options) for url in paths if is_url(url)], MOST_REQUESTS))
     return [file for path in paths for file in of_format(next(objects) if is_url(path) else _matches(path), endings)]
 
 
 def expand(names: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:
-    """The names of the files that `locate` finds. A URL keeps its credentials, so show it by `_urls.shown`."""
+    """The names of the files that `locate` finds. A URL keeps its credentials, so show it by `urls.shown`."""
     return [file if isinstance(file, str) else file.address.url for file in locate(names, storage_options)]

@@ -20,6 +20,7 @@ from plait._storage.fsspec_stores import MOST_REQUESTS, connect, disconnect
 from plait._storage.store import Info, ReplacedError, Store
 
 T = TypeVar("T")
+Options = Mapping[str, Any] | None  # the user's storage_options
 
 ATTEMPTS = 7
 FIRST_PAUSE_SECONDS = 0.25
@@ -151,6 +152,12 @@ class Address:
     def stat(self, check: Check = carry_on) -> Info | None:
         """None for a folder."""
         return self.call(lambda store, path: store.stat(path, check), check)
+
+    def stat_file(self, check: Check = carry_on) -> Info:
+        """As `stat`, where a folder is an error."""
+        if (info := self.stat(check)) is None:
+            raise IsADirectoryError(f"{self.name} is a folder.")
+        return info
 
     def pieces(self, info: Info, start: int, stop: int, check: Check = carry_on) -> Generator[bytes, None, None]:
         """Exactly that range of that version."""

@@ -1,4 +1,4 @@
-"""The records of several files as one sequence, wherever the files are."""
+"""The records of several files as one sequence, wherever the files are, and the base of the sources that read them."""
 
 from __future__ import annotations
 
@@ -20,27 +20,27 @@ from plait._storage.block_cache import RemoteTable
 from plait._storage.copies import CopiedTable, Copies
 from plait._storage.data_file import DataFile, gone
 from plait._storage.index_file import Indexed
-from plait._storage.opening import Batch
+from plait._storage.opening import FileSet
 from plait._storage.remote_costs import cost_of_scatter
 
 T = TypeVar("T")
 Table = _native.SpanTable | CopiedTable | RemoteTable
 
 
-def _remake(batch: Batch[Any], source: DataFile, old: Indexed) -> None:
+def _remake(file_set: FileSet[Any], source: DataFile, old: Indexed) -> None:
     """Makes again a copy that has been removed from the cache folder."""
-    batch.allowance.refund(old.index.size)
-    if (found := batch.open(source)) is None or os.path.basename(found.copy) != os.path.basename(old.copy):
+    file_set.allowance.refund(old.index.size)
+    if (found := file_set.open(source)) is None or os.path.basename(found.copy) != os.path.basename(old.copy):
         raise gone(source.name)
 
 
 def table_of(
-    batch: Batch[Any], opened: Sequence[Indexed], framing: _native.Framing | None, sources: Sequence[DataFile] = ()
+    file_set: FileSet[Any], opened: Sequence[Indexed], framing: _native.Framing | None, sources: Sequence[DataFile] = ()
 ) -> Table:
-    """The table of the batch's files, or of only some `sources` among them."""
-    copies, sources = Copies(), sources or batch.sources
+    """The table of all the files, or of only some `sources` among them."""
+    copies, sources = Copies(), sources or file_set.sources
     for source, found in zip(sources, opened, strict=True):
-        copies.add(found, functools.partial(_remake, batch, source, found))
+        copies.add(found, functools.partial(_remake, file_set, source, found))
     if any(found.segment is None for found in opened):
         return RemoteTable(sources, opened, framing, copies)
     table = _native.SpanTable()

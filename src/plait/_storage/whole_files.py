@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
-from typing import Any
 
 from plait._core import faults
 from plait._storage.atomic import PARTIAL, AtomicFile, Unfinished
 from plait._storage.paths import as_path
-from plait._storage.remote import Address, Download, as_options, needed
-from plait._storage.urls import is_http, is_url, shown
-
-__all__ = ["Upload", "create", "exists", "is_url", "makedirs", "read_bytes", "remove", "shown"]
-
-Options = Mapping[str, Any] | None
+from plait._storage.remote import Address, Download, Options, as_options, needed
+from plait._storage.urls import is_http, is_url
 
 
 class Upload(Unfinished):
@@ -55,21 +49,8 @@ def read_bytes(name: str, storage_options: Options = None) -> bytes:
         with open(as_path(name), "rb") as file:
             return file.read()
     address = _address(name, storage_options)
-    if (info := address.stat()) is None:
-        raise IsADirectoryError(f"{address.name} is a folder.")
-    with Download(address, info) as download:
+    with Download(address, address.stat_file()) as download:
         return download.read()
-
-
-def exists(name: str, storage_options: Options = None) -> bool:
-    """Whether there is a file or folder. A store that denies access, or cannot be reached, raises."""
-    if not is_url(name):
-        return os.path.exists(as_path(name))
-    try:
-        _address(name, storage_options).stat()
-    except FileNotFoundError:
-        return False
-    return True
 
 
 def remove(name: str, storage_options: Options = None) -> None:

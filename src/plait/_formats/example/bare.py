@@ -12,7 +12,7 @@ from plait._core.errors import ParseError
 from plait._core.specs import TensorSpec, as_dtype
 from plait._core.values import OBJECT
 from plait._formats.example.features import LabelsFeature, RawFeature
-from plait._formats.example.fields import Column, Field, Form, Kind
+from plait._formats.example.fields import Column, Field, Form, Kind, string_column
 from plait._formats.example.parser import Parser
 
 
@@ -33,7 +33,7 @@ class _Text(NamedTuple):
                 row = strings.tolist().index(error.object)
                 raise ParseError(f"is not UTF-8: {error.reason} at byte {error.start}.", None, row, name) from None
 
-        return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), TensorSpec((), str), finish)
+        return Field((string_column(name),), TensorSpec((), str), finish)
 
 
 def bare_parser(name: str, decoder: Any) -> Parser | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from plait._core.chunk import Array, Chunk
 from plait._core.specs import TensorSpec
+from plait._core.values import OBJECT
 from plait._media.decoder import Decoder
 
 
@@ -82,3 +83,12 @@ class Field(NamedTuple):
         """Whether a later kernel can take it from the record: as numbers of one shape, or as one string."""
         column = self.columns[0]
         return self.finish is Array and not (column.dtype.hasobject and column.shape)
+
+
+def string_column(name: str) -> Column:
+    """For a feature that holds exactly one string."""
+    return Column(name, name, Form.FIXED, Kind.BYTES, OBJECT)
+
+
+def decoded_field(name: str, decoder: Decoder) -> Field:
+    return Field((string_column(name),), decoder.spec, decoder=decoder)

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
 
-from plait._core.values import OBJECT
-from plait._formats.example.fields import Column, Field, Form, Kind
+from plait._formats.example.fields import Field, decoded_field
 from plait._media import pictures, sound, timed
-from plait._media.decoder import Decoder
 from plait._media.source import as_channels, as_size
 
 F = TypeVar("F")
-
-
-def _decoding(name: str, decoder: Decoder) -> Field:
-    return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), decoder.spec, decoder=decoder)
 
 
 class _Upright:
@@ -76,7 +70,7 @@ class ImageFeature(_Image):
 
     def _field(self, name: str) -> Field:
         size, channels = None if self.size is None else as_size(self.size), as_channels(self.channels)
-        return _decoding(name, pictures.image_decoder(size, channels, upright=self.upright))
+        return decoded_field(name, pictures.image_decoder(size, channels, upright=self.upright))
 
 
 class _Mask(NamedTuple):
@@ -105,7 +99,9 @@ class MaskFeature(_Mask):
         return super().__new__(_variant(cls, upright), size)
 
     def _field(self, name: str) -> Field:
-        return _decoding(name, pictures.mask_decoder(None if self.size is None else as_size(self.size), self.upright))
+        return decoded_field(
+            name, pictures.mask_decoder(None if self.size is None else as_size(self.size), self.upright)
+        )
 
 
 class _UprightImage(_Upright, ImageFeature):
@@ -173,7 +169,7 @@ class AudioFeature(_Audio):
 
     def _field(self, name: str) -> Field:
         stream, rate = sound.as_stream(self.stream), sound.as_rate(self.sample_rate)
-        return _decoding(name, timed.sound_decoder(stream, rate, bool(self.mono)))
+        return decoded_field(name, timed.sound_decoder(stream, rate, bool(self.mono)))
 
 
 class _Video(NamedTuple):
@@ -208,4 +204,4 @@ class VideoFeature(_Video):
 
     def _field(self, name: str) -> Field:
         size = None if self.size is None else as_size(self.size)
-        return _decoding(name, timed.video_decoder(size, bool(self.upright)))
+        return decoded_field(name, timed.video_decoder(size, bool(self.upright)))

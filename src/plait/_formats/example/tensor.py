@@ -14,7 +14,7 @@ from plait._core.chunk import Array, Chunk, Items
 from plait._core.errors import ParseError
 from plait._core.specs import TensorSpec, array_dtype, as_dtype, as_shape, dtype_name
 from plait._core.values import as_array
-from plait._formats.example.fields import Column, Field, Form, Kind
+from plait._formats.example.fields import Field, string_column
 from plait._formats.example.functions import as_record
 
 # TensorFlow's DataType numbers.
@@ -135,5 +135,4 @@ def _tensor_field(name: str, feature: TensorFeature) -> Field:
             return Array(arrays)
         return Items(arrays if shape else [array if array.ndim else array[()] for array in arrays], owned=True)
 
-    column = Column(name, name, Form.FIXED, Kind.BYTES, array_dtype(bytes))
-    return Field((column,), TensorSpec(shape, dtype), finish, heavy=True)
+    return Field((string_column(name),), TensorSpec(shape, dtype), finish, heavy=True)

@@ -47,14 +47,14 @@ class Folder:
         path = as_path(name)
         if not path:
             raise ValueError("The path of a saved dataset must not be empty.")
-        return cls(path if whole_files.is_url(path) else absolute(path), storage_options)
+        return cls(path if urls.is_url(path) else absolute(path), storage_options)
 
     @property
     def local(self) -> bool:
-        return not whole_files.is_url(self.path)
+        return not urls.is_url(self.path)
 
     def __str__(self) -> str:
-        return whole_files.shown(self.path)
+        return urls.shown(self.path)
 
     def __repr__(self) -> str:
         return f"Folder({str(self)!r})"
@@ -77,7 +77,7 @@ class Folder:
             data = whole_files.read_bytes(path, self.options)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return read_description(data, whole_files.shown(path))
+        return read_description(data, urls.shown(path))
 
     def _named(self) -> set[str]:
         """The files of the dataset that is here now."""

@@ -24,8 +24,7 @@ from plait._formats.table.forms import NO_NULLS, Piece, Strings
 from plait._formats.table.source import Survey, TableFiles
 from plait._runtime.threads import Check
 from plait._storage.data_file import DataFile, find_files
-from plait._storage.inflate import unpacked
-from plait._storage.opening import Batch, Opener
+from plait._storage.opening import FileSet, Opener
 from plait._storage.remote import as_options
 from plait._storage.sniff import RIEGELI, looks_like
 
@@ -55,8 +54,8 @@ class _Local(Opener[str]):
         return self.old_copy(lambda _, path: path) if self.source.remote else self.source.path
 
     def build(self, file: BinaryIO) -> str:
-        pieces = (piece for piece in unpacked(file, "") if not self.advance(file.tell()))
-        if not (path := self.new_copy(lambda copy: self.write(copy, pieces), lambda _, path: path)[0]):
+        path, _ = self.new_copy(lambda copy: self.write(copy, self.pieces(file)), lambda _, path: path)
+        if not path:
             raise faults.outside(
                 OSError(f"{self.source.name} needs a local copy, but PLAIT_CACHE_DIR cannot be written.")
             )
@@ -76,8 +75,8 @@ class ArrayRecordFiles(TableFiles):
         return "For a whole shuffle, write the files with group_size:1."
 
     @lazy
-    def _batch(self) -> Batch[str]:
-        return Batch(_Local, self.files)
+    def _file_set(self) -> FileSet[str]:
+        return FileSet(_Local, self.files)
 
     @lazy
     def _readers(self) -> tuple[Any, dict[tuple[int, int], Any]]:
@@ -91,7 +90,7 @@ class ArrayRecordFiles(TableFiles):
             reader = idle.pop(key, None)
         with _reading(source):
             if reader is None:
-                with open(path := self._batch.open(source) or "", "rb") as opened:
+                with open(path := self._file_set.open(source) or "", "rb") as opened:
                     if not (head := opened.read(512)).startswith(RIEGELI[: len(head)]):
                         guess = looks_like(head)
                         raise DataLossError(
@@ -108,7 +107,7 @@ class ArrayRecordFiles(TableFiles):
                 del idle[next(iter(idle))]
 
     def look(self) -> Survey:
-        self._batch.open_all("Copying")
+        self._file_set.open_all("Copying")
         counts, sizes = [], []
         for file in range(len(self.files)):
             with self._reader(file) as reader:

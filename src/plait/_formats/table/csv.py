@@ -19,7 +19,7 @@ from plait._formats.table.files import ArrowFiles, Lot, find_tables
 from plait._formats.table.source import Survey
 from plait._formats.table.text import SurveyOpener, as_encoding
 from plait._runtime.threads import Check
-from plait._storage.opening import Batch
+from plait._storage.opening import FileSet
 
 ENDINGS = (".csv", ".tsv")
 
@@ -98,7 +98,7 @@ class CSVFiles(ArrowFiles):
 
     def look(self) -> Survey:
         survey = functools.partial(_survey, self.dialect)
-        surveys = Batch(SurveyOpener, self.files, self.dialect, survey).open_all("Reading types")
+        surveys = FileSet(SurveyOpener, self.files, self.dialect, survey).open_all("Reading types")
         names = [self._names(file.name, found) for file, found in zip(self.files, surveys, strict=True)]
         kinds, grouped_in = collections.defaultdict[Any, Kinds](lambda: NONE), dict[Any, str]()
         for file, own, found in zip(self.files, names, surveys, strict=True):

@@ -144,7 +144,7 @@ class Reader:
         self._name, self._quoting = name, _Quoting(self._delimiter)
         self._line = 1 + dialect.skip_rows + bool(stated)
         self._blocks = blocks_of(name, itertools.chain([text], pieces, [b"\n"]), self._quoting.last_end)
-        self._first, self._header = self._first_block(), dialect.header
+        self._first, self._header_ahead = self._first_block(), dialect.header
         cells = self._first_row()
         self.names: list[Any] = cells if dialect.header else list(range(len(cells)))
 
@@ -228,7 +228,7 @@ class Reader:
                 self._check_quotes(block)
             if block.strip(b"\r\n"):
                 table = self._cells(block, len(self.names))
-                table, self._header = _without_blank_rows(table[int(self._header) :]), False
+                table, self._header_ahead = _without_blank_rows(table[int(self._header_ahead) :]), False
                 if len(table):
                     yield table
             self._line += 0 if checked else line_ends(block)

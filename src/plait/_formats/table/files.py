@@ -11,15 +11,16 @@ from urllib.parse import unquote
 from plait._core import faults
 from plait._core.errors import ParseError, printable, warn
 from plait._core.lazy import lazy
-from plait._formats.table.arrow import CastError, form_of, pa, piece_of, small_batches, unified_fields
+from plait._formats.table.arrow import form_of, pa, unified_fields
 from plait._formats.table.cells import column_type, kinds_of, typed
 from plait._formats.table.columns import Choice
 from plait._formats.table.forms import Form, Piece, column_name, leaf_paths
+from plait._formats.table.pieces import CastError, piece_of, small_batches
 from plait._formats.table.source import TableFiles
 from plait._storage.data_file import DataFile, find_files
 from plait._storage.paths import as_paths, of_format
 from plait._storage.remote import Address, as_options
-from plait._storage.urls import is_url, shown
+from plait._storage.urls import is_url, join, shown, split_chain
 
 Partition = dict[str, str]
 # Arrow's arrays by name, and their length.
@@ -34,6 +35,12 @@ def _is_folder(name: str, options: Mapping[str, Any]) -> bool:
     return False
 
 
+def _parts(name: str) -> list[str]:
+    """The folders of a path or URL, and then its file. In ``zip://a/b::c.zip`` they are those inside the archive."""
+    own = split_chain(name)[0] if is_url(name) else name
+    return (own if "://" in own else name).replace(os.sep, "/").rstrip("/").split("/")
+
+
 def _partition(folders: Sequence[str]) -> Partition:
     pairs = (folder.partition("=") for folder in folders)
     return {unquote(key): "" if value == _NULL else unquote(value) for key, equals, value in pairs if key and equals}
@@ -42,24 +49,22 @@ def _partition(folders: Sequence[str]) -> Partition:
 def find_tables(names: Any, options: Any, endings: tuple[str, ...]) -> tuple[tuple[DataFile, ...], list[Partition]]:
     """The files, each with the cells of the hive folders that it is in below the folder or pattern that was named."""
     options, found = as_options(options), list[tuple[DataFile, list[str]]]()
-    if not (paths := as_paths(names)):
-        raise FileNotFoundError("The list of files is empty.")
-    for name in paths:
+    for name in (paths := as_paths(names)):
         folder = _is_folder(name, options)
-        files = find_files(f"{name.rstrip('/')}/**" if folder else name, None, options)
-        root = shown(str(name)).rstrip("/").split("/")
+        under = join(name, "**") if is_url(name) else f"{name.rstrip('/')}/**"
+        files, root = find_files(under if folder else name, None, options), _parts(shown(name))
         depth = len(root) if folder else next((at for at, part in enumerate(root) if {*"*?["} & {*part}), len(root))
-        below = {file: file.name.replace(os.sep, "/").split("/")[depth:] for file in files}
+        below = {file: _parts(file.name)[depth:] for file in files}
         if any("_delta_log" in parts for parts in below.values()):
-            warn(f"{shown(str(name))} is a Delta table. All its files are read, even those that its log has removed.")
+            warn(f"{shown(name)} is a Delta table. All its files are read, even those that its log has removed.")
         # Writers keep their own notes, and what is unfinished, under names that start so.
         data = [file for file in files if not any(part[:1] == "_" and "=" not in part for part in below[file])]
         if not data:
-            raise FileNotFoundError(f"{shown(str(name))!r} has no files but those whose names start with '_'.")
+            raise FileNotFoundError(f"{shown(name)!r} has no files but those whose names start with '_'.")
         found += [(file, below[file][:-1]) for file in of_format(data, endings)]
     if len(paths) > 1:
         # In a list of names, the folders in which they differ may be hive folders too.
-        parts = [file.name.replace(os.sep, "/").split("/")[:-1] for file, _ in found]
+        parts = [_parts(file.name)[:-1] for file, _ in found]
         shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, zip(*parts, strict=False))))
         found = [(file, max(folders, own[shared:], key=len)) for (file, folders), own in zip(found, parts, strict=True)]
     return tuple(file for file, _ in found), [_partition(folders) for _, folders in found]
@@ -92,7 +97,8 @@ class ArrowFiles(TableFiles):
         for file, fields in zip(self.files, schemas, strict=True):
             wanted = [(name, kind) for name, kind in fields if self.choice.wants((name,))]
             if len(dict(wanted)) < len(wanted):
-                self._naming(file, form_of, wanted, self.choice._replace(paths=None, fills={}))
+                # It raises, naming the column that comes twice.
+                self._form_of(file, wanted, self.choice._replace(paths=None, fills={}))
             try:
                 joined = joined if dict(wanted) == joined else unified_fields(joined, dict(wanted))
             except TypeError as error:
@@ -107,7 +113,7 @@ class ArrowFiles(TableFiles):
         order = dict.fromkeys([*types, *every])
         absent = [name for name in self.choice.names or () if self.choice.fill((name,)) is not None or not every]
         fields = [(name, every.get(name, pa.null())) for name in dict.fromkeys([*order, *absent])]
-        form = self._naming(self.files[0], form_of, fields, self.choice)
+        form = self._form_of(self.files[0], fields, self.choice)
         for file, own, partition in zip(self.files, names, self.partitions, strict=True) if not self.sparse else ():
             for name in form.keys() - {*own, *partition} if own else ():
                 if any(self.choice.fill(path) is None for path, _ in leaf_paths(form[name], (name,))):
@@ -120,9 +126,10 @@ class ArrowFiles(TableFiles):
         return form
 
     @staticmethod
-    def _naming(file: DataFile, work: Any, *arguments: Any) -> dict[Any, Form]:
+    def _form_of(file: DataFile, fields: list[tuple[Any, Any]], choice: Choice) -> dict[Any, Form]:
+        """`form_of`, with the file's name in its errors."""
         try:
-            return work(*arguments)  # type: ignore[no-any-return]
+            return form_of(fields, choice)
         except ValueError as error:
             raise ValueError(f"{printable(file.name)}: {error}") from None
 

@@ -21,7 +21,7 @@ from plait._formats.table.json_types import MaybeRoundedError, Shape, ShapeError
 from plait._formats.table.source import Survey
 from plait._formats.table.text import SurveyOpener, blocks_of, last_line_end, utf8
 from plait._runtime.threads import Check
-from plait._storage.opening import Batch
+from plait._storage.opening import FileSet
 
 arrow_json = require("pyarrow.json", "Reading JSON Lines", "pyarrow", "arrow")
 
@@ -30,7 +30,10 @@ _LINE_START = re.compile(rb"\n[ \t\r]*+([^\n])")
 _KEY = re.compile(rb'"([^"]*+)"\s*+:')
 _NOT_NESTING = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")
-_MOST_ARROW_DEPTH, _SAMPLE_BYTES, _MOST_NEW_KEYS, _MOST_NAMES = 200, 1 << 15, 50, 100
+_MOST_ARROW_DEPTH = 200
+# So many bytes at a block's end may bring so many keys that its start lacks.
+_SAMPLE_BYTES, _MOST_NEW_KEYS = 1 << 15, 50
+_MOST_NAMES = 100  # of all a file's keys, kept for the error that lists them
 
 _AS_VALUES = json.JSONDecoder()
 # Fractions keep their digits until it is known what their column wants.
@@ -178,7 +181,7 @@ class JSONLinesFiles(ArrowFiles):
     def look(self) -> Survey:
         settings = self.choice.paths, list(self.choice.dtypes)
         survey = functools.partial(_survey, self.choice)
-        surveys = Batch(SurveyOpener, self.files, settings, survey).open_all("Reading types")
+        surveys = FileSet(SurveyOpener, self.files, settings, survey).open_all("Reading types")
         shapes, shape = Shapes(self.choice), dict[str, Shape]()
         for file, found in zip(self.files, surveys, strict=True):
             if _has_surrogate(json.dumps([found["shape"], found["names"]], ensure_ascii=False)):

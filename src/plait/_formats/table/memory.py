@@ -12,9 +12,10 @@ from plait._core.lazy import lazy
 from plait._core.node import Epochs, Node, Run, checked
 from plait._core.ragged import splits_of
 from plait._core.structure import Path
-from plait._formats.table.arrow import CastError, form_of, pa, piece_of, small_batches
+from plait._formats.table.arrow import form_of, pa
 from plait._formats.table.columns import Choice, as_choice
 from plait._formats.table.forms import Form, column_name, spec_of
+from plait._formats.table.pieces import CastError, piece_of, small_batches
 from plait._formats.table.rows import Rows
 
 

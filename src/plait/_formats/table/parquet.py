@@ -18,7 +18,7 @@ from plait._formats.table.arrow import pa
 from plait._formats.table.columns import as_choice
 from plait._formats.table.files import ArrowFiles, Lot, find_tables, lots_of
 from plait._formats.table.source import Survey
-from plait._runtime.threads import Check, carry_on, each
+from plait._runtime.threads import Check, each
 from plait._storage.data_file import DataFile
 from plait._storage.fsspec_stores import MOST_REQUESTS
 from plait._storage.remote import needed
@@ -46,7 +46,7 @@ class _Ranges(io.RawIOBase):
     def _fetch(self, span: Sequence[int], check: Check) -> tuple[int, bytes]:
         remote: Any = self._source.remote
         with needed():
-            return span[0], remote.address.read(remote.info, span[0], min(span[1], remote.info.size), self._check)
+            return span[0], remote.address.read(remote.info, span[0], min(span[1], remote.info.size), check)
 
     def fetch(self, spans: list[tuple[int, int]]) -> None:
         joined: list[list[int]] = []
@@ -61,7 +61,7 @@ class _Ranges(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         stop = self._source.size if size is None or size < 0 else min(self._at + size, self._source.size)
         held = (pair for pair in self._fetched if pair[0] <= self._at and stop <= pair[0] + len(pair[1]))
-        start, data = next(held, None) or self._fetch((self._at, stop), carry_on)
+        start, data = next(held, None) or self._fetch((self._at, stop), self._check)
         data, self._at = data[self._at - start : stop - start], max(stop, self._at)
         return data
 

@@ -30,11 +30,13 @@ from plait._formats.table.rows import Rows, packed
 from plait._runtime.threads import Check, Task, ThreadPool
 from plait._storage import array_file
 from plait._storage.data_file import DataFile, gone, is_damage
-from plait._storage.opening import Batch, Opener
+from plait._storage.opening import FileSet, Opener
 from plait._storage.span_tables import FileSource
 
-# So much of each of the next groups is decoded ahead of reading in order. A larger group than the other is never held.
-_HEAD_BYTES, _MOST_HELD_BYTES = 64 << 20, 1 << 30
+# So much of each of the next groups is decoded ahead of reading in order.
+_HEAD_BYTES = 64 << 20
+# A larger group is not held for reading by position: its rows come from the copy.
+_MOST_HELD_BYTES = 1 << 30
 _MOST_AHEAD = 8
 
 _threads = ThreadPool("plait-table", 1, lasting=True)
@@ -83,9 +85,11 @@ class TableFiles(FileSource):
     noun = "row"
 
     def look(self) -> Survey:
+        """Finds the columns and the groups of all the files. It is called once."""
         raise NotImplementedError
 
     def decode(self, file: int, group: int, check: Check) -> Iterator[Piece]:
+        """The rows of a group, which is numbered within its file."""
         raise NotImplementedError
 
     def recipe(self, file: int) -> Any:
@@ -94,11 +98,13 @@ class TableFiles(FileSource):
 
     @lazy
     def _versions(self) -> list[Any]:
+        """Those that were surveyed. A file that has changed since is an error when it is read."""
         return [file.version()[:2] for file in self.files]
 
     @lazy
     def survey(self) -> Survey:
-        return self.once("survey", lambda: self._versions and self.look())  # type: ignore[return-value]
+        self._versions  # noqa: B018 - they must be noted before the files are looked at
+        return self.once("survey", self.look)
 
     @lazy
     def numbering(self) -> _Numbering:
@@ -211,11 +217,11 @@ class TableFiles(FileSource):
         """All the rows, mapped from the cache folder."""
 
         def make() -> Rows:
-            pieces = [piece for own in batch.open_all("Decoding") for piece in own]
+            pieces = [piece for own in file_set.open_all("Decoding") for piece in own]
             return self._rows(pieces, splits_of([piece.rows for piece in pieces])[:-1])
 
         numbers = {file: number for number, file in enumerate(self.files)}
-        batch = Batch(_CopyOpener, self.files, repr(self.survey.form), (self, numbers, self.numbering))
+        file_set = FileSet(_CopyOpener, self.files, repr(self.survey.form), _Copying(self, numbers, self.numbering))
         return self.once("copy", make)
 
     def gather(self, run: Run, epochs: Epochs, positions: Positions) -> Chunk:
@@ -240,8 +246,11 @@ class _Held:
         self._latest: tuple[list[int], Rows] | None = None
 
     def __del__(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
+        self._keep_only([])
+
+    def _keep_only(self, groups: list[int]) -> None:
+        for group in self._tasks.keys() - set(groups):
+            self._tasks.pop(group).cancel()
 
     def announce(self, groups: list[int]) -> None:
         """The groups for the next read, and then those that will be wanted after it."""
@@ -249,10 +258,8 @@ class _Held:
 
     def _forward(self, epochs: Epochs, positions: Positions, needed: list[int]) -> list[int]:
         """The groups to hold if reads are going through the rows in order, as a rank's do."""
-        back, count = (
-            (positions[1:] < positions[:-1]) & (epochs[1:] == epochs[:-1]),
-            len(self._source.numbering.lengths),
-        )
+        count = len(self._source.numbering.lengths)
+        back = (positions[1:] < positions[:-1]) & (epochs[1:] == epochs[:-1])
         lone = len(positions) == 1 and positions[0] and needed[0] not in self._tasks
         if back.any() or lone or (self._tasks and self._tasks.keys().isdisjoint(needed)):
             return []
@@ -265,8 +272,7 @@ class _Held:
         groups = _native.find_parts(numbering.bounds, positions)
         needed = (np.flatnonzero(np.bincount(groups - (low := groups.min()))) + low).tolist()
         wanted = wanted if set(wanted).issuperset(needed) else self._forward(epochs, positions, needed)
-        for group in self._tasks.keys() - set(wanted):
-            self._tasks.pop(group).cancel()
+        self._keep_only(wanted)
         for group in wanted:
             if (task := self._tasks.get(group)) is None or (task.error and not is_damage(task.error)):
                 self._tasks[group] = self._source._begin(run, group, _MOST_HELD_BYTES)
@@ -285,7 +291,7 @@ class _Held:
                 lost[group] = faults.in_bulk(error)
                 continue
             if rest is not None:
-                self._tasks = {}
+                self._keep_only([])
                 return None
         parts: list[Chunk] = [Failure(error, int(np.count_nonzero(groups == group))) for group, error in lost.items()]
         if found:
@@ -298,17 +304,25 @@ class _Held:
         return weave(parts, np.where(np.isin(groups, [*lost]), groups, -1)) if lost else parts[0]
 
 
+class _Copying(NamedTuple):
+    source: TableFiles
+    numbers: dict[DataFile, int]  # of its files
+    numbering: _Numbering
+
+
 class _CopyOpener(Opener[list[Piece]]):
-    """Its batch's context is the source, the number of each of its files, and its `_Numbering`."""
+    """Gives a file's decoded rows. The copy holds each piece's arrays and then its nulls, and lists their lengths."""
+
+    context: _Copying
 
     def identity(self) -> Any:
-        source, numbers, _ = self.batch.context
+        source, numbers, _ = self.context
         return super().identity(), source.name, repr(source.recipe(numbers[self.source]))
 
     def _load(self, copy: BinaryIO, _: str) -> list[Piece] | None:
-        _, numbers, numbering = self.batch.context
+        bounds, file = self.context.numbering.file_bounds, self.context.numbers[self.source]
         stored = array_file.decoded(copy, verified=False)
-        if stored is None or sum(stored.facts) != np.diff(numbering.file_bounds[numbers[self.source] :][:2])[0]:
+        if stored is None or sum(stored.facts) != bounds[file + 1] - bounds[file]:
             return None
         each = max(len(stored.arrays) // max(len(stored.facts), 1), 1)
         arrays = (stored.arrays[at : at + each] for at in range(0, len(stored.arrays), each))
@@ -318,17 +332,16 @@ class _CopyOpener(Opener[list[Piece]]):
         return self.old_copy(self._load)
 
     def build(self, file: BinaryIO) -> list[Piece]:
-        source, numbers, numbering = self.batch.context
+        source, numbers, numbering = self.context
         groups = np.flatnonzero(numbering.files == numbers[self.source])
 
         def arrays(counts: list[int]) -> Iterable[Any]:
             done, total = 0, int(numbering.lengths[groups].sum())
-            for piece in (
-                piece for group in groups.tolist() for piece in source.pieces(group, lambda: self.advance(0))
-            ):
-                counts.append(piece.rows)
-                self.advance(self.source.size * (done := done + piece.rows) // total)
-                yield from (*packed(source.survey.form, piece).arrays, piece.nulls)
+            for group in groups.tolist():
+                for piece in source.pieces(group, lambda: self.advance(0)):
+                    counts.append(piece.rows)
+                    self.advance(self.source.size * (done := done + piece.rows) // total)
+                    yield from (*packed(source.survey.form, piece).arrays, piece.nulls)
 
         def fill(copy: BinaryIO) -> None:
             self.write(copy, array_file.encoded(counts := list[int](), arrays(counts)))

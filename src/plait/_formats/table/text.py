@@ -102,14 +102,15 @@ def blocks_of(name: str, pieces: Iterator[bytes], last_end: Callable[[bytes], in
 
 
 class SurveyOpener(Opener[Any]):
-    """Gives plain data. Its batch's context is the function that makes that from a name, a file and `advance`."""
+    """Gives plain data, which its `context` makes from the file's name, the open file and `advance`."""
 
     index_kind = "survey"
+    context: Callable[[str, BinaryIO, Callable[[int], None]], Any]
 
     def cached(self) -> Any:
         stored = array_file.load(self.index_path)
         return stored and stored.facts
 
     def build(self, file: BinaryIO) -> Any:
-        found = self.batch.context(self.source.name, file, self.advance)
+        found = self.context(self.source.name, file, self.advance)
         return array_file.store(self.index_path, Stored(found, [])).facts

@@ -14,6 +14,8 @@ BLOCK = 512
 MOST_EXTENSION_BYTES = 1 << 20  # of one long name, or one set of PAX records
 _ZEROS = bytes(BLOCK)
 _FILES, _WITHOUT_DATA, _LINK = b"017\0", b"123456", ord("1")
+# Kinds of header that describe the entry after them: PAX records, and GNU's long name and long link.
+_EXTENSIONS = b"xXLK"
 _OCTAL = re.compile(rb" *([0-7]*)[ \0]*")
 _RECORD = re.compile(rb"(\d{1,7}) ([^=]*)=")
 
@@ -32,6 +34,10 @@ class Damage(NamedTuple):
 
 class _BadHeaderError(Exception):
     pass
+
+
+class _CutError(_BadHeaderError):
+    """The file ends, so there is no later header to go on from."""
 
 
 def _number(field: bytes) -> int:
@@ -73,25 +79,26 @@ def _entry(peek: Peek, size: int, at: int, header: bytes) -> tuple[Member | None
     """The entry that starts with this header, if it is a file or a hard link, and the offset after it."""
     extended: dict[bytes, bytes] = {}
     while True:
+        if len(header) < BLOCK:
+            raise _CutError("the file ends inside a header")
         if not is_header(header):
-            raise _BadHeaderError(
-                "a header's checksum is wrong" if len(header) == BLOCK else "the file ends inside a header"
-            )
+            raise _BadHeaderError("a header's checksum is wrong")
         kind, length, start = header[156], _number(header[124:136]), at + BLOCK
-        if kind not in b"xXLK" and (stated := extended.get(b"size")):
+        if kind not in _EXTENSIONS and (stated := extended.get(b"size")):
             if not re.fullmatch(rb"\d{1,19}", stated):
                 raise _BadHeaderError("an extended header is damaged")
             length = int(stated)
         length *= kind not in _WITHOUT_DATA
         if (at := start + length + -length % BLOCK) > size:
-            raise _BadHeaderError("the file ends inside a member")
-        if kind not in b"xXLK":
+            raise _CutError("the file ends inside a member")
+        if kind not in _EXTENSIONS:
             break
         if length > MOST_EXTENSION_BYTES:
             raise _BadHeaderError(f"an extended header has {length:,} bytes, more than the limit of 2**20")
         if kind != ord("K"):
             data = peek(start, length)
             extended |= {b"path": data.partition(b"\0")[0]} if kind == ord("L") else _records(data)
+            # Only what is used is kept, with all of GNU.sparse.* as one key, so a run of headers takes no memory.
             extended = {
                 key[:10]: value for key, value in extended.items() if key.startswith((b"path", b"size", b"GNU.sparse"))
             }
@@ -115,7 +122,7 @@ def walk(peek: Peek, size: int) -> Iterator[Member | Damage]:
             member, at = _entry(peek, size, at, header)
         except _BadHeaderError as error:
             yield Damage(at, str(error))
-            if "the file ends" in str(error):
+            if isinstance(error, _CutError):
                 return
             at += BLOCK
             while at < size and not is_header(peek(at, BLOCK)):

@@ -17,7 +17,7 @@ from plait._formats.tar.members import BLOCK, Damage, Member, Peek, is_header, w
 from plait._storage import array_file
 from plait._storage.array_file import Stored
 from plait._storage.index_file import Indexed, Offsets, Ranges
-from plait._storage.inflate import BrokenStreamError, packing_of, unpacked
+from plait._storage.inflate import BrokenStreamError, CutStreamError, packing_of
 from plait._storage.opening import Opener
 from plait._storage.sniff import looks_like
 
@@ -142,7 +142,7 @@ def index(name: str, peek: Peek, size: int, skip: bool, copied: bool = False, tr
 
 
 class ShardOpener(Opener[Shard]):
-    """Its batch's setting is whether damage is skipped."""
+    settings: bool  # whether damage is skipped
 
     def _shard(self, stored: Stored, segment: Any) -> Shard | None:
         facts, (starts, ends, members, keys, key_splits) = stored
@@ -161,7 +161,7 @@ class ShardOpener(Opener[Shard]):
         return self._shard(stored, self.old_copy(self.copy_segment) if stored.facts["copied"] else self.own_segment())
 
     def build(self, file: BinaryIO) -> Shard:
-        source, skip = self.source, self.batch.settings
+        source, skip = self.source, self.settings
         head = file.read(BLOCK)
         segment: _native.Segment | None
         packing = "" if is_header(head) else packing_of(head)
@@ -173,11 +173,15 @@ class ShardOpener(Opener[Shard]):
             raise DataLossError("the file changed while it was being indexed", source.name)
         return shard
 
-    def _peeker(self, file: BinaryIO, counts: bool) -> Peek:
+    def _peeker(self, file: BinaryIO, is_source: bool) -> Peek:
+        """For the source itself, or for its copy, in which reading is no progress."""
+
         def peek(offset: int, count: int) -> bytes:
-            self.advance(offset * counts)
-            gap = offset - file.tell() if counts and self.source.remote else -1
-            file.read(gap) if 0 <= gap <= _MOST_PASSED else file.seek(offset)
+            self.advance(offset if is_source else 0)
+            if is_source and self.source.remote and 0 <= (gap := offset - file.tell()) <= _MOST_PASSED:
+                file.read(gap)
+            else:
+                file.seek(offset)
             return file.read(count)
 
         return peek
@@ -188,16 +192,14 @@ class ShardOpener(Opener[Shard]):
         def pieces() -> Iterator[bytes]:
             nonlocal trusted
             try:
-                for piece in unpacked(file, packing):
-                    self.advance(file.tell())
-                    yield piece
+                yield from self.pieces(file, packing)
             except BrokenStreamError as error:
-                if not self.batch.settings:
+                if not self.settings:
                     raise DataLossError(str(error), self.source.name) from None
-                # A cut spoils nothing before it. Other damage may have changed any byte that has come out.
-                trusted = str(error).endswith("cut short")
+                # Damage other than a cut may have changed any byte that has come out.
+                trusted = isinstance(error, CutStreamError)
 
         self.write(copy, pieces())
         return index(
-            self.source.name, self._peeker(copy, False), copy.seek(0, os.SEEK_END), self.batch.settings, True, trusted
+            self.source.name, self._peeker(copy, False), copy.seek(0, os.SEEK_END), self.settings, True, trusted
         )

@@ -22,7 +22,7 @@ from plait._core.specs import TensorSpec
 from plait._core.structure import Layout, as_names
 from plait._formats.tar.shards import KEY, MOST_FIELDS, Shard, ShardOpener
 from plait._storage.data_file import DataFile, find_files, warn_of_damage
-from plait._storage.opening import Batch
+from plait._storage.opening import FileSet
 from plait._storage.remote import as_options
 from plait._storage.span_tables import FileSource, records_at, table_of
 
@@ -59,14 +59,14 @@ class _Shards:
     """Some shards, with their samples numbered through."""
 
     def __init__(self, files: Sequence[DataFile], columns: tuple[str, ...] | None, skip: bool) -> None:
-        shards = (batch := Batch(ShardOpener, files, skip)).open_all()
+        shards = (file_set := FileSet(ShardOpener, files, skip)).open_all()
         warn_of_damage({file.name: shard.damaged for file, shard in zip(files, shards, strict=True)}, "sample")
         if linked := [(file, shard.links) for file, shard in zip(files, shards, strict=True) if shard.links]:
             warn(
                 f"{sum(count for _, count in linked):,} members, first in {printable(linked[0][0].name)}, are hard "
                 "links, and are passed over. To keep them, write the shards with tar --hard-dereference."
             )
-        self.table, self._required, self._keys = table_of(batch, shards, None), columns is not None, _Keys(shards)
+        self.table, self._required, self._keys = table_of(file_set, shards, None), columns is not None, _Keys(shards)
         self.fields = (KEY, *dict.fromkeys(field for shard in shards for field in shard.fields))
         self.columns = columns or self.fields
         if len(self.columns) > 1 + MOST_FIELDS:

@@ -6,17 +6,16 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from plait._core.errors import DataLossError, clip, printable
 from plait._storage import urls
 from plait._storage.data_file import DataFile
 from plait._storage.paths import Remote, absolute
-from plait._storage.remote import Address
+from plait._storage.remote import Address, Options
 
 T = TypeVar("T")
-Options = Mapping[str, Any] | None
 
 MOST_BYTES = 64 << 20
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false"}

@@ -12,7 +12,8 @@ from plait._core.errors import printable
 from plait._core.specs import Shape
 from plait._core.structure import Path
 from plait._formats.tfds import documents
-from plait._formats.tfds.documents import MalformedError, Options, expect, number, quoted
+from plait._formats.tfds.documents import MalformedError, expect, number, quoted
+from plait._storage.remote import Options
 
 NAME = "features.json"
 MOST_DEPTH, MOST_AXES, MOST_FEATURES = 24, 24, 100_000
@@ -57,10 +58,8 @@ class _Reader:
 
     def feature(self, entry: Any, path: Path, around: Leaf, depth: int = 0) -> Any:
         """`around` has the sequences that the feature is in."""
-        what, self._count = (
-            f"the feature {quoted('/'.join(path))}" if path else "the outermost feature",
-            self._count + 1,
-        )
+        what = f"the feature {quoted('/'.join(path))}" if path else "the outermost feature"
+        self._count += 1
         if depth > MOST_DEPTH or self._count > MOST_FEATURES:
             raise MalformedError(f"features pass the limit of {MOST_DEPTH} levels, or of {MOST_FEATURES:,} in all")
         full_name, content, is_proto = _unwrapped(expect(entry, dict, what), what)

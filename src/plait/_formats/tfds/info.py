@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from plait._core.errors import DataLossError, printable
 from plait._formats.tfds import documents
-from plait._formats.tfds.documents import MalformedError, Options, expect, number, quoted
+from plait._formats.tfds.documents import MalformedError, expect, number, quoted
 from plait._storage import urls
+from plait._storage.remote import Options
 
 NAME = "dataset_info.json"
 MOST_SHARDS, MOST_IN_SHARD = 1_000_000, 2**40

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._core.specs import TensorSpec
-from plait._core.values import OBJECT
-from plait._formats.example.fields import Column, Field, Form, Kind
+from plait._formats.example.fields import Field, decoded_field
 from plait._formats.tfds.features import Leaf, Stored
 from plait._formats.tfds.tensors import number_dtype
 from plait._media import pictures, pillow, png, sound, wav
@@ -90,4 +89,4 @@ class Media:
 
     def _field(self, name: str) -> Field:
         decoder = (_sound_decoder if self.leaf.stored is Stored.SOUND else _picture_decoder)(self.leaf)
-        return Field((Column(name, name, Form.FIXED, Kind.BYTES, OBJECT),), decoder.spec, decoder=decoder)
+        return decoded_field(name, decoder)

@@ -13,18 +13,19 @@ from plait._formats.tfrecord.verify import Damage, Whole, copied, exhaust, refus
 from plait._storage import index_file
 from plait._storage.data_file import DataFile, warn_of_damage
 from plait._storage.index_file import Index, Indexed, Offsets
-from plait._storage.opening import Batch, Opener, scratch
+from plait._storage.opening import FileSet, Opener, scratch
 from plait._storage.span_tables import Table, table_of
 
 _LOT = 1 << 16
 
 
 class _Opener(Opener[Indexed]):
-    """Its batch's setting is whether damage is skipped."""
+    settings: bool
 
     @property
     def skip(self) -> bool:
-        return bool(self.batch.settings)
+        """Whether damage is left out."""
+        return self.settings
 
     @property
     def index_kind(self) -> str:  # type: ignore[override]
@@ -114,16 +115,16 @@ class Opened(NamedTuple):
 
     table: Table
     files: list[Indexed]
-    batch: Batch[Indexed]
+    file_set: FileSet[Indexed]
 
 
 def open_table(sources: Sequence[DataFile], skip: bool, alone: bool = True) -> Opened:
     """The files are not `alone` if they are only some of a dataset's."""
-    opened = (batch := Batch(_Opener, sources, skip)).open_all()
+    opened = (file_set := FileSet(_Opener, sources, skip)).open_all()
     indexes: list[Any] = [found.index for found in opened]
     empty = alone and not any(index.records for index in indexes)
     for source, index in zip(sources, indexes, strict=True):
         if index.damaged and not index.records:
             refuse_foreign(source, index.size, empty)
     warn_of_damage({source.name: index.damaged for source, index in zip(sources, indexes, strict=True)}, "record")
-    return Opened(table_of(batch, opened, FRAMING), opened, batch)
+    return Opened(table_of(file_set, opened, FRAMING), opened, file_set)

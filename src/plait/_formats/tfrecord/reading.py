@@ -9,13 +9,12 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO
 
 from plait import _native
-from plait._core import faults
 from plait._core.errors import DataLossError
 from plait._runtime.threads import Check
 from plait._storage.data_file import CUT, DataFile, rewound
 from plait._storage.head_start import with_head_start
 from plait._storage.index_file import Offsets
-from plait._storage.inflate import BrokenStreamError, by_magic, inflate
+from plait._storage.inflate import BrokenStreamError, by_magic, inflate, wrong_compression
 from plait._storage.sniff import looks_like, opening_text
 
 Lots = Iterator[tuple[_native.Segment, Offsets]]
@@ -46,11 +45,7 @@ def compression_of(source: DataFile, head: bytes) -> str:
     if source.compression is None or not head or found == source.compression:
         return found
     if found or _native.valid_header(head):
-        reason = (
-            f"compression_type is {source.compression!r}, but the file is {found or 'not compressed'}. Omit it to "
-            "have it detected."
-        )
-        raise faults.outside(DataLossError(reason, source.name, 0, 0))
+        raise wrong_compression(source, found)
     return source.compression
 
 

@@ -16,8 +16,8 @@ from plait._formats.tfrecord.indexing import Opened
 from plait._formats.tfrecord.reading import FRAMING
 from plait._storage import array_file
 from plait._storage.array_file import Stored
-from plait._storage.index_file import Ranges
-from plait._storage.opening import Batch, Opener
+from plait._storage.index_file import Indexed, Ranges
+from plait._storage.opening import FileSet, Opener
 from plait._storage.span_tables import Table, table_of
 
 FORMAT = {"format": "plait.steps", "version": 1}
@@ -40,11 +40,20 @@ class StepIndex(NamedTuple):
     scattered: list[bool]
 
 
+class _Cutting(NamedTuple):
+    """The records to cut into steps, and the parser and `counts` that say how."""
+
+    files: dict[str, Indexed]  # by path
+    records: FileSet[Indexed]
+    parser: Parser
+    counts: Sequence[int]
+
+
 class _StepOpener(Opener[Stored]):
-    """Its batch's context is the opened records, the parser and the counts."""
+    context: _Cutting
 
     def identity(self) -> Any:
-        return self.source.identity, self.source.compression, FORMAT, self.batch.settings
+        return self.source.identity, self.source.compression, FORMAT, self.settings
 
     def cached(self) -> Stored | None:
         stored = array_file.load(self.index_path)
@@ -52,7 +61,7 @@ class _StepOpener(Opener[Stored]):
 
     def _fits(self, arrays: list[Any]) -> bool:
         """Whether the arrays agree with each other, so that every step has its pieces."""
-        _, _, parser, counts = self.batch.context
+        parser, counts = self.context.parser, self.context.counts
         total, table = arrays[0].size if arrays else 0, (self._facts()["records"], len(counts))
         forms = [("<u8", (total,))] * 3 + [("<i8", table)] * 2 + [("|b1", table[1:])]
         if [(array.dtype.str, array.shape) for array in arrays] != forms:
@@ -64,11 +73,11 @@ class _StepOpener(Opener[Stored]):
         return bool(((steps >= 0) & (steps <= self._facts()["size"]) & (enough | scattered)).all())
 
     def _facts(self) -> dict[str, Any]:
-        index = self.batch.context[0][self.source.path].index
+        index = self.context.files[self.source.path].index
         return {**FORMAT, "size": index.size, "records": index.records}
 
     def build(self, file: BinaryIO) -> Stored:
-        files, records, parser, counts = self.batch.context
+        files, records, parser, counts = self.context
         found, cutter = files[self.source.path], _native.Cutter(parser.native, counts)
         # A table of its own lets go of a remote file's blocks as soon as it is done.
         index, table, start = found.index, table_of(records, [found], FRAMING, [self.source]), 0
@@ -83,14 +92,15 @@ class _StepOpener(Opener[Stored]):
 
 def open_steps(records: Opened, parser: Parser, counts: Sequence[int]) -> StepIndex:
     """Indexes the steps of these columns, unless that has been done. `counts` has an entry for each of the parser's."""
-    sources = records.batch.sources
+    sources = records.file_set.sources
     columns = [
         (column.key, int(column.form), int(column.kind), column.size, column.required, count)
         for column, count in zip(parser.columns, counts, strict=True)
     ]
     files = {source.path: found for source, found in zip(sources, records.files, strict=True)}
-    settings = records.batch.settings, parser.advise is not None, columns
-    stored = Batch(_StepOpener, sources, settings, (files, records.batch, parser, counts)).open_all("Indexing steps")
+    settings = records.file_set.settings, parser.advise is not None, columns
+    cutting = _Cutting(files, records.file_set, parser, counts)
+    stored = FileSet(_StepOpener, sources, settings, cutting).open_all("Indexing steps")
     starts, _, _, firsts, steps, scattered = zip(*(own.arrays for own in stored), strict=True)
     pieces = [
         dataclasses.replace(found, index=Ranges(own.arrays[0], own.arrays[1], found.index.size, own.arrays[2]))
@@ -98,7 +108,7 @@ def open_steps(records: Opened, parser: Parser, counts: Sequence[int]) -> StepIn
     ]
     bases = splits_of(list(map(len, starts)))
     return StepIndex(
-        table_of(records.batch, pieces, _native.Framing.of_pieces()),
+        table_of(records.file_set, pieces, _native.Framing.of_pieces()),
         np.concatenate([own + base for own, base in zip(firsts, bases, strict=False)]),
         np.concatenate(steps),
         np.any(scattered, axis=0).tolist(),

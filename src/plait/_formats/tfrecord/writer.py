@@ -11,9 +11,10 @@ from typing import Any, Self
 from plait import _native
 from plait._formats.example.functions import as_record
 from plait._storage import whole_files
-from plait._storage.atomic import AtomicFile
+from plait._storage.atomic import Unfinished
 from plait._storage.inflate import WINDOW_BITS, as_compression
 from plait._storage.paths import as_path
+from plait._storage.urls import shown
 
 
 class TFRecordWriter:
@@ -33,7 +34,7 @@ class TFRecordWriter:
     [b'hello']
     """
 
-    _file: AtomicFile | whole_files.Upload | None = None
+    _file: Unfinished | None = None
 
     def __init__(self, path: Any, options: Any = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
         compression = as_compression(getattr(options, "compression_type", options))
@@ -42,12 +43,12 @@ class TFRecordWriter:
             zlib.compressobj(-1 if level is None else level, wbits=WINDOW_BITS[compression]) if compression else None
         )
         name = as_path(path)
-        self._path = whole_files.shown(name)
+        self._path = shown(name)
         self._failure: BaseException | None = None
         self._file = whole_files.create(name, storage_options)
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[AtomicFile | whole_files.Upload]:
+    def _writing(self) -> Iterator[Unfinished]:
         if self._file is None:
             raise self._closed()
         try:

@@ -137,21 +137,26 @@ class _Bounds(Opener[Stored]):
 
 
 class IdxOpener(_Bounds):
-    """Gives the dtype, the data's size and, if its batch's setting says so, the bounds of the documents."""
+    """Gives the dtype and the data's size."""
+
+    settings: bool  # whether it gives the bounds of the documents too
 
     def build(self, file: BinaryIO) -> Stored:
         dtype, bounds = megatron(self.source.name, file, self.source.size, self.advance)
-        return array_file.store(self.index_path, Stored([dtype.str, int(bounds[-1])], [bounds] * self.batch.settings))
+        return array_file.store(self.index_path, Stored([dtype.str, int(bounds[-1])], [bounds] * self.settings))
 
 
 class EosOpener(_Bounds):
-    """Gives the bounds of the documents. Its batch's setting is the id that ends one, and its context the `Ids`."""
+    """Gives the bounds of the documents."""
+
+    settings: int  # the id that ends one
+    context: dict[DataFile, Ids]
 
     def identity(self) -> Any:
-        return super().identity(), self.batch.context[self.source].dtype.str
+        return super().identity(), self.context[self.source].dtype.str
 
     def build(self, file: BinaryIO) -> Stored:
-        (dtype, start, end), eos = self.batch.context[self.source], self.batch.settings
+        (dtype, start, end), eos = self.context[self.source], self.settings
 
         def ends() -> Iterator[Offsets]:
             yield np.array([last := file.seek(start)], np.uint64)

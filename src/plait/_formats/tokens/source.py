@@ -29,8 +29,8 @@ from plait._runtime.threads import Check, carry_on, each
 from plait._storage.data_file import DataFile, find_files
 from plait._storage.fsspec_stores import MOST_REQUESTS
 from plait._storage.index_file import Indexed, Offsets, Ranges
-from plait._storage.inflate import unpacked
-from plait._storage.opening import Batch, Opener
+from plait._storage.inflate import encoded_as
+from plait._storage.opening import FileSet, Opener
 from plait._storage.paths import as_paths
 from plait._storage.remote import as_options
 from plait._storage.span_tables import FileSource, Table, records_at, records_together, table_of
@@ -98,18 +98,20 @@ def _origin(path: str, number: int) -> Origin:
 
 
 class _Data(Opener[Indexed]):
-    """It builds nothing, unless the file is on a server that gives no ranges. Its context has each one's `Ranges`."""
+    """It builds nothing, unless the file is on a server that gives no ranges."""
+
+    context: dict[DataFile, Ranges]
 
     def cached(self) -> Indexed | None:
-        ranges, remote = self.batch.context[self.source], self.source.remote
+        ranges, remote = self.context[self.source], self.source.remote
         if remote is None or remote.info.ranges:
             return Indexed(self.own_segment(), ranges)
         segment = self.old_copy(self.copy_segment)
         return Indexed(segment, ranges, self.copy_path) if segment and segment.end == ranges.size else None
 
     def build(self, file: BinaryIO) -> Indexed:
-        segment, _ = self.new_copy(lambda copy: self.write(copy, unpacked(file, "")), self.copy_segment)
-        return Indexed(segment, self.batch.context[self.source], self.copy_path)
+        segment, _ = self.new_copy(lambda copy: self.write(copy, self.pieces(file)), self.copy_segment)
+        return Indexed(segment, self.context[self.source], self.copy_path)
 
 
 @dataclasses.dataclass
@@ -153,11 +155,16 @@ class TokenFiles(FileSource):
 
     def _ids_and_documents(self) -> tuple[list[Ids], list[Offsets | None]]:
         wanted = self.window is None and self.eos is None
-        listed = iter(Batch(IdxOpener, [file for file in self.indexes if file], wanted).open_all())
+        listed = iter(FileSet(IdxOpener, [file for file in self.indexes if file], wanted).open_all())
         remote = any(file.remote for file in self.files)
         heads = each(head_of, self.files, MOST_REQUESTS) if remote else (head_of(file, carry_on) for file in self.files)
         found, documents = [], list[Offsets | None]()
         for file, index, head in zip(self.files, self.indexes, heads, strict=True):
+            if encoded_as(file, head):
+                raise ValueError(
+                    f"{printable(file.name)} is stored compressed, with a Content-Encoding, so its ids cannot be read "
+                    "by position. Upload it as it is, or download it first."
+                )
             (dtype, size), bounds = next(listed) if index else ((None, file.size), [])
             if index and size != file.size:
                 reason = f"it covers {size:,} bytes of data, but {printable(file.name)} has {file.size:,}"
@@ -175,8 +182,8 @@ class TokenFiles(FileSource):
                 raise ValueError(
                     f"eos is {self.eos}, but {printable(file.name)} holds {ids.dtype}, which has no such id."
                 )
-        batch = Batch(EosOpener, self.files, self.eos, dict(zip(self.files, found, strict=True)))
-        documents = [stored.arrays[0] for stored in batch.open_all()]
+        file_set = FileSet(EosOpener, self.files, self.eos, dict(zip(self.files, found, strict=True)))
+        documents = [stored.arrays[0] for stored in file_set.open_all()]
         if all(len(bounds) <= 2 for bounds in documents if bounds is not None) and self.total_bytes > 1 << 20:
             warn(f"eos={self.eos} parts no file, so each is one document. Check that it is the tokeniser's.")
         return found, documents
@@ -197,9 +204,9 @@ class TokenFiles(FileSource):
                 ranges[file] = Ranges(start + firsts * step * dtype.itemsize, start + stops * dtype.itemsize, end)
             counts.append(count)
             per_page.append(rows)
-        batch, bases = Batch(_Data, self.files, None, ranges), splits_of(counts)
-        opened, widths = batch.open_all(), np.array([ids.width for ids in found], np.int8)
-        table = table_of(batch, opened, None)
+        file_set, bases = FileSet(_Data, self.files, None, ranges), splits_of(counts)
+        opened, widths = file_set.open_all(), np.array([ids.width for ids in found], np.int8)
+        table = table_of(file_set, opened, None)
         if self.window is None:
             return _Corpus(table, bases, widths, None, left_out, _native.Pieces(tuple(documents), True))
         starts, steps = [ids.start for ids in found], [(self.window - self.overlap) * abs(ids.width) for ids in found]
@@ -320,10 +327,8 @@ def token_files(names: Any, length: Any, dtype: Any, overlap: Any, eos: Any, opt
         raise ValueError("Pass length for windows, or eos for documents, but not both.")
     if dtype is not None:
         require_integers(dtype := as_dtype(dtype), "dtype")
-    if not (paths := as_paths(names)):
-        raise FileNotFoundError("The list of files is empty.")
     # A list that a pattern made names both files of a pair.
-    given = set(paths)
+    given = set(paths := as_paths(names))
     paths = [path for path in paths if not (path.endswith(".idx") and _renamed(path, ".bin") in given)]
     files, indexes = zip(*(pair for path in paths for pair in _pairs(path, as_options(options))), strict=True)
     return TokenFiles(files, indexes, length, dtype, overlap, eos)

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from plait import _native
-from plait._core import faults
 from plait._core.arguments import integer, tunable
 from plait._core.chunk import Chunk, Positions
-from plait._core.cursor import Buffered, Cursor
-from plait._core.errors import StateError
+from plait._core.cursor import Cursor
 from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import Epochs, GatherEach, Node, Run
@@ -23,10 +21,12 @@ from plait._core.traits import Fusion, Order, Values, Work
 from plait._formats import text
 from plait._ops.combine.inner_datasets import Nested
 from plait._ops.combine.interleave import InterleaveCursor
-from plait._storage.data_file import DataFile, find_files, is_damage
+from plait._ops.sources.file_cursor import FileCursor
+from plait._runtime.threads import Check
+from plait._storage.data_file import DataFile, find_files
 from plait._storage.head_start import with_head_start
 from plait._storage.inflate import as_compression
-from plait._storage.opening import Batch, Opener
+from plait._storage.opening import FileSet, Opener
 from plait._storage.span_tables import page_in, records_together
 
 
@@ -36,7 +36,7 @@ class _PlainFiles(Node):
 
     files: tuple[DataFile, ...]
 
-    def lots(self, file: DataFile, run: Run) -> text.Lots:
+    def lots(self, file: DataFile, check: Check) -> text.Lots:
         raise NotImplementedError
 
     @lazy
@@ -50,66 +50,19 @@ class _PlainFiles(Node):
         return {"data length in bytes": self._bytes}
 
     def cursor(self, run: Run, epoch: int, saved: Any) -> Cursor:
+        def streams(files: Sequence[DataFile], check: Check) -> Iterator[Iterator[_native.Spans]]:
+            read = functools.partial(self.lots, check=check)
+            return with_head_start(files, read, check) or map(read, files)
+
         number, records = saved or (0, 0)
-        return _FileCursor(self, run, integer("file", number, 0), integer("record", records, 0))
-
-
-class _FileCursor(Buffered):
-    """Reads files in order, and after damage goes on with the next. It resumes by rereading only the open file."""
-
-    def __init__(self, node: _PlainFiles, run: Run, number: int, records: int) -> None:
-        self._node, self._run, self._number = node, run, number
-        self._files: Iterator[Iterator[_native.Spans]] | None = None
-        self._lots: Iterator[_native.Spans] | None = None
-        self._given, self._seen = records, 0  # of this file
-
-    def _make(self, count: int) -> Chunk | None:
-        while self._number < len(self._node.files):
-            self._run.check()
-            try:
-                self._files = self._files or self._coming()
-                self._lots = self._lots or next(self._files)
-                lot = next(self._lots, None)
-                if lot is None and self._seen < self._given:
-                    raise StateError(
-                        f"The state is of other data: a file has {self._seen} of its {self._given} records."
-                    )
-            except BaseException as error:
-                if is_damage(error) or isinstance(error, StateError):
-                    self._next_file()
-                else:
-                    # The same file is read again, up to the place.
-                    self._files, self._lots, self._seen = None, None, 0
-                    faults.outside(error)
-                raise
-            if lot is None:
-                self._next_file()
-                continue
-            self._seen += len(lot)
-            if (fresh := self._seen - self._given) > 0:
-                self._given = self._seen
-                return ByteColumn(lot) if fresh == len(lot) else ByteColumn(lot).slice(len(lot) - fresh, len(lot))
-        return None
-
-    def _coming(self) -> Iterator[Iterator[_native.Spans]]:
-        files, read = self._node.files[self._number :], functools.partial(self._node.lots, run=self._run)
-        return with_head_start(files, read, self._run.check) or map(read, files)
-
-    def _next_file(self) -> None:
-        self._lots, self._number, self._given, self._seen = None, self._number + 1, 0, 0
-
-    def _save(self) -> Any:
-        return [self._number, self._given]
-
-    def close(self) -> None:
-        self._files = self._lots = None
+        return FileCursor(self.files, streams, run, integer("file", number, 0), integer("record", records, 0))
 
 
 class TextLines(_PlainFiles):
     name = "TextLineDataset"
 
-    def lots(self, file: DataFile, run: Run) -> text.Lots:
-        return text.lines(file, run.check)
+    def lots(self, file: DataFile, check: Check) -> text.Lots:
+        return text.lines(file, check)
 
 
 class FixedRecords(_PlainFiles):
@@ -119,8 +72,8 @@ class FixedRecords(_PlainFiles):
 
     frame: text.Frame
 
-    def lots(self, file: DataFile, run: Run) -> text.Lots:
-        return self.frame.records(file, run.check)
+    def lots(self, file: DataFile, check: Check) -> text.Lots:
+        return self.frame.records(file, check)
 
     @lazy
     def indexed(self) -> bool:
@@ -134,7 +87,7 @@ class FixedRecords(_PlainFiles):
         return int(self._splits[-1]) if self.indexed else super()._length()
 
     def parameters(self) -> dict[str, Any]:
-        return {**super().parameters(), **{f"{part}_bytes": size for part, size in self.frame._asdict().items()}}
+        return {**super().parameters(), **self.frame.as_arguments()}
 
     @lazy
     def work(self) -> Work:
@@ -143,7 +96,7 @@ class FixedRecords(_PlainFiles):
     @lazy
     def table(self) -> _native.SpanTable:
         table, (size, header, _) = _native.SpanTable(), self.frame
-        for segment, count in zip(Batch(_Plain, self.files).open_all(), np.diff(self._splits).tolist(), strict=True):
+        for segment, count in zip(FileSet(_Plain, self.files).open_all(), np.diff(self._splits).tolist(), strict=True):
             table.add_windows(segment, header, size, size, count)
         return table
 
@@ -161,6 +114,8 @@ class FixedRecords(_PlainFiles):
 
 
 class _Plain(Opener[_native.Segment]):
+    """Gives a local file as it is, with nothing to build."""
+
     def cached(self) -> _native.Segment | None:
         return self.own_segment()
 
@@ -192,7 +147,7 @@ class NamedFixedRecords(_Named):
     frame: text.Frame
 
     def parameters(self) -> dict[str, Any]:
-        return {f"{part}_bytes": size for part, size in self.frame._asdict().items()}
+        return self.frame.as_arguments()
 
 
 def _compression(compression_type: Any, buffer_size: Any, num_parallel_reads: Any) -> str | None:

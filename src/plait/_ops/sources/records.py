@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait import _native
@@ -11,10 +11,9 @@ from plait._core import faults
 from plait._core.arguments import choice, tunable
 from plait._core.bases import Unary
 from plait._core.chunk import Chunk, Failure, Positions
-from plait._core.cursor import START, Buffered, Cursor, Mark, as_mark
+from plait._core.cursor import START, Cursor, Mark, as_mark
 from plait._core.episodes import Episodes
 from plait._core.errors import DataLossError
-from plait._core.fused.byte_column import ByteColumn
 from plait._core.lazy import lazy
 from plait._core.node import INFINITE, UNKNOWN, Epochs, GatherCursor, GatherEach, Node, Run, walk
 from plait._core.seeds import Cell
@@ -25,6 +24,7 @@ from plait._core.values import object_array
 from plait._formats.tfrecord.indexing import Opened, open_table
 from plait._formats.tfrecord.reading import streams
 from plait._ops.order.shuffle import Shuffle
+from plait._ops.sources.file_cursor import FileCursor
 from plait._ops.sources.memory import Slices
 from plait._storage.data_file import DataFile, find_files, is_damage
 from plait._storage.inflate import as_compression
@@ -113,54 +113,33 @@ class _NamedFiles(RecordFiles):
     alone = False
 
 
-class _InOrder(Buffered):
-    """Reads files from start to end with no index. After damage it goes on with the next file.
-
-    After any other failure it opens the same file again, and passes over the records that it has given.
-
-    Args:
-        skip: How many records to pass over first.
-    """
+class _InOrder(FileCursor):
+    """Reads record files with no index. Its place is a position, so it resumes by passing over `skip` records."""
 
     def __init__(self, files: tuple[DataFile, ...], run: Run, skip: int) -> None:
-        self._sources, self._run, self._skip = files, run, skip
-        self._number = self._seen = 0  # the file being read, and its records so far
-        self._files: Iterator[Iterator[_native.Spans]] | None = None
-        self._lots: Iterator[_native.Spans] | None = None
+        super().__init__(files, streams, run)
+        self._skip = skip
 
     def _make(self, count: int) -> Chunk | None:
-        while self._number < len(self._sources):
-            self._run.check()
+        while self._skip:
             try:
-                self._files = self._files or streams(self._sources[self._number :], self._run.check)
-                self._lots = self._lots or next(self._files)
-                records = next(self._lots, None)
-            except BaseException as error:
-                if not is_damage(error):
-                    self._files = self._lots = None
-                    self._skip, self._seen = self._skip + self._seen, 0
-                    faults.outside(error)
-                    raise
-                self._next_file()
+                lot = super()._make(count)
+            except DataLossError as error:
                 # Damage before the saved place has already been reported.
-                if not self._skip:
-                    raise
-                continue
-            if records is None:
-                self._next_file()
-                continue
-            lot, passed = ByteColumn(records), min(self._skip, len(records))
-            self._skip, self._seen = self._skip - passed, self._seen + len(lot)
+                if is_damage(error):
+                    continue
+                raise
+            if lot is None:
+                return None
+            passed = min(self._skip, len(lot))
+            self._skip -= passed
             if passed < len(lot):
-                return lot.slice(passed, len(lot)) if passed else lot
-        return None
-
-    def _next_file(self) -> None:
-        self._lots, self._number, self._seen = None, self._number + 1, 0
+                return lot.slice(passed, len(lot))
+        return super()._make(count)
 
     def close(self) -> None:
-        self._number = len(self._sources)
-        self._files = self._lots = self._lot = None
+        super().close()
+        self._number, self._lot = len(self._files), None
 
 
 class NamedRecordFiles(Unary):

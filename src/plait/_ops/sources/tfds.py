@@ -143,8 +143,7 @@ def _check_counts(records: Any, lengths: Sequence[int]) -> None:
     try:
         for file, count, stated in zip(records.files, records.counts, lengths, strict=True):
             if count != stated:
-                reason = f"the file has {count:,} records, but shardLengths in {info.NAME} says {stated:,}"
-                raise DataLossError(reason, file.name)
+                raise info.wrong_length(file.name, count, stated)
     except Exception as error:
         faults.of_whole_dataset(error)
         raise
