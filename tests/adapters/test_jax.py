@@ -93,3 +93,8 @@ def test_the_inferred_spec_is_enforced(jax):
 def test_a_wrong_device_is_refused_at_once(jax):
     with pytest.raises(TypeError, match="Sharding"):
         plait.to_jax(Dataset.range(3), "gpu")
+
+
+def test_big_endian_arrays_keep_their_values(jax):
+    (found,) = plait.to_jax(Dataset.from_tensors(np.array([1.5, 2], ">f4")))
+    assert found.tolist() == [1.5, 2]

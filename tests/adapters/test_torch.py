@@ -63,6 +63,14 @@ def test_each_kind_of_leaf_has_its_form(torch):
     assert lists([rows.row_splits, rows.values.row_splits, rows.values.values]) == [[0, 2, 2], [0, 1, 3], [1, 2, 3]]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_axis_of_length_one_may_be_reversed(torch, dtype):
+    import ml_dtypes
+
+    batches = Dataset.range(3).batch(2).map(lambda batch: batch.astype(getattr(ml_dtypes, dtype, dtype))[::-1])
+    assert lists(plait.to_torch(batches)) == [[1, 0], [2]]
+
+
 def test_a_dtype_that_pytorch_lacks_names_the_leaf(torch):
     with pytest.raises(TypeError, match=r"element\['day'\].*datetime64"):
         list(plait.to_torch(Dataset.from_tensors({"day": np.array(["2020-01-01"], "M8[D]")})))

@@ -122,6 +122,8 @@ class _ToJax(Transfer):
         jax = self._jax
         if array.dtype == object:
             return array if array.ndim else array[()]
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
         if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and not self._wide:
             try:
                 array = cast(array, np.dtype(f"{array.dtype.kind}4"))

@@ -102,7 +102,7 @@ class _ToTorch(Transfer):
         if not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative):
             array = np.array(array, array.dtype.newbyteorder("="), order="C")
         try:
-            tensor = self._torch.from_numpy(array)
+            tensor = self._tensor_of(array)
         except TypeError:
             # NumPy lacks bfloat16 and the 8-bit floats; ml_dtypes adds them under the names that PyTorch uses.
             dtype = getattr(self._torch, array.dtype.name, None)
@@ -111,8 +111,15 @@ class _ToTorch(Transfer):
                     f"PyTorch has no dtype for {structure.path_name(path)}, which holds {array.dtype} values. "
                     "Convert it or drop it in map."
                 ) from None
-            tensor = self._torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+            tensor = self._tensor_of(array.view(f"i{array.itemsize}")).view(dtype)
         return self._move(tensor) if self.ahead else tensor
+
+    def _tensor_of(self, array: Any) -> Any:
+        try:
+            return self._torch.from_numpy(array)
+        except ValueError:
+            # NumPy calls an array contiguous whatever the strides of its axes of length 1. PyTorch is stricter.
+            return self._torch.from_numpy(array.copy())
 
     def _move(self, tensor: Any) -> Any:
         return tensor.to(self._device)
