@@ -38,3 +38,15 @@ def test_masked_values_do_not_come_to_light(call):
     assert np.array_equal(call(np.ma.array(values)), call(values))
     with pytest.raises(TypeError, match=r"masked array.*\.filled"):
         call(np.ma.masked_less(values, 1))
+
+
+def test_a_std_in_levels_is_refused_for_uint8():
+    with pytest.raises(ValueError, match="Divide its mean and std by 255"):
+        list(Dataset.from_tensors(np.ones((2, 2, 3), np.uint8)).augment(image.Normalize(0, 255)))
+
+
+def test_integers_that_interpolation_would_round_are_refused():
+    large = np.full((2, 2), 2**63 - 1)
+    assert image.resize(large, (1, 1), "nearest") == 2**63 - 1
+    with pytest.raises(ValueError, match="nearest"):
+        image.resize(large, (1, 1))

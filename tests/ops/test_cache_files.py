@@ -4,6 +4,7 @@ import contextvars
 import enum
 import functools
 import io
+import operator
 import os
 import re
 import shutil
@@ -281,3 +282,8 @@ def test_it_sees_the_environment_variables_that_a_function_names(monkeypatch):
         monkeypatch.setenv(name, value)
         found.add(fingerprint(defined("def f(x): import os; return x * int(os.getenv('SCALE'))")))
     assert len(found) == 2
+
+
+def test_arguments_that_a_fingerprint_leaves_out_are_reported():
+    fingerprint(operator.methodcaller("sum", axis=0), unseen := [])
+    assert unseen

@@ -242,3 +242,8 @@ def test_a_led_mix_works_out_an_epochs_start_once_for_all_its_inputs(monkeypatch
     monkeypatch.setattr(Stretch, "after", lambda stretch, count: calls.append(count) or after(stretch, count))
     assert len(values(Dataset.mix([Dataset.range(9)] * 50, lead=0).batch(100).at_epoch(3))) == 5
     assert calls == [3 * 450]
+
+
+def test_inputs_of_different_dtypes_bring_a_warning():
+    with pytest.warns(UserWarning, match="one structure and dtype.*batches differ"):
+        Dataset.mix([Dataset.from_tensor_slices(np.ones(4, dtype)) for dtype in (np.uint8, np.float32)])

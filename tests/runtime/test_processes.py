@@ -311,3 +311,12 @@ def test_under_prefetch_results_and_errors_keep_their_places_across_reads(worker
         except ZeroDivisionError:
             found.append(None)
     assert found == [None if number % 251 == 7 else number for number in range(2000)]
+
+
+@on_linux
+def test_workers_see_the_mapped_data_and_not_a_file_that_has_replaced_it(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 1 << 17)))
+    mapped = np.load(tmp_path / "a.npy", mmap_mode="r")
+    np.save(tmp_path / "b.npy", np.zeros(mapped.shape))
+    os.replace(tmp_path / "b.npy", tmp_path / "a.npy")
+    assert list(Dataset.from_tensor_slices(mapped).map(np.mean, 1, processes=True)) == [1, 1]

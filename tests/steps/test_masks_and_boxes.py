@@ -173,3 +173,9 @@ def test_a_picture_with_no_boxes_has_no_labels_to_encode():
         [[0, 1]],
         [],
     ]
+
+
+def test_shares_of_the_sides_that_are_said_to_be_pixels_bring_a_warning():
+    ds = Dataset.from_tensors({"image": np.zeros((100, 100, 3), np.uint8), "boxes": [[0.1, 0.2, 0.4, 0.6]]})
+    with pytest.warns(UserWarning, match="'xyxy' is in pixels"):
+        list(ds.augment(image.RandomHorizontalFlip(), boxes=Boxes("boxes", "xyxy")))

@@ -214,7 +214,7 @@ def _batch_slowly(arrays: list[NDArray[Any]], style: Style, path: Path) -> Any:
         if len(shapes) > 1:
             raise ValueError(
                 f"Cannot batch {name}: it has shape {shapes[0]} in one element and {shapes[1]} in another. "
-                "Use padded_batch or ragged_batch."
+                "Use padded_batch or ragged_batch, or resize or crop pictures first."
             )
         return np.stack(arrays)
     like = next((array for array in arrays if array.size), arrays[0])

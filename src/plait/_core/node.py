@@ -271,6 +271,10 @@ class Node:
         """The stage whose passes lie end to end in its own positions, each element made from that at its place."""
         return self
 
+    def cycled(self) -> Node | None:
+        """If all that it does is repeat another node without end: that node."""
+        return None
+
     def uncut(self) -> tuple[Node, Any] | None:
         """If this is where batches are cut for a rank: the node of the whole batches, and the rank's share."""
         return None

@@ -26,6 +26,13 @@ _INTERPOLATED = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
 def resize(array: NDArray[Any], size: Size, nearest: bool, mirrored: bool = False) -> NDArray[Any]:
     dtype = array.dtype.newbyteorder("=")
     working = dtype if nearest or dtype in _INTERPOLATED else np.dtype(np.float64)
+    if (
+        working != dtype
+        and dtype.kind in "iu"
+        and dtype.itemsize == 8
+        and np.abs(array, dtype=float).max(initial=0) > 2**53
+    ):
+        raise ValueError('Integers beyond 2**53 would lose digits if they were interpolated. Resize them by "nearest".')
     resized = _native.resize(np.require(array, working, ("C", "A")), array.shape[:2], size, nearest, mirrored)
     return resized if working == dtype else (np.rint(resized) if dtype.kind in "iub" else resized).astype(dtype)
 

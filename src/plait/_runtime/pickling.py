@@ -102,10 +102,18 @@ def _by_file(array: Any) -> Any:
         whole = whole.base
     if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)) or array.nbytes < 1 << 20:
         return NotImplemented
-    if whole.mode == "c" or not whole.filename or not os.path.isfile(whole.filename):
+    if whole.mode == "c" or not whole.filename or not os.path.isfile(whole.filename) or _is_replaced(whole):
         return NotImplemented
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     return _from_file, (os.fspath(whole.filename), array.shape, array.dtype, offset, array.strides)
+
+
+def _is_replaced(mapped: Any) -> bool:
+    """Whether the file that it maps has lost its name, perhaps to another. Only Linux tells."""
+    with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        spans = (line.split()[0].split(b"-") for line in maps if line.endswith(b" (deleted)\n"))
+        return any(int(start, 16) <= mapped.ctypes.data < int(stop, 16) for start, stop in spans)
+    return False
 
 
 def _from_file(path: str, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:

@@ -13,6 +13,7 @@ from plait import _native
 from plait._core import structure
 from plait._core.arguments import choice
 from plait._core.chunk import Array, Chunk, Items, Positions, VarLen
+from plait._core.errors import warn
 from plait._core.ragged import Ragged, splits_of, take_rows, unchecked
 from plait._core.specs import TensorSpec, VarLenSpec
 from plait._core.values import as_array, common_arrays
@@ -100,6 +101,8 @@ def move(
         raise complain(int(row), 0, "belongs to an empty picture.")
     corners = np.array(given, np.float64).reshape(-1, 4)
     refuse(~(np.abs(corners) < 1e15).all(axis=1), "which is not finite.")
+    if form != "yxyx" and corners.max(initial=0) <= 1 and (corners % 1).any():
+        warn(f"The boxes lie between 0 and 1, but {form!r} is in pixels. Give shares of the sides as 'yxyx'.")
     if form == "xywh":
         corners[:, 2:] += corners[:, :2]
     refuse((corners[:, 2:] < corners[:, :2]).any(axis=1), f"which ends before it starts, if its format is {form!r}.")

@@ -235,7 +235,7 @@ class Normalize(Step):
     def _result(self, form: Form) -> Form:
         form.require_dtype(ARITHMETIC, self)
         form.require_channels(count := max(len(self.mean), len(self.std)), "Normalize")
-        if form.dtype == np.uint8 and max(self.mean) > 1:
+        if form.dtype == np.uint8 and (max(self.mean) > 1 or max(self.std) > 10):
             raise Misfit("is uint8, which Normalize first scales to 0 to 1. Divide its mean and std by 255.")
         channels = (count,) if count > 1 else form.channels or (1,) * self.channels_first
         return form._replace(dtype=self.dtype, channels=channels, planar=self.channels_first, normalized=True)

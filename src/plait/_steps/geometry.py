@@ -201,7 +201,7 @@ class RandomCrop(Geometric):
         if small and not self.pad_if_needed:
             raise Misfit(
                 f"is {height} × {width}, too small for a RandomCrop of {self.size[0]} × {self.size[1]}. Pass "
-                "pad_if_needed=True, or resize it first."
+                "pad_if_needed=True, or resize it first. Pictures are taken as (height, width, channels)."
             )
         fills = (self.padding or self.pad_if_needed) and self.padding_mode == "constant"
         return (self._filled(form) if fills else form)._replace(sides=self.size)

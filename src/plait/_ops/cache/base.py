@@ -68,7 +68,10 @@ class Cache(Unary):
         return self.input.pacing._replace(on_demand=False)
 
     def advice(self, root: Node, account: Any) -> str:
-        return "Until it is full, this includes the stages before it. Profile those alone, or again after one epoch."
+        return (
+            "If the cache was not yet full, this includes the stages before it: profile again after one epoch. "
+            "Otherwise it is the time taken to read the cache."
+        )
 
     @lazy
     def free_length(self) -> bool:

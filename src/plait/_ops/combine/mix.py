@@ -23,7 +23,7 @@ from plait._core.seeds import Cell
 from plait._core.state import Scheduled, Tracked
 from plait._core.traits import Epoch, Order
 from plait._ops.combine.mix_pattern import Stretch, Table, stretches
-from plait._ops.combine.taking_turns import Routing, TurnTaker
+from plait._ops.combine.taking_turns import Routing, TurnTaker, check_specs
 from plait._ops.order.follow import Follow
 from plait._ops.order.repeat import Repeat
 from plait._ops.order.weights import exact_shares, nearest
@@ -290,6 +290,10 @@ def mix(nodes: Any, weights: Any, schedule: Any, lead: Any) -> Node:
     for key, node, needed in zip(keys, sources, used, strict=True):
         if needed and node.free_length and node.length == 0:
             raise ValueError(_if_empty(key))
+    try:
+        check_specs(Mix.name, [node for node, needed in zip(sources, used, strict=True) if needed])
+    except TypeError as error:
+        warn(f"{error} Otherwise batches differ by which inputs they draw from. Make the inputs alike with map.")
     if lead is None:
         if len(keys) == 1:
             return (_Alone if by_key else _Cycling)(sources[0], None, _if_empty(keys[0]))

@@ -48,8 +48,8 @@ def check_follower(follower: Node, lead: Node, role: str) -> None:
 
 def _one_pass(node: Node) -> Node:
     """The node without its outer endless repeats, whether or not a prefetch follows them."""
-    if isinstance(node, Repeat) and node.count is None:
-        return _one_pass(node.input)
+    if (cycled := node.cycled()) is not None:
+        return _one_pass(cycled)
     if node.work is Work.AHEAD and (inner := _one_pass(node.inputs[0])) is not node.inputs[0]:
         return with_input(node, inner)
     return node

@@ -85,6 +85,9 @@ class Repeat(Passes):
     def input_needed(self, index: int, count: int | None) -> int | None:
         return count
 
+    def cycled(self) -> Node | None:
+        return self.input if self.count is None else None
+
     def lane_source(self) -> Node:
         return self.input.lane_source()
 

@@ -107,7 +107,7 @@ def select(node: Node, indices: Any) -> Node:
     if array.dtype == bool:
         raise TypeError("select takes positions, not a mask. Pass np.flatnonzero(mask).")
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError("The indices of select must be a flat list or array of integers.")
+        raise TypeError("The indices of select must be a flat list or array of integers, or a Dataset of them.")
     if array.size:
         integer("An index of select", array.max())
     return checked(Select(node, array.astype(np.int64)), "length")
