@@ -325,3 +325,10 @@ def test_it_resumes_from_every_position(order, write, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 30)
     paths = [write(column(*([n] * n for n in range(7)))), write(column([8], [9]))]
     plait.testing.check_resume(lambda: order(JSONLinesDataset(paths)).batch(2))
+
+
+def test_a_json_file_among_json_lines_brings_a_warning(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"x": 1}\n')
+    (tmp_path / "metadata.json").write_text('{"rows": 1}\n')
+    with pytest.warns(UserWarning, match="metadata.json is read as rows too"):
+        JSONLinesDataset(tmp_path)

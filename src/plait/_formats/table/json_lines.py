@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from plait._core import faults
-from plait._core.errors import DataLossError, ParseError, clip
+from plait._core.errors import DataLossError, ParseError, clip, warn
 from plait._core.node import Node
 from plait._core.system.extras import require
 from plait._formats.table.arrow import is_list, pa, types
@@ -22,6 +22,7 @@ from plait._formats.table.source import Survey
 from plait._formats.table.text import SurveyOpener, blocks_of, last_line_end, utf8
 from plait._runtime.threads import Check
 from plait._storage.opening import FileSet
+from plait._storage.paths import has_ending
 
 arrow_json = require("pyarrow.json", "Reading JSON Lines", "pyarrow", "arrow")
 
@@ -206,4 +207,8 @@ class JSONLinesFiles(ArrowFiles):
 
 
 def json_lines_files(names: Any, columns: Any, fill: Any, options: Any) -> Node:
-    return JSONLinesFiles(*find_tables(names, options, ENDINGS), as_choice(columns, fill))
+    files, partitions = find_tables(names, options, ENDINGS)
+    plain = [file.name for file in files if has_ending(file.name, (".json",))]
+    if 0 < len(plain) < len(files):
+        warn(f"{plain[0]} is read as rows too. If it only describes the others, name them by a pattern, as '*.jsonl'.")
+    return JSONLinesFiles(files, partitions, as_choice(columns, fill))
