@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "formats/example.h"
+#include "formats/keys.h"
 
 namespace plait {
 

@@ -1,7 +1,11 @@
 #include "formats/survey.h"
 
+#include "formats/keys.h"
+
 namespace plait {
 namespace {
+
+constexpr size_t kMaxKeys = 1 << 17;
 
 [[noreturn]] void too_many_keys() {
   throw std::length_error("The records have more than the limit of 131,072 different keys, so no spec is inferred. Name the features to parse.");

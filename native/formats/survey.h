@@ -22,8 +22,8 @@ struct Bounds {
 struct KeyStats {
   u64 records = 0;    // that have the key
   u64 kinds[4] = {};  // Features (for a list, steps) of each Kind
-  Bounds lengths;      // values in a Feature that has a kind
-  Bounds steps;        // lists only
+  Bounds lengths;     // values in a Feature that has a kind
+  Bounds steps;       // lists only
 };
 
 struct Survey {
