@@ -32,7 +32,8 @@ struct Zigzag {
 };
 constexpr Zigzag kZigzag;
 
-// A value whose first bit is 0 is negative.
+// See `Meaning`. JPEG stores a negative value as value + 2^size - 1, which starts with a 0. The addend undoes that, and
+// takes away the code, which lies above the value's bits.
 constexpr u32 meaning_of(u32 code, u32 length, u8 symbol, bool dc, bool negative) {
   u32 size = symbol & 15, run = symbol >> 4, step = dc || size || run == 15 ? run + 1 : kEndOfBlock;
   return (length + size) | step << 8 | (0 - (code << size) - (negative ? (1 << size) - 1 : 0)) << 16;

@@ -24,7 +24,7 @@ class ScanDecoder {
   bool add_block(size_t component, const HuffmanTable& dc, const HuffmanTable& ac);
 
   // Writes the next unit into blocks of 64 zeros, in their natural order, or with null passes over it. False if the
-  // data is flawed, after which it is of no more use.
+  // data is flawed, after which the decoder must not be used again.
   bool decode(std::int16_t* const* blocks);
 
  private:
@@ -36,7 +36,7 @@ class ScanDecoder {
 
   struct Codes {
     bool build(const HuffmanTable& table, bool dc);
-    // For what `quick` leaves out. It takes no bits if they are no code.
+    // For the long codes that `quick` leaves out. If the bits are no code, it gives what `quick` has for those.
     Meaning find_slowly(u64 bits) const;
 
     const HuffmanTable* table;

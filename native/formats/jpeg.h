@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "pixels/resize.h"
 #include "kernels/window.h"
+#include "pixels/resize.h"
 #include "runtime/buffer.h"
 
 namespace plait {

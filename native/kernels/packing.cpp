@@ -29,7 +29,7 @@ void fill(FarWriter& writer, size_t size, const std::string& number) {
   writer.write(size, [&](size_t done, u8* to, size_t count) {
     size_t filled = std::min(count, number.size());
     for (size_t at = 0; at < filled; at++) to[at] = u8(number[(done + at) % number.size()]);
-    for (; filled < count; filled *= 2) std::memcpy(to + filled, to, std::min(filled, count - filled));
+    repeat_start(to, filled, count);
   });
 }
 

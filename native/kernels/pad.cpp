@@ -1,7 +1,5 @@
 #include "kernels/pad.h"
 
-#include <algorithm>
-
 #include "runtime/copy.h"
 
 namespace plait {
@@ -36,7 +34,7 @@ void Padder::fill(u8* to, size_t size) const {
   if (!size) return;
   if (uniform_) return void(std::memset(to, fill_[0], size));
   std::memcpy(to, fill_.data(), fill_.size());
-  for (size_t done = fill_.size(); done < size; done *= 2) std::memcpy(to + done, to, std::min(done, size - done));
+  repeat_start(to, fill_.size(), size);
 }
 
 }  // namespace plait

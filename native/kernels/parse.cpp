@@ -104,6 +104,7 @@ void Parse::lay_out(size_t i) {
 void Parse::complete() {
   size_t rows = 0, bytes = 0;
   for (Part& part : parts_) unlabelled.insert(unlabelled.end(), part.unlabelled.begin(), part.unlabelled.end()), rows += part.end - part.begin;
+  // A column's layout takes about a nanosecond for each row, and a nanosecond copies about 16 bytes.
   spread(collected_.size(), rows, [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; i++) lay_out(i);
   });

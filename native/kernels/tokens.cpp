@@ -1,7 +1,9 @@
 #include "kernels/tokens.h"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "runtime/copy.h"
 #include "runtime/vectors.h"
 
 namespace plait {
@@ -29,8 +31,8 @@ void widen(const u8* from, size_t count, u8* to) {
     constexpr size_t kLot = 256 / sizeof(Out);
     Out signs = 0;
     for (size_t first = 0; first < count; first += kLot) {
-      // The batch is seldom in cache. As a number, since this may lie past its end.
-      for (size_t line = 0; line < 256; line += 64) PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(to) + first * sizeof(Out) + 2048 + line));
+      // The batch is seldom in cache.
+      for (size_t line = 0; line < 256; line += 64) prefetch_at(to, first * sizeof(Out) + 2048 + line);
       const u8* __restrict in = from + first * sizeof(In);
       Out* __restrict out = reinterpret_cast<Out*>(to) + first;
       for (size_t i = 0, lot = std::min(kLot, count - first); i < lot; i++) signs |= out[i] = Out(load<In>(in + i * sizeof(In)));

@@ -30,7 +30,6 @@ void make_grey(const Frame& frame);
 // Inverts the values from the threshold up.
 void solarize(const Frame& frame, double threshold);
 void posterize(const Frame& frame, int bits);
-// These two take grey or RGB.
 void autocontrast(const Frame& frame);
 void equalize(const Frame& frame);
 

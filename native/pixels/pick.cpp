@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/copy.h"
+
 namespace plait {
 
 i64 padded_place(i64 place, i64 length, Padding padding) {
@@ -18,7 +20,7 @@ void repeat_pixel(const u8* pixel, size_t pixel_bytes, size_t count, u8* to) {
   if (!size) return;
   if (std::equal(pixel + 1, pixel + pixel_bytes, pixel)) return void(std::memset(to, *pixel, size));
   std::memcpy(to, pixel, pixel_bytes);
-  for (size_t done = pixel_bytes; done < size; done *= 2) std::memcpy(to + done, to, std::min(done, size - done));
+  repeat_start(to, pixel_bytes, size);
 }
 
 void pick(const Region& from, const Picks& rows, const Picks& columns, size_t pixel_bytes, const u8* fill, u8* to) {

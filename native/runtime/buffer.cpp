@@ -22,8 +22,8 @@ namespace {
 constexpr size_t kSmallest = 64 << 10;  // the system's allocator recycles smaller blocks well
 constexpr size_t kLargest = 1 << 30;
 
-// Idle memory that is kept: more than one read gives back at a time, and reads grow with the threads.
-std::atomic<size_t> spare{64 << 20};
+// The most idle memory that is kept. It must exceed what one read gives back at once, and reads grow with the threads.
+std::atomic<size_t> most_idle{64 << 20};
 
 struct Block {
   u8* data;
@@ -102,7 +102,7 @@ class Idle {
 
   void put(Block block) { sizes_[block.capacity].push_back({block.data, turn_++}), total_ += block.capacity; }
 
-  // The oldest, if they hold more than so much.
+  // Takes the oldest block, if all together hold more than `most` bytes.
   Block excess(size_t most) {
     if (total_ <= most) return {};
     auto turn = [](auto& size) { return size.second.empty() ? UINT64_MAX : size.second.front().turn; };
@@ -146,9 +146,10 @@ class Shelf {
   void put(Block block) {
     std::unique_lock lock(mutex_);
     idle_.put(block);
-    for (size_t most = std::max<size_t>(spare, 2 * idle_.largest()); (block = idle_.excess(most)).data; lock.lock()) {
+    const size_t most = std::max<size_t>(most_idle, 2 * idle_.largest());
+    for (Block oldest; (oldest = idle_.excess(most)).data; lock.lock()) {
       lock.unlock();
-      release(block);
+      release(oldest);
     }
   }
 
@@ -200,6 +201,6 @@ Buffer::~Buffer() {
 
 void keep_buffers_at_hand() { at_hand = new Idle; }
 
-void size_buffers_for(int threads) { spare = size_t(std::max(threads, 2)) << 25; }
+void size_buffers_for(int threads) { most_idle = size_t(std::max(threads, 2)) * (32 << 20); }
 
 }  // namespace plait

@@ -11,8 +11,7 @@ PLAIT_AVX2 static size_t copy_lines(u8* to, const u8* from, size_t size) {
   constexpr uintptr_t kAhead = 2048;
   size_t at = 0;
   for (; at + 64 <= size; at += 64) {
-    // As a number, because this may lie in the next row or past the batch, which a prefetch allows and a pointer does not.
-    PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(to) + at + kAhead));
+    prefetch_at(to, at + kAhead);
     if (at + kAhead < size) PLAIT_PREFETCH(from + at + kAhead);
     for (size_t half : {at, at + 32}) {
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + half), _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + half)));

@@ -7,13 +7,13 @@ namespace plait {
 
 void copy_long(u8* to, const u8* from, size_t size);
 
-// Fills a row, or rows, so long that they would only push their own sources out of the cache, and so are written past
-// that. They are made a block at a time, in order.
+// Writes output past the cache, for rows so long that they would push their own sources out of it. The caller makes
+// the output in order, into a small block, and each full block is streamed to memory.
 class FarWriter {
  public:
   static constexpr size_t kBlock = 4096, kLeastRow = 256 << 10;
 
-  // No stretch parts an item of 4 or 8 bytes, if the row is aligned as they are.
+  // Blocks end at multiples of 64 bytes, so an aligned item is never split between two stretches.
   explicit FarWriter(u8* row) : to_(row), start_(uintptr_t(row) % 64), end_(start_) {}
   FarWriter(const FarWriter&) = delete;
   ~FarWriter();
@@ -36,7 +36,10 @@ class FarWriter {
   size_t start_, end_;
 };
 
-// Asks memory for as much of some bytes as the processor needs to follow the rest by itself.
+// Prefetches an address that may lie outside the array, which a prefetch allows and pointer arithmetic does not.
+PLAIT_INLINE void prefetch_at(const void* array, size_t offset) { PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(array) + offset)); }
+
+// Prefetches the start of some bytes. The processor's own read-ahead then follows the rest.
 PLAIT_INLINE void fetch_start(const u8* first, size_t size) {
   if (!size) return;
   const u8* last = first + (size < 1024 ? size - 1 : 1023);
@@ -46,6 +49,11 @@ PLAIT_INLINE void fetch_start(const u8* first, size_t size) {
   for (size_t at = 4096 - uintptr_t(first) % 4096; at + 256 < size && at < 12 << 10; at += 4096) {
     for (size_t line = 0; line < 256; line += 64) PLAIT_PREFETCH(first + at + line);
   }
+}
+
+// Repeats the first `filled` bytes until there are `size`.
+PLAIT_INLINE void repeat_start(u8* bytes, size_t filled, size_t size) {
+  for (; filled < size; filled *= 2) std::memcpy(bytes + filled, bytes, filled < size - filled ? filled : size - filled);
 }
 
 // As memcpy, but quicker for a few bytes.

@@ -35,12 +35,12 @@ u64 thread_nanoseconds() {
   return 0;
 }
 
-// A task that starts a job of its own is on the pool's time already.
+// Adds its lifetime to `helped_seconds`, unless it is inside a task, whose time is either the pool's or counted already.
 struct Helping {
   ~Helping() { helped_nanoseconds += counts ? thread_nanoseconds() - began : 0; }
 
   const bool counts = !has_place;
-  u64 began = thread_nanoseconds();
+  const u64 began = counts ? thread_nanoseconds() : 0;
 };
 
 // How a thread that submits jobs spends its time.
@@ -54,10 +54,13 @@ class Caller {
     if (now - since_ < std::chrono::milliseconds(20)) return busy_;
     u64 ran = thread_nanoseconds();
     double share = std::chrono::duration<double>(std::chrono::nanoseconds(ran - ran_) + waited) / (now - since_);
-    // While it has to share a core, that understates it. So a lower share earns it a trial, now and then.
-    pause_ = busy_ && share < 0.9 ? 10 : std::max(pause_ - 1, 0);
-    busy_ = share >= (busy_ || pause_ ? 0.9 : 0.6);
-    return since_ = now, ran_ = ran, waited = {}, busy_;
+    // A caller that competes with the workers for a core gets a lower share than it could use. So one with a middling
+    // share is given a core on trial, and if it does not fill that, gets no other trial for ten periods.
+    constexpr double kFull = 0.9, kMiddling = 0.6;
+    pause_ = busy_ && share < kFull ? 10 : std::max(pause_ - 1, 0);
+    busy_ = share >= (busy_ || pause_ ? kFull : kMiddling);
+    since_ = now, ran_ = ran, waited = {};
+    return busy_;
   }
 
   Clock::duration waited{};
@@ -81,7 +84,7 @@ class Pool {
     return *pool;
   }
 
-  // Each thread that joins a job wakes two more, so that the one that plans pays for only one.
+  // Wakes only one worker, which keeps the caller's cost low. Each thread that joins a job wakes two more.
   void submit(Job& job) {
     bool busy = !has_place && caller.is_busy();
     std::unique_lock lock(mutex);
@@ -212,6 +215,7 @@ class Pool {
     work_.notify_all();
   }
 
+  // For workers that wait for a job, callers that wait for threads to leave one, and tasks that wait for a place.
   std::condition_variable work_, left_, place_;
   std::deque<Job*> queue_;
   // Those that are returning have done with the disk, and count as blocked until they have a place again.

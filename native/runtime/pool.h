@@ -1,10 +1,14 @@
 // The thread pool. A job is submitted without blocking and waited for later, so that Python can plan the
 // next batch, or train, while this one is computed. Tasks never call into Python.
+//
+// There are `thread_count` *places*. A thread holds one while it runs a job's tasks, be it a worker or a caller that
+// is waiting for that job.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <utility>
 
 #include "runtime/base.h"
 
@@ -69,12 +73,15 @@ struct Stretches : Job {
   Action action;
 };
 
-// Does such a job now. It is for planning a job or completing one, which would otherwise be serial: if there are many
-// rows, idle threads share them.
+// Calls `action(begin, end)` on stretches that cover the rows, and returns when all are done. If there is enough work,
+// idle threads share it. It is for planning a job or completing one, which would otherwise be serial, so a task may
+// call it too. The action must not be `Blocked`: a task that waits here keeps its place, which the action would need back.
 template <class Action>
 void spread(size_t rows, u64 nanoseconds_each, const Action& action) {
-  u64 cost = rows * nanoseconds_each * kTaskCost / 20000;
-  cost < 3 * kTaskCost ? action(size_t(0), rows) : Stretches<const Action&>(rows, cost, action).run_at_once();
+  constexpr u64 kStretchNanoseconds = 20000;
+  u64 cost = rows * nanoseconds_each * kTaskCost / kStretchNanoseconds;
+  if (rows < 2 || cost < 3 * kTaskCost) action(size_t(0), rows);
+  else Stretches<const Action&>(rows, cost, action).run_at_once();
 }
 
 // While one lives, the task is waiting for a disk, and another thread may compute in its place.
@@ -91,7 +98,7 @@ class Blocked {
 // The CPU time that callers have spent on the pool's tasks. The rest of theirs is serial.
 double helped_seconds();
 
-// The most threads that compute at one time, waiting callers included.
+// The number of places. A caller inside `run_at_once` computes without one.
 int thread_count();
 void set_thread_count(int count);
 

@@ -1,8 +1,8 @@
 // What the steps for pictures work on. Geometry moves pictures, masks and boxes alike, and colours are a picture's alone.
 #pragma once
 
-#include "pixels/warp.h"
 #include "kernels/window.h"
+#include "pixels/warp.h"
 #include "steps/step.h"
 
 namespace plait::augment {

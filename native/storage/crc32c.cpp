@@ -65,13 +65,14 @@ const ShiftTable shifts;
 
 #define PLAIT_WIDE __attribute__((target("sse4.2,avx512f,vpclmulqdq")))
 
-// What 64 bytes add to the CRC, moved on by so many words and joined with the bytes that are there.
+// Moves 64 bytes on by so many words, keeping what they add to the CRC, and joins them with the bytes that are there.
 PLAIT_WIDE inline __m512i fold(__m512i bytes, size_t words, __m512i there) {
   __m512i factors = _mm512_set4_epi64(shifts.at[words], shifts.at[words + 1], shifts.at[words], shifts.at[words + 1]);
   return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(bytes, factors, 0x00), _mm512_clmulepi64_epi128(bytes, factors, 0x11), there, 0x96);
 }
 
-// For whole lines of 64 bytes, at least four. It has so few instructions that many lines are on their way at once.
+// For whole lines of 64 bytes, at least four. Four running lines are folded over the data, and then into one, whose
+// CRC is the data's. A line takes so few instructions that many cache misses overlap.
 PLAIT_WIDE u32 folded(u32 crc, const u8* p, size_t n) {
   constexpr size_t kAhead = 4096;
   const u8* end = p + n;
