@@ -117,8 +117,7 @@ Array batch_splits(const Array& splits, size_t size) {
 }
 
 Array empty(const Shape& shape, const Any& dtype) {
-  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
-  auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  PyArray_Descr* descriptor = as_dtype(dtype);
   if (PyDataType_REFCHK(descriptor)) throw nb::type_error("pooled arrays cannot hold objects");
   for (npy_intp length : shape) {
     if (length < 0) throw nb::value_error("a negative length");

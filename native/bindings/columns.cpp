@@ -6,9 +6,7 @@
 namespace plait::py {
 namespace {
 
-nb::object made(PyObject* object) { return object ? nb::steal(object) : throw nb::python_error(); }
-
-// A list, a contiguous array of numbers, or the pair of such an array and its row splits.
+// One column's values, row by row. It is a list, a contiguous array of numbers, or the pair of such an array and its row splits.
 class Cells {
  public:
   Cells(nb::handle given, size_t count) {
@@ -25,8 +23,8 @@ class Cells {
     step_ *= size_t(PyArray_ITEMSIZE(array_.raw()));
     if (ragged) {
       Array splits = nb::cast<Array>(given[1]);
-      splits_.assign(splits.ints(), splits.ints() + splits.size());
-      if (splits_.size() != count + 1 || splits_[0] < 0 || !std::is_sorted(splits_.begin(), splits_.end()) || splits_[count] > shape_[0]) throw nb::value_error("the splits do not fit the values");
+      const i64* first = checked_splits(splits, count, size_t(shape_[0]));
+      splits_.assign(first, first + count + 1);
     } else if (size_t(shape_[0]) != count) {
       throw nb::value_error("the columns differ in length");
     }
@@ -42,10 +40,10 @@ class Cells {
     if (list_.is_valid()) return nb::borrow(NB_TUPLE_GET_ITEM(list_.ptr(), Py_ssize_t(row)));
     bool ragged = !splits_.empty();
     u8* data = array_.data() + (ragged ? size_t(splits_[row]) : row) * step_;
-    if (!ragged && shape_.size() == 1) return made(PyArray_Scalar(data, array_.dtype(), nullptr));
+    if (!ragged && shape_.size() == 1) return checked(PyArray_Scalar(data, array_.dtype(), nullptr));
     if (ragged) shape_[0] = npy_intp(splits_[row + 1] - splits_[row]);
     Py_INCREF(reinterpret_cast<PyObject*>(array_.dtype()));
-    nb::object view = made(PyArray_NewFromDescr(&PyArray_Type, array_.dtype(), int(shape_.size()) - !ragged, shape_.data() + !ragged, nullptr, data, NPY_ARRAY_CARRAY, nullptr));
+    nb::object view = checked(PyArray_NewFromDescr(&PyArray_Type, array_.dtype(), int(shape_.size()) - !ragged, shape_.data() + !ragged, nullptr, data, NPY_ARRAY_CARRAY, nullptr));
     if (PyArray_SetBaseObject(as_array(view.ptr()), Py_NewRef(array_.ptr()))) throw nb::python_error();
     return view;
   }
@@ -67,7 +65,7 @@ nb::list dicts_of(const nb::tuple& keys, const nb::list& columns, size_t count) 
   for (nb::handle key : keys) blank[key] = nb::none();
   nb::list rows;
   for (size_t row = 0; row < count; row++) {
-    nb::object dict = made(PyDict_Copy(blank.ptr()));
+    nb::object dict = checked(PyDict_Copy(blank.ptr()));
     for (size_t at = 0; at < cells.size(); at++) {
       if (PyDict_SetItem(dict.ptr(), NB_TUPLE_GET_ITEM(keys.ptr(), Py_ssize_t(at)), cells[at].at(row).ptr())) throw nb::python_error();
     }
@@ -76,13 +74,13 @@ nb::list dicts_of(const nb::tuple& keys, const nb::list& columns, size_t count) 
   return rows;
 }
 
-// Some values, one after another: in an array for as long as they are NumPy's numbers of one type, and else in a list.
+// Collects one column's values: in an array if it `stacks` and the first is a NumPy number, and otherwise in a list.
 class Stacking {
  public:
   Stacking(PyObject* first, size_t count, bool stacks) {
-    if (!stacks || !PyArray_IsScalar(first, Number) || PyArray_IsScalar(first, Timedelta)) return;
-    nb::object dtype = made(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(first)));
-    array_ = new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), {npy_intp(count)});
+    if (!stacks || !is_plain_number(first)) return;
+    nb::object dtype = checked(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(first)));
+    array_ = new_array(as_dtype(dtype), {npy_intp(count)});
     type_ = Py_TYPE(first), size_ = array_.nbytes() / count, next_ = array_.data();
   }
 

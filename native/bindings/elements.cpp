@@ -16,15 +16,15 @@ bool put_array(PyArrayObject* to, size_t row, PyArrayObject* from, bool narrow) 
     return true;
   }
   if (!rank || !(same || (narrow && PyArray_TYPE(from) == NPY_FLOAT64 && PyArray_TYPE(to) == NPY_FLOAT32))) return false;
-  nb::object slot = nb::steal(PySequence_GetItem(reinterpret_cast<PyObject*>(to), Py_ssize_t(row)));
-  if (!slot || PyArray_CopyInto(as_array(slot.ptr()), from)) throw nb::python_error();
+  nb::object slot = checked(PySequence_GetItem(reinterpret_cast<PyObject*>(to), Py_ssize_t(row)));
+  if (PyArray_CopyInto(as_array(slot.ptr()), from)) throw nb::python_error();
   return true;
 }
 
 bool put_scalar(PyArrayObject* to, size_t row, PyObject* value, bool narrow) {
   if (PyArray_NDIM(to) != 1 || !PyArray_ISNOTSWAPPED(to)) return false;
   u8* slot = static_cast<u8*>(PyArray_GETPTR1(to, npy_intp(row)));
-  if (Py_TYPE(value) == PyArray_DESCR(to)->typeobj && PyArray_IsScalar(value, Number)) return PyArray_ScalarAsCtype(value, slot), true;
+  if (Py_TYPE(value) == PyArray_DESCR(to)->typeobj && is_plain_number(value)) return PyArray_ScalarAsCtype(value, slot), true;
   if (!narrow) return false;
   if (PyFloat_Check(value) && PyArray_TYPE(to) == NPY_FLOAT32) return store(slot, float(PyFloat_AsDouble(value))), true;
   if (!PyLong_CheckExact(value)) return false;
@@ -61,23 +61,21 @@ bool put_row(PyObject* columns, size_t row, PyObject* element, bool narrow) {
   return true;
 }
 
-// NumPy scalars of one type as an array.
 // None if a position is out of range.
 std::optional<nb::list> take_items(const Any& rows, const Array& positions) {
   bool list = PyList_CheckExact(rows.ptr());
   if (!list && !PyTuple_CheckExact(rows.ptr())) throw nb::type_error("not a list or a tuple");
   const i64* at = positions.ints();
   std::vector<PyObject*> items(positions.size());
-  // Making it can run a finaliser, which could change the rows.
-  nb::list out = nb::steal<nb::list>(PyList_New(Py_ssize_t(items.size())));
-  if (!out.is_valid()) throw nb::python_error();
+  // Made first, because an allocation can run a finaliser, which could change the rows.
+  auto out = checked<nb::list>(PyList_New(Py_ssize_t(items.size())));
   u64 size = nb::len(rows);
   for (size_t i = 0; i < items.size(); i++) {
     if (u64(at[i]) >= size) return {};
     items[i] = list ? NB_LIST_GET_ITEM(rows.ptr(), at[i]) : NB_TUPLE_GET_ITEM(rows.ptr(), at[i]);
   }
   for (size_t i = 0; i < items.size(); i++) {
-    if (i + 16 < items.size()) PLAIT_PREFETCH(items[i + 16]), PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(items[i + 16]) + 64));
+    if (i + 16 < items.size()) PLAIT_PREFETCH(items[i + 16]), prefetch_at(items[i + 16], 64);
     Py_INCREF(items[i]);
     NB_LIST_SET_ITEM(out.ptr(), Py_ssize_t(i), items[i]);
   }

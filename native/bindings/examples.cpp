@@ -74,12 +74,12 @@ void make_parser(Parser* self, const nb::list& specs, bool closed, bool bare, bo
     layouts.push_back({spec.attr("name"), spec.attr("dtype"), nb::cast<Shape>(spec.attr("shape"))});
     const Column& column = columns.back();
     const Layout& layout = layouts.back();
-    if (!PyArray_DescrCheck(layout.dtype.ptr())) throw nb::type_error("not a dtype");
+    PyArray_Descr* dtype = as_dtype(layout.dtype);
     size_t items = 1;
     for (npy_intp length : layout.shape) items *= size_t(length);
-    bool fits = column.dense() ? items * size_t(PyDataType_ELSIZE(layout.descriptor())) == column.row_bytes()
+    bool fits = column.dense() ? items * size_t(PyDataType_ELSIZE(dtype)) == column.row_bytes()
                                : column.form != Form::Fixed || items == column.count;
-    if (!fits || PyDataType_REFCHK(layout.descriptor()) != column.strings()) throw nb::value_error("an inconsistent column");
+    if (!fits || PyDataType_REFCHK(dtype) != column.strings()) throw nb::value_error("an inconsistent column");
   }
   new (self) Parser{Plan(std::move(columns), closed, bare, wrapped), std::move(layouts), nullptr};
 }
@@ -129,7 +129,7 @@ nb::object parse_single_column(Single& single, size_t index, const Column& colum
   if (column.dense() && layout.shape.empty() && column.row_bytes() <= 8) {
     alignas(8) u8 spare[8];
     std::memmove(spare, reader.dense(index, spare), column.row_bytes());
-    return nb::steal(PyArray_Scalar(spare, layout.descriptor(), nullptr));
+    return checked(PyArray_Scalar(spare, layout.descriptor(), nullptr));
   }
   if (column.dense()) {
     Array out = new_array(layout.descriptor(), layout.shape);
@@ -154,8 +154,7 @@ nb::dict parse_single(Parser& self, const nb::bytes& record) {
   auto single = self.single ? std::move(self.single) : std::make_unique<Single>(self.plan, self.layouts);
   single->reader.unlabelled.clear();
   single->reader.open(view(record));
-  auto out = nb::steal<nb::dict>(PyDict_Copy(single->blank.ptr()));
-  if (!out.is_valid()) throw nb::python_error();
+  auto out = checked<nb::dict>(PyDict_Copy(single->blank.ptr()));
   for (size_t i = 0; i < self.layouts.size(); i++) {
     if (PyDict_SetItem(out.ptr(), self.layouts[i].key.ptr(), parse_single_column(*single, i, self.plan.columns[i], self.layouts[i]).ptr())) throw nb::python_error();
   }

@@ -33,7 +33,7 @@ Array resized(const Array& picture, Pair extent, Size size, bool nearest, bool m
 }
 
 bool is_whole_jpeg(const nb::bytes& jpeg, u64 most_pixels) {
-  Bytes data{static_cast<const u8*>(jpeg.data()), jpeg.size()};
+  Bytes data = view(jpeg);
   nb::gil_scoped_release release;
   std::optional<JpegHeader> header = probe_jpeg(data);
   if (!header || u64(header->height) * header->width > most_pixels) return false;
@@ -53,7 +53,7 @@ Binder binder([](nb::module_& m) {
     return std::make_unique<DecodeJpeg>(size.first, size.second, channels, most_pixels, upright);
   }, "size"_a, "channels"_a, "most_pixels"_a, "upright"_a = false, "A size of (0, 0) is the picture's own.");
   m.def("is_whole_jpeg", is_whole_jpeg, "jpeg"_a, "most_pixels"_a);
-  m.def("exif_orientation", [](const nb::bytes& exif) { return exif_orientation({static_cast<const u8*>(exif.data()), exif.size()}); }, "exif"_a);
+  m.def("exif_orientation", [](const nb::bytes& exif) { return exif_orientation(view(exif)); }, "exif"_a);
   m.def("draw_window", draw_window, "size"_a, "scale"_a.none(), "ratio"_a, "flip"_a, "keys"_a, nb::keep_alive<0, 5>());
   m.def("cut", [](Size size, bool nearest) -> AnyKernel { return std::make_unique<Cut>(size.first, size.second, nearest); }, "size"_a, "nearest"_a);
   m.def("resize", resized, "picture"_a, "extent"_a, "size"_a, "nearest"_a, "mirrored"_a);

@@ -15,13 +15,28 @@ std::vector<void (*)(nb::module_&)>& binders() {
 
 PyObject* make_error = nullptr;
 
+// Raises the exception that some Python code makes. If that code itself raises, as it does when a signal handler
+// interrupts it, its exception is raised unchanged: nanobind would make a RuntimeError of it.
+template <class Make>
+void raise_made(Make make) {
+  try {
+    nb::object error = make();
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  } catch (nb::python_error& interruption) {
+    interruption.restore();
+  }
+}
+
 void translate(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const DataError& fault) {
-    nb::object error = nb::handle(make_error)(fault.kind == DataError::Loss, to_text(fault.what()), to_text(fault.path),
-                                              fault.offset, fault.record, to_text(fault.feature), fault.step);
-    PyErr_SetObject(error.type().ptr(), error.ptr());
+    raise_made([&] {
+      return nb::handle(make_error)(fault.kind == DataError::Loss, to_text(fault.what()), to_text(fault.path), fault.offset, fault.record,
+                                    to_text(fault.feature), fault.step);
+    });
+  } catch (const FileGone& gone) {
+    raise_made([&] { return nb::module_::import_("plait._storage.data_file").attr("gone")(to_text(gone.what()), !gone.copy.empty()); });
   } catch (const FileError& failure) {
     errno = failure.code;
     PyErr_SetFromErrnoWithFilename(PyExc_OSError, failure.what());

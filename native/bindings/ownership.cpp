@@ -26,10 +26,9 @@ size_t size_of(PyObject* array) {
 nb::object copy_array(PyObject* array) {
   // NumPy's own allocator is the quicker for small ones.
   if (size_of(array) < 64 << 10) {
-    PyObject* copy = PyArray_NewLikeArray(as_array(array), NPY_CORDER, nullptr, 0);
-    if (!copy) throw nb::python_error();
-    std::memcpy(PyArray_DATA(as_array(copy)), PyArray_DATA(as_array(array)), size_of(array));
-    return nb::steal(copy);
+    auto copy = checked<Array>(PyArray_NewLikeArray(as_array(array), NPY_CORDER, nullptr, 0));
+    std::memcpy(copy.data(), PyArray_DATA(as_array(array)), size_of(array));
+    return copy;
   }
   Array copy = new_array(PyArray_DESCR(as_array(array)), nb::borrow<Array>(array).shape());
   std::memcpy(copy.data(), PyArray_DATA(as_array(array)), copy.nbytes());
@@ -64,7 +63,7 @@ nb::object own(PyObject* element, bool sole, const nb::tuple& lent, const Any& f
   sole = sole && Py_REFCNT(element) == 1;
   if (depth < kMostDepth && PyTuple_CheckExact(element)) {
     Py_ssize_t size = PyTuple_Size(element);
-    nb::object out = nb::steal(PyTuple_New(size));
+    nb::object out = checked(PyTuple_New(size));
     for (Py_ssize_t i = 0; i < size; i++) {
       PyTuple_SetItem(out.ptr(), i, own(PyTuple_GetItem(element, i), sole, lent, fallback, depth + 1).release().ptr());
     }
@@ -94,9 +93,9 @@ nb::object replace_leaves(PyObject* element, Leaf& leaf, Ours& ours, int depth) 
   if (depth == kMostDepth || !(dict || list || (sole ? PyTuple_Check(element) : PyTuple_CheckExact(element)))) return leaf(element);
   nb::object copy;
   if (!sole && !(dict && ours(element))) {
-    copy = nb::steal(dict ? PyDict_Copy(element) : PySequence_List(element));
-    if (copy.is_valid() && !dict && !list) copy = nb::steal(PyList_AsTuple(copy.ptr()));
-    if (!(element = copy.ptr())) throw nb::python_error();
+    copy = checked(dict ? PyDict_Copy(element) : PySequence_List(element));
+    if (!dict && !list) copy = checked(PyList_AsTuple(copy.ptr()));
+    element = copy.ptr();
   }
   PyObject *key, *value;
   for (Py_ssize_t at = 0; dict && PyDict_Next(element, &at, &key, &value);) {

@@ -46,9 +46,8 @@ std::optional<Documents> listed_documents(const nb::list& list, const Array& lik
 }
 
 Documents joined_documents(const Array& values, const Array& splits, const Array& like) {
-  const i64 *first = splits.ints(), *last = first + splits.size();
   if (!is_document(values.ptr(), like.dtype(), like.shape())) throw nb::type_error("the values do not fit the rows");
-  if (first == last || *first < 0 || !std::is_sorted(first, last) || last[-1] > values.shape()[0]) throw nb::value_error("the splits do not fit the values");
+  const i64 *first = checked_splits(splits, splits.size() - 1, size_t(values.shape()[0])), *last = first + splits.size();
   Documents found{values, like, {}, new_array(NPY_INT64, {last - first - 1})};
   size_t step = like.nbytes();
   for (i64* length = found.lengths.ints(); first + 1 < last; first++) found.places.push_back(values.data() + size_t(*first) * step), *length++ = first[1] - *first;

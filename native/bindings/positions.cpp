@@ -1,5 +1,6 @@
 // Arithmetic on positions that is on the path of every batch. NumPy would do it more slowly, and would give
 // up the GIL for each operation, which a busy training thread then keeps for 5 ms.
+#include <algorithm>
 #include <numeric>
 
 #include "bindings/python.h"
@@ -62,7 +63,7 @@ std::pair<Array, Array> cycle(u64 first_epoch, u64 offset, const Array& position
 
 // Each of `passes` is an owner's first epoch, offset and length.
 std::pair<Array, Array> cycle_each(const Array& passes, const Array& owners, const Array& positions) {
-  if (owners.size() != positions.size()) throw nb::value_error("the arrays differ in length");
+  check_same_size(owners, positions);
   Array epochs = like(positions, NPY_UINT64), places = like(positions, NPY_INT64);
   auto* table = reinterpret_cast<const u64(*)[3]>(passes.words());
   spread(owners.size(), 3, [=, known = passes.size() / 3, owner = owners.ints(), from = positions.ints(), epoch = epochs.words(), to = places.ints()](size_t begin, size_t end) {

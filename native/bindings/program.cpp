@@ -9,7 +9,7 @@ namespace plait::py {
 namespace {
 
 // The samples or frames that Python has decoded: so many from `first` on, `stride` apart, and perhaps the very last.
-struct Part : Deferred {
+struct DecodedPart : Deferred {
   const u8* fetch(size_t at, size_t wanted, Buffer&) const override {
     size_t number = at + 1 == length && wanted == 1 ? count - 1 : (at - first) / stride;
     if (at < first || number + wanted > count) throw std::logic_error("another part was decoded");
@@ -31,14 +31,14 @@ void supply_value(Value& value, nb::handle given) {
   value.sample_rate = rate;
   if (axis >= value.format.rank || !stride) throw nb::value_error("the part does not fit its array");
   if (size_t(value.format.shape[axis]) == length) return;
-  auto part = std::make_unique<Part>();
+  auto part = std::make_unique<DecodedPart>();
   part->bytes = std::exchange(value.bytes, {}), part->length = length, part->first = first, part->stride = stride;
   part->count = size_t(std::exchange(value.format.shape[axis], i64(length)));
   value.defer(std::move(part));
 }
 
 // A program, with the Python objects whose memory it uses.
-struct Holding : Program {
+struct PythonProgram : Program {
   using Program::Program;
 
   u32 add_kernel(nb::pointer_and_handle<Kernel> kernel, std::vector<u32> inputs, const std::optional<Array>& own_rows) {
@@ -145,21 +145,21 @@ AnyKernel blend_kernel(const Array& weights, const std::optional<Array>& windows
 }
 
 Binder binder([](nb::module_& m) {
-  nb::class_<Holding>(m, "Program")
+  nb::class_<PythonProgram>(m, "Program")
       .def(nb::init<size_t>(), "rows"_a)
-      .def("add", &Holding::add_kernel, "kernel"_a, "inputs"_a, "rows"_a.none())
-      .def("want", &Holding::want_batch, "step"_a, "count"_a, "batch"_a.none())
-      .def("start", [](nb::pointer_and_handle<Holding> self, bool timed) {
+      .def("add", &PythonProgram::add_kernel, "kernel"_a, "inputs"_a, "rows"_a.none())
+      .def("want", &PythonProgram::want_batch, "step"_a, "count"_a, "batch"_a.none())
+      .def("start", [](nb::pointer_and_handle<PythonProgram> self, bool timed) {
         return std::make_unique<Pending>(self.p->pass(timed), nb::borrow(self.h), [] { return nb::none(); });
       }, "timed"_a)
-      .def("tie", &Holding::tie, "firsts"_a, "Ties each marked row to the next.")
-      .def("is_wanted_whole", [](const Holding& self, u32 step) { return self.steps.at(step).demand >= Kernel::kWhole; }, "step"_a)
-      .def("verify", &Holding::verify)
-      .def("made", &Holding::made, "step"_a, "output"_a,
+      .def("tie", &PythonProgram::tie, "firsts"_a, "Ties each marked row to the next.")
+      .def("is_wanted_whole", [](const PythonProgram& self, u32 step) { return self.steps.at(step).demand >= Kernel::kWhole; }, "step"_a)
+      .def("verify", &PythonProgram::verify)
+      .def("made", &PythonProgram::made, "step"_a, "output"_a,
            "None if all is in the batch that was given; or a batch of its own; or a list of values, with None for each in the former.")
-      .def("declined", &Holding::declined, "step"_a, "By row, copies of the inputs of each that the step declined.")
-      .def("supply", &Holding::supply, "step"_a, "arrays"_a, "Gives the values of those rows, in their order.")
-      .def("nanoseconds", [](const Holding& self) { return std::vector<u64>(self.nanoseconds.begin(), self.nanoseconds.end()); });
+      .def("declined", &PythonProgram::declined, "step"_a, "By row, copies of the inputs of each that the step declined.")
+      .def("supply", &PythonProgram::supply, "step"_a, "arrays"_a, "Gives the values of those rows, in their order.")
+      .def("nanoseconds", [](const PythonProgram& self) { return std::vector<u64>(self.nanoseconds.begin(), self.nanoseconds.end()); });
   m.def("read", [](const Spans& spans) -> AnyKernel { return std::make_unique<Read>(spans); }, "spans"_a, nb::keep_alive<0, 1>());
   m.def("given", given, "arrays"_a, nb::keep_alive<0, 1>());
   m.def("given_rows", given_rows, "source"_a, "positions"_a, nb::keep_alive<0, 1>());

@@ -1,18 +1,15 @@
 #include "bindings/python.h"
 
+#include <algorithm>
+
 #include "runtime/vectors.h"
 
 namespace plait::py {
 namespace {
 
-Array checked(PyObject* array) {
-  if (!array) throw nb::python_error();
-  return nb::steal<Array>(array);
-}
-
-PyObject* from_dtype(PyArray_Descr* dtype, const Shape& shape, void* data) {
+Array from_dtype(PyArray_Descr* dtype, const Shape& shape, void* data) {
   Py_INCREF(reinterpret_cast<PyObject*>(dtype));
-  return PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr);
+  return checked<Array>(PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
 }
 
 // Built-in dtypes live for ever, so the reference can be given up at once.
@@ -24,8 +21,13 @@ PyArray_Descr* builtin(int type) {
 
 }  // namespace
 
+PyArray_Descr* as_dtype(nb::handle dtype) {
+  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
+  return reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+}
+
 Array wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape) {
-  Array array = checked(from_dtype(dtype, shape, buffer.data()));
+  Array array = from_dtype(dtype, shape, buffer.data());
   nb::capsule owner(new Buffer(std::move(buffer)), kBufferCapsule, [](void* held) noexcept { delete static_cast<Buffer*>(held); });
   if (PyArray_SetBaseObject(array.raw(), owner.release().ptr())) throw nb::python_error();
   return array;
@@ -37,7 +39,7 @@ Array new_array(PyArray_Descr* dtype, const Shape& shape) {
   double size = double(PyDataType_ELSIZE(dtype));
   for (npy_intp length : shape) size *= double(length);
   if (size > 0x1p48) throw std::bad_alloc();
-  if (size < 1024 || PyDataType_REFCHK(dtype)) return checked(from_dtype(dtype, shape, nullptr));
+  if (size < 1024 || PyDataType_REFCHK(dtype)) return from_dtype(dtype, shape, nullptr);
   return wrap_buffer(Buffer(size_t(size)), dtype, shape);
 }
 
@@ -72,8 +74,7 @@ static Type type_of(PyArray_Descr* dtype) {
 }
 
 Format format_of(const Any& dtype) {
-  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("not a dtype");
-  auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  PyArray_Descr* descriptor = as_dtype(dtype);
   return {type_of(descriptor), u32(PyDataType_ELSIZE(descriptor)), 0, {1, 1, 1, 1}, descriptor};
 }
 
@@ -101,16 +102,10 @@ nb::object object_of(Value& value) {
   return wrap_buffer(value.detach(), dtype_of(format), Shape(format.shape, format.shape + format.rank));
 }
 
-nb::str to_text(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape");
-  if (!decoded) throw nb::python_error();
-  return nb::steal<nb::str>(decoded);
-}
+nb::str to_text(std::string_view text) { return checked<nb::str>(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "surrogateescape")); }
 
 std::string from_text(nb::handle text) {
-  PyObject* encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape");
-  if (!encoded) throw nb::python_error();
-  return std::string(view(nb::steal<nb::bytes>(encoded)).text());
+  return std::string(view(checked<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"))).text());
 }
 
 void check_positions(const i64* positions, size_t count, u64 size) {
@@ -122,6 +117,14 @@ void check_positions(const i64* positions, size_t count, u64 size) {
     bits = found;
   });
   if (bits >> 63) throw nb::index_error("a position is out of range");
+}
+
+const i64* checked_splits(const Array& splits, size_t rows, size_t values) {
+  const i64* at = splits.ints();
+  if (!splits.size() || splits.size() - 1 != rows || at[0] < 0 || u64(at[rows]) > values || !std::is_sorted(at, at + rows + 1)) {
+    throw nb::value_error("the splits do not fit the values");
+  }
+  return at;
 }
 
 }  // namespace plait::py

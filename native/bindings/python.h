@@ -33,6 +33,18 @@ using Shape = std::vector<npy_intp>;
 inline bool is_array(PyObject* object) { return PyArray_Check(object); }
 inline bool is_anything(PyObject*) { return true; }
 inline PyArrayObject* as_array(PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); }
+// A NumPy scalar whose type alone gives its dtype. NumPy counts a timedelta as a number, but each has its own unit.
+inline bool is_plain_number(PyObject* object) { return PyArray_IsScalar(object, Number) && !PyArray_IsScalar(object, Timedelta); }
+
+// Takes the new reference that a C API call returned, or throws that call's error.
+template <class T = nb::object>
+PLAIT_INLINE T checked(PyObject* made) {
+  if (!made) throw nb::python_error();
+  return nb::steal<T>(made);
+}
+
+// Throws TypeError unless it is a NumPy dtype.
+PyArray_Descr* as_dtype(nb::handle dtype);
 
 class Any : public nb::object {
  public:
@@ -76,12 +88,18 @@ Array bytes_array(const Bytes* strings, const Shape& shape);
 
 inline Bytes view(const nb::bytes& bytes) { return {reinterpret_cast<const u8*>(bytes.c_str()), bytes.size()}; }
 inline nb::bytes to_bytes(Bytes bytes) { return nb::bytes(bytes.data ? bytes.text().data() : "", bytes.size); }
+// For a sequence of bytes objects, which must outlive the views.
+template <class Strings>
+std::vector<Bytes> views_of(const Strings& strings) {
+  std::vector<Bytes> views;
+  for (nb::handle string : strings) views.push_back(view(nb::cast<nb::bytes>(string)));
+  return views;
+}
 // One of `count` strings that are being made in order. Asking memory for those to come halves what each costs.
 inline nb::bytes next_bytes(const Bytes* strings, size_t at, size_t count) {
   if (at + 8 < count) fetch_start(strings[at + 8].data, strings[at + 8].size);
   if (strings[at].size < 2) return to_bytes(strings[at]);
-  auto made = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(strings[at].size)));
-  if (!made.is_valid()) throw nb::python_error();
+  auto made = checked<nb::bytes>(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(strings[at].size)));
   copy_short(reinterpret_cast<u8*>(PyBytes_AsString(made.ptr())), strings[at].data, strings[at].size);
   return made;
 }
@@ -101,6 +119,14 @@ nb::object object_of(Value& value);
 
 // Throws IndexError unless every position is in [0, size).
 void check_positions(const i64* positions, size_t count, u64 size);
+// The int64 splits of so many rows. Throws ValueError unless they are in order and lie within so many values.
+const i64* checked_splits(const Array& splits, size_t rows, size_t values);
+
+// Throws ValueError unless all have the same size.
+template <class First, class... Others>
+void check_same_size(const First& first, const Others&... others) {
+  if (((others.size() != first.size()) || ...)) throw nb::value_error("the arrays differ in length");
+}
 
 // A job that has been started. It keeps alive the Python objects whose memory the job uses, and dropping it
 // cancels the job.

@@ -1,4 +1,8 @@
+// Shuffles and keyed draws, a batch of positions at a time.
 #include "kernels/random.h"
+
+#include <algorithm>
+#include <numeric>
 
 #include "bindings/python.h"
 #include "kernels/window.h"
@@ -6,16 +10,10 @@
 namespace plait::py {
 namespace {
 
-Array copy_positions(const Array& epochs, const Array& positions, u64 size) {
-  if (epochs.size() != positions.size()) throw nb::value_error("epochs and positions differ in length");
-  check_positions(positions.ints(), positions.size(), size);
-  return copy_of(NPY_INT64, positions.data(), positions.size());
-}
-
 // Calls `shuffle(first row, epochs, positions, count)` on stretches of a copy of the positions.
 template <class Shuffle>
 Array shuffled(u64 size, const Array& epochs, const Array& positions, u64 nanoseconds_each, Shuffle shuffle) {
-  if (epochs.size() != positions.size()) throw nb::value_error("epochs and positions differ in length");
+  check_same_size(epochs, positions);
   Array out = new_array(NPY_INT64, {npy_intp(positions.size())});
   spread(out.size(), nanoseconds_each, [&, keys = epochs.words(), from = positions.ints(), to = out.ints()](size_t begin, size_t end) {
     check_positions(from + begin, end - begin, size);
@@ -36,7 +34,8 @@ Array shuffle_all(u64 seed, u64 size, const Array& epochs, const Array& position
 }
 
 Array shuffle_by_owner(const Array& seeds, const Array& sizes, const Array& owners, const Array& epochs, const Array& positions) {
-  if (seeds.size() != sizes.size() || owners.size() != positions.size()) throw nb::value_error("the arrays differ in length");
+  check_same_size(seeds, sizes);
+  check_same_size(owners, positions);
   auto shuffle = [known = seeds.size(), seed = seeds.words(), size = sizes.ints(), owner = owners.ints()](size_t first, const u64* keys, i64* places, size_t count) {
     for (size_t row = 0; row < count; row++) {
       if (u64(owner[first + row]) >= known || places[row] >= size[owner[first + row]]) throw nb::index_error("a position is out of range");
@@ -47,8 +46,8 @@ Array shuffle_by_owner(const Array& seeds, const Array& sizes, const Array& owne
 }
 
 Array permute(const Array& keys, const Array& sizes, const Array& positions) {
-  Array out = copy_positions(keys, positions, INT64_MAX);
-  if (sizes.size() != out.size()) throw nb::value_error("sizes and positions differ in length");
+  check_same_size(keys, sizes, positions);
+  Array out = copy_of(NPY_INT64, positions.ints(), positions.size());
   const u64* key = keys.words();
   const i64* size = sizes.ints();
   check_positions(size, sizes.size(), INT64_MAX);
@@ -61,11 +60,13 @@ Array permute(const Array& keys, const Array& sizes, const Array& positions) {
 }
 
 Array draw_keys(u64 seed, const Array& epochs, const Array& positions) {
+  check_same_size(epochs, positions);
   const u64* from = epochs.words();
-  Array at = copy_positions(epochs, positions, INT64_MAX), out = new_array(NPY_UINT64, {npy_intp(at.size())});
+  const i64* numbers = positions.ints();
+  check_positions(numbers, positions.size(), INT64_MAX);
+  Array out = new_array(NPY_UINT64, {npy_intp(positions.size())});
   u64* keys = out.words();
-  const i64* numbers = at.ints();
-  for (size_t i = 0, count = at.size(); i < count; i++) keys[i] = fold(fold(seed, from[i]), u64(numbers[i]));
+  for (size_t i = 0, count = out.size(); i < count; i++) keys[i] = fold(fold(seed, from[i]), u64(numbers[i]));
   return out;
 }
 
@@ -99,7 +100,7 @@ Array cutmix_windows(const Array& keys, i64 height, i64 width, double alpha) {
 std::pair<Array, Array> buffer_steps(u64 key, u64 step, size_t size, size_t fresh, size_t count) {
   if (count > size + fresh || (count && !size)) throw nb::value_error("more outputs than elements");
   std::vector<i64> slots(size);
-  for (size_t i = 0; i < size; i++) slots[i] = i64(i);
+  std::iota(slots.begin(), slots.end(), 0);
   Array out = new_array(NPY_INT64, {npy_intp(count)});
   size_t left = shuffle_buffer(key, step, slots.data(), size, i64(size), i64(size + fresh), out.ints(), count);
   return {out, copy_of(NPY_INT64, slots.data(), left)};

@@ -1,9 +1,9 @@
-// Segments, framing, and spans of bytes.
-#include "bindings/python.h"
-#include "formats/framing.h"
-#include "formats/lines.h"
-#include "storage/crc32c.h"
+// Spans of bytes, and the tables that they are taken from.
 #include "storage/spans.h"
+
+#include <algorithm>
+
+#include "bindings/python.h"
 
 namespace plait::py {
 namespace {
@@ -25,8 +25,8 @@ struct Tables {
   }
 
   Spans spans(const Array& owners, const Array& positions) const {
+    check_same_size(owners, positions);
     size_t count = positions.size();
-    if (owners.size() != count) throw nb::value_error("the arrays differ in length");
     const i64 *owner = owners.ints(), *at = positions.ints();
     Growing<i64> places(count);
     std::atomic<u64> bytes{0};
@@ -61,42 +61,8 @@ struct Strings : Segment {
 // What a file is taken to hold until it is opened, for dividing the work.
 constexpr u64 kGuessedFileBytes = 128 << 10;
 
-void check_readable(const Segment& segment, u64 offset) {
-  if (!segment.data || offset < segment.begin || offset > segment.end) throw nb::value_error("the offset is not in a segment in memory");
-  guard_mappings();
-}
-
-Array offsets_array(const std::vector<u64>& offsets) { return copy_of(NPY_UINT64, offsets.data(), offsets.size()); }
-
-std::tuple<Array, u64, std::optional<std::string>> scan_segment(const Segment& segment, u64 offset, u64 max_records, u64 max_bytes) {
-  check_readable(segment, offset);
-  Scan found;
-  {
-    nb::gil_scoped_release release;
-    found = scan(segment, offset, max_records, max_bytes);
-  }
-  return {offsets_array(found.offsets), found.needed, found.fault ? std::optional<std::string>(found.fault) : std::nullopt};
-}
-
-std::tuple<Array, Array, std::vector<std::tuple<u64, u64, std::string>>, u64> salvage_segment(const Segment& segment, u64 offset, u64 max_bytes) {
-  check_readable(segment, offset);
-  Salvage found;
-  {
-    nb::gil_scoped_release release;
-    found = salvage(segment, offset, max_bytes);
-  }
-  std::vector<std::tuple<u64, u64, std::string>> damage;
-  for (Damage place : found.damage) damage.emplace_back(place.offset, place.size, place.reason);
-  return {offsets_array(found.starts), offsets_array(found.ends), damage, found.stop};
-}
-
-const u64* seals_of(const std::optional<Array>& seals, size_t count) {
-  if (seals && seals->size() != count) throw nb::value_error("the arrays differ in length");
-  return seals ? seals->words() : nullptr;
-}
-
 Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& ends, const Array& numbers, const Framing* framing) {
-  if (starts.size() != ends.size() || starts.size() != numbers.size()) throw nb::value_error("the arrays differ in length");
+  check_same_size(starts, ends, numbers);
   Spans spans;
   const u64 *from = starts.words(), *to = ends.words();
   const i64* number = numbers.ints();
@@ -106,8 +72,8 @@ Spans list_spans(const SegmentPtr& segment, const Array& starts, const Array& en
 
 // Only the tables that are named are looked at.
 Spans among(const nb::list& tables, const Array& which, const Array& positions) {
+  check_same_size(which, positions);
   size_t count = which.size();
-  if (count != positions.size()) throw nb::value_error("the arrays differ in length");
   const i64 *named = which.ints(), *position = positions.ints();
   check_positions(named, count, tables.size());
   std::vector<const SpanTable*> used;
@@ -137,8 +103,7 @@ Spans of_bytes(const nb::list& values) {
 // Unless they are `resolved`, it gives up on all but plain paths: URLs, for one, are Python's to read.
 std::optional<Spans> of_files(const nb::str& root, const nb::list& paths, bool resolved) {
   auto encoded = [](nb::handle name) {
-    nb::object bytes = nb::isinstance<nb::bytes>(name) ? nb::borrow(name) : nb::steal(PyUnicode_EncodeFSDefault(name.ptr()));
-    if (!bytes.is_valid()) throw nb::python_error();
+    nb::object bytes = nb::isinstance<nb::bytes>(name) ? nb::borrow(name) : checked(PyUnicode_EncodeFSDefault(name.ptr()));
     return std::string(view(nb::borrow<nb::bytes>(bytes)).text());
   };
   std::string prefix = encoded(root);
@@ -155,14 +120,6 @@ std::optional<Spans> of_files(const nb::str& root, const nb::list& paths, bool r
   return spans;
 }
 
-nb::bytes frame(const nb::bytes& payload) {
-  if (payload.size() > kMaxRecordSize) throw nb::value_error("a record must be smaller than 2 GiB");
-  auto out = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(payload.size() + kFrameOverhead)));
-  if (!out) throw nb::python_error();
-  write_frame(view(payload), const_cast<u8*>(view(out).data));
-  return out;
-}
-
 std::pair<Spans, std::vector<nb::str>> secured(const Spans& spans) {
   std::pair<Spans, std::vector<nb::str>> result;
   std::vector<std::string> gone;
@@ -174,59 +131,7 @@ std::pair<Spans, std::vector<nb::str>> secured(const Spans& spans) {
   return result;
 }
 
-void translate_gone(const std::exception_ptr& thrown, void*) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const FileGone& gone) {
-    nb::object error = nb::module_::import_("plait._storage.data_file").attr("gone")(to_text(gone.what()), !gone.copy.empty());
-    PyErr_SetObject(error.type().ptr(), error.ptr());
-  }
-}
-
-std::vector<Bytes> views_of(const std::vector<nb::bytes>& pieces) {
-  std::vector<Bytes> views;
-  for (const auto& piece : pieces) views.push_back(view(piece));
-  return views;
-}
-
-void bind_segments(nb::module_& m) {
-  nb::class_<Segment>(m, "Segment")
-      .def_ro("begin", &Segment::begin)
-      .def_ro("end", &Segment::end)
-      .def_prop_ro("faulted", &Segment::faulted)
-      .def_prop_ro("loose", &Segment::loose)
-      .def("slice", [](const Segment& self, u64 offset, u64 size) {
-        check_readable(self, offset);
-        return to_bytes({self.at(offset), std::min(size, self.end - offset)});
-      }, "offset"_a, "size"_a)
-      .def("will_need", &Segment::will_need, "offset"_a, "size"_a, nb::call_guard<nb::gil_scoped_release>());
-  m.def("memory_segment", [](const nb::str& name, u64 begin, const std::vector<nb::bytes>& pieces) {
-    std::vector<Bytes> views = views_of(pieces);
-    std::string called = from_text(name);
-    nb::gil_scoped_release release;
-    return memory_segment(std::move(called), begin, views);
-  }, "name"_a, "begin"_a, "pieces"_a);
-  m.def("split_lines", [](const nb::str& name, u64 offset, const std::vector<nb::bytes>& pieces, u8 end, i64 first) {
-    std::vector<Bytes> views = views_of(pieces);
-    std::string called = from_text(name);
-    nb::gil_scoped_release release;
-    return split_lines(std::move(called), offset, views, end, first);
-  }, "name"_a, "offset"_a, "pieces"_a, "end"_a, "first"_a);
-  m.def("mapped_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
-    SegmentPtr segment = mapped_segment(from_text(name), from_text(path), descriptor, size, copy);
-    return segment ? std::optional(segment) : std::nullopt;
-  }, "name"_a, "path"_a, "descriptor"_a, "size"_a, "copy"_a = false);
-  m.def("file_segment", [](const nb::str& name, const nb::str& path, int descriptor, u64 size, bool copy) {
-    return file_segment(from_text(name), from_text(path), descriptor, size, copy);
-  }, "name"_a, "path"_a, "descriptor"_a, "size"_a, "copy"_a = false);
-  m.def("set_most_open_files", set_most_open_files, "count"_a);
-  m.def("page_faults", [] { return page_faults.load(); }, "How many pages of mapped files could not be read.");
-}
-
-void bind_spans(nb::module_& m) {
-  nb::class_<Framing>(m, "Framing")
-      .def_static("of_records", [] { return &kRecordFraming; }, nb::rv_policy::reference)
-      .def_static("of_pieces", [] { return &kPieceFraming; }, nb::rv_policy::reference);
+Binder binder([](nb::module_& m) {
   nb::class_<Spans>(m, "Spans")
       .def("__len__", &Spans::size)
       .def_prop_ro("nbytes", &Spans::bytes)
@@ -235,7 +140,7 @@ void bind_spans(nb::module_& m) {
         return self.take(rows.ints(), rows.size());
       }, "rows"_a)
       .def("within", [](const Spans& self, const Array& starts, const Array& ends, const Array& numbers) {
-        if (starts.size() != self.size() || ends.size() != self.size() || numbers.size() != self.size()) throw nb::value_error("the arrays differ in length");
+        check_same_size(self, starts, ends, numbers);
         return self.within(starts.words(), ends.words(), numbers.ints());
       }, "starts"_a, "ends"_a, "numbers"_a)
       .def_static("join", &Spans::join, "parts"_a)
@@ -259,8 +164,8 @@ void bind_spans(nb::module_& m) {
       .def("__len__", &Table::size)
       .def_prop_ro("nbytes", &Table::bytes)
       .def("add", [](Table& self, const SegmentPtr& segment, const Array& starts, const Array& ends, const Framing* framing, const std::optional<Array>& seals) {
-        if (starts.size() != ends.size()) throw nb::value_error("the arrays differ in length");
-        self.add(segment, framing, starts.words(), ends.words(), starts.size(), seals_of(seals, starts.size()));
+        check_same_size(starts, ends, seals.value_or(ends));
+        self.add(segment, framing, starts.words(), ends.words(), starts.size(), seals ? seals->words() : nullptr);
         self.arrays.insert(self.arrays.end(), {starts, ends, seals.value_or(ends)});
       }, "segment"_a, "starts"_a, "ends"_a, "framing"_a.none(), "seals"_a.none() = nb::none())
       .def("add_windows", &Table::add_windows, "segment"_a, "first"_a, "step"_a, "size"_a, "count"_a)
@@ -275,20 +180,6 @@ void bind_spans(nb::module_& m) {
   nb::class_<Tables>(m, "SpanTables")
       .def(nb::init<const std::vector<std::shared_ptr<Table>>&>(), "tables"_a)
       .def("spans", &Tables::spans, "owners"_a, "positions"_a, "For each row, a position in one of the tables.");
-}
-
-Binder binder([](nb::module_& m) {
-  nb::register_exception_translator(translate_gone);
-  bind_segments(m);
-  bind_spans(m);
-  m.def("crc32c", [](const nb::bytes& data) { return crc32c(view(data)); }, "data"_a);
-  m.def("crc32c", [](const Array& data) { return crc32c(view_of(data).bytes); }, "data"_a);
-  m.def("frame", frame, "payload"_a);
-  m.def("valid_header", [](const nb::bytes& head) { return head.size() >= kHeaderSize && valid_header(view(head).data); }, "head"_a);
-  m.def("scan", scan_segment, "segment"_a, "offset"_a, "max_records"_a, "max_bytes"_a,
-        "The whole records' starts and their end; the size of a record that the segment cuts short; what is wrong.");
-  m.def("salvage", salvage_segment, "segment"_a, "offset"_a, "max_bytes"_a,
-        "The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.");
 });
 
 }  // namespace

@@ -1,14 +1,9 @@
-// Rows of a column that lies in pieces, as a table's does; and token ids.
+// Rows of a column that lies in pieces, as a table's does.
 #include <algorithm>
 
 #include "bindings/python.h"
-#include "kernels/tokens.h"
 #include "runtime/copy.h"
 #include "storage/spans.h"
-
-#ifndef _WIN32
-#include <sys/mman.h>
-#endif
 
 namespace plait::py {
 namespace {
@@ -44,7 +39,7 @@ struct Fields {
     for (const auto& column : columns) {
       auto all = [copy, fetch, count, offset, cells = column.first + first * column.second](auto size) {
         for (size_t row = 0; row < count; row += 8) {
-          PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(cells) + (kTile + row) * size));
+          prefetch_at(cells, (kTile + row) * size);
           fetch(row, offset, size);
           if (row + 8 <= count) for (size_t i = 0; i < 8; i++) copy(cells + (row + i) * size, row + i, offset, size);
           else for (size_t i = row; i < count; i++) copy(cells + i * size, i, offset, size);
@@ -69,7 +64,7 @@ Started pack(const nb::tuple& arrays, size_t rows) {
   auto copy = [fields, rows, data = out.data()](size_t tile) {
     size_t first = tile * Fields::kTile, width = fields.width;
     u8* to = data + first * width;
-    auto fetch = [=](size_t row, size_t offset, auto size) { PLAIT_PREFETCH(reinterpret_cast<const void*>(uintptr_t(to) + Fields::kTile * (width + offset) + row * size)); };
+    auto fetch = [=](size_t row, size_t offset, auto size) { prefetch_at(to, Fields::kTile * (width + offset) + row * size); };
     fields.each(first, std::min(Fields::kTile, rows - first), [=](u8* cell, size_t row, size_t offset, auto size) { std::memcpy(to + row * width + offset, cell, size); }, fetch);
   };
   return start_rows(Fields::tiles(rows), 2 * out.nbytes(), out, arrays, copy);
@@ -137,8 +132,8 @@ class Pieces {
   // From each place, the rows that fill the stretch from its split to the next.
   static Started runs(nb::pointer_and_handle<Pieces> self, const Array& places, const Array& splits) {
     size_t count = places.size() / 2;
-    const i64* bounds = splits.ints();
-    if (splits.size() != count + 1 || bounds[0] || !std::is_sorted(bounds, bounds + count + 1)) throw nb::value_error("the splits do not fit the places");
+    const i64* bounds = checked_splits(splits, count, INT64_MAX);
+    if (bounds[0]) throw nb::value_error("the splits do not start at 0");
     Array out = self.p->rows_array(size_t(bounds[count]));
     auto copy = [from = self.p, at = places_in(places), bounds, to = out.data()](size_t row) {
       u64 rows = u64(bounds[row + 1] - bounds[row]);
@@ -153,8 +148,7 @@ class Pieces {
     Array out = new_array(NPY_OBJECT, {npy_intp(count)});
     PyObject** to = reinterpret_cast<PyObject**>(out.data());
     each_string(places, bounds, [&](size_t row, std::optional<Bytes> string) {
-      nb::object value = !string ? nb::none() : text ? nb::steal(PyUnicode_DecodeUTF8(string->text().data(), Py_ssize_t(string->size), nullptr)) : to_bytes(*string);
-      if (!value.is_valid()) throw nb::python_error();
+      nb::object value = !string ? nb::none() : text ? checked(PyUnicode_DecodeUTF8(string->text().data(), Py_ssize_t(string->size), nullptr)) : to_bytes(*string);
       to[row] = value.release().ptr();
     });
     return out;
@@ -238,41 +232,6 @@ class Pieces {
   std::vector<Piece> pieces_;
 };
 
-AnyKernel widen(const Array& widths, const std::optional<Array>& splits, const Array& out) {
-  size_t rows = widths.size(), length = out.size() / std::max<size_t>(rows, 1);
-  const i64* bounds = splits ? splits->ints() : nullptr;
-  bool fits = !bounds ? rows * length == out.size() : splits->size() == rows + 1 && !bounds[0] && u64(bounds[rows]) == out.size() && std::is_sorted(bounds, bounds + rows + 1);
-  if (!fits || !(out.holds(NPY_INT64) || out.holds(NPY_INT32))) throw nb::value_error("the splits do not fit the ids");
-  return std::make_unique<Widen>(widths.values<std::int8_t>(NPY_INT8), bounds, length, out.data(), out.holds(NPY_INT64));
-}
-
-[[maybe_unused]] constexpr const char* kMappedFile = "plait.mapped_file";
-
-// Python's own mappings each hold a descriptor, and a table may have thousands of files.
-std::optional<Array> map_file([[maybe_unused]] int descriptor, [[maybe_unused]] size_t size) {
-#ifndef _WIN32
-  if (void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0); data != MAP_FAILED) {
-    nb::capsule owner(new Bytes{static_cast<u8*>(data), size}, kMappedFile, [](void* held) noexcept {
-      std::unique_ptr<Bytes> mapped(static_cast<Bytes*>(held));
-      munmap(const_cast<u8*>(mapped->data), mapped->size);
-    });
-    npy_intp length = npy_intp(size);
-    auto array = nb::steal<Array>(PyArray_New(&PyArray_Type, 1, &length, NPY_UINT8, nullptr, data, 0, NPY_ARRAY_CARRAY_RO, nullptr));
-    if (!array.is_valid() || PyArray_SetBaseObject(array.raw(), owner.release().ptr())) throw nb::python_error();
-    return array;
-  }
-#endif
-  return {};
-}
-
-void release_pages([[maybe_unused]] const Array& mapped) {
-#ifndef _WIN32
-  // Memory of any other kind would be lost.
-  if (!PyArray_BASE(mapped.raw()) || !PyCapsule_IsValid(PyArray_BASE(mapped.raw()), kMappedFile)) throw nb::value_error("not an array that map_file gave");
-  madvise(mapped.data(), mapped.nbytes(), MADV_DONTNEED);
-#endif
-}
-
 // Without branches, since shuffled positions would mispredict every one.
 Array find_parts(const Array& splits, const Array& positions) {
   const i64 *bounds = splits.ints(), *at = positions.ints();
@@ -312,9 +271,6 @@ Binder binder([](nb::module_& m) {
   m.def("pack", pack, "arrays"_a, "rows"_a, "Columns as rows of bytes, side by side.");
   m.def("find_parts", find_parts, "splits"_a, "positions"_a, "For each position below the last split, the number of the last that is not above it.");
   m.def("find_places", find_places, "splits"_a, "positions"_a, "The same as places for `Pieces`.");
-  m.def("map_file", map_file, "descriptor"_a, "size"_a, "A whole file as bytes, if it can be mapped.");
-  m.def("release_pages", release_pages, "mapped"_a, "Takes a mapped file out of this process's memory until it is next read.");
-  m.def("widen", widen, "widths"_a, "splits"_a.none(), "out"_a, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
 });
 
 }  // namespace

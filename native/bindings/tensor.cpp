@@ -20,7 +20,7 @@ bool fits(const Axes& shape, const Axes& wanted) {
   return std::equal(shape.begin(), shape.end(), wanted.begin(), wanted.end(), [](i64 axis, i64 want) { return want < 0 || axis == want; });
 }
 
-std::vector<Tensor> checked(const nb::tuple& messages, const TensorType& type, const std::optional<Axes>& shape) {
+std::vector<Tensor> checked_tensors(const nb::tuple& messages, const TensorType& type, const std::optional<Axes>& shape) {
   std::vector<Tensor> tensors;
   for (size_t row = 0; row < messages.size(); row++) {
     try {
@@ -39,14 +39,13 @@ std::vector<Tensor> checked(const nb::tuple& messages, const TensorType& type, c
 
 Any read_tensors(const Any& source, u32 number, const Any& dtype, const std::optional<Axes>& shape, bool stack) {
   const TensorType& type = known_type(number);
-  auto* descriptor = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
-  if (!PyArray_DescrCheck(dtype.ptr()) ||
-      (type.size && (PyDataType_REFCHK(descriptor) || size_t(PyDataType_ELSIZE(descriptor)) != type.size)) ||
+  PyArray_Descr* descriptor = as_dtype(dtype);
+  if ((type.size && (PyDataType_REFCHK(descriptor) || size_t(PyDataType_ELSIZE(descriptor)) != type.size)) ||
       (stack && (!shape || std::any_of(shape->begin(), shape->end(), [](i64 axis) { return axis < 0; })))) {
     throw nb::value_error("an inconsistent dtype or shape");
   }
   nb::tuple messages(source);
-  std::vector<Tensor> tensors = checked(messages, type, shape);
+  std::vector<Tensor> tensors = checked_tensors(messages, type, shape);
   std::vector<u8*> targets;
   // The array for a run of tensors, with its strings in place or its numbers still to be copied.
   auto make = [&](size_t first, size_t count, const Shape& axes) {
@@ -87,9 +86,7 @@ Binder binder([](nb::module_& m) {
   m.def(
       "write_tensor",
       [](u32 number, const Axes& shape, const nb::bytes& numbers, const nb::list& strings) {
-        std::vector<Bytes> views;
-        for (nb::handle value : strings) views.push_back(view(nb::cast<nb::bytes>(value)));
-        return to_bytes(bytes_of(tensor_message(known_type(number), shape, view(numbers), views)));
+        return to_bytes(bytes_of(tensor_message(known_type(number), shape, view(numbers), views_of(strings))));
       },
       "number"_a, "shape"_a, "numbers"_a, "strings"_a);
 });

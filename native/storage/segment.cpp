@@ -58,18 +58,36 @@ int duplicate(int descriptor, int held) {
   return fcntl(descriptor, F_DUPFD_CLOEXEC, kSelectable);
 }
 
-int open_for_reading(const std::string& path) { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); }  // or a pipe would hang
+// Without O_NONBLOCK a pipe would hang. On a network disk, a signal can interrupt the call even so.
+int open_for_reading(const std::string& path) {
+  for (;;) {
+    int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor >= 0 || errno != EINTR) return descriptor;
+  }
+}
+
 i64 read_at(int descriptor, u8* to, size_t size, u64 offset) { return pread(descriptor, to, size, off_t(offset)); }
 
 #endif
+
+// The time of the last change, in seconds and nanoseconds.
+std::pair<i64, i64> modified(const struct stat& file) {
+#if defined(_WIN32)
+  return {file.st_mtime, 0};
+#elif defined(__APPLE__)
+  return {file.st_mtime, file.st_mtimespec.tv_nsec};
+#else
+  return {file.st_mtime, file.st_mtim.tv_nsec};
+#endif
+}
 
 std::atomic<int> open_files{0}, most_open_files{1 << 16};
 
 // Lives as long as one read's system calls. If recent reads have waited for a disk, it is likely to, and so lets
 // another thread compute meanwhile. That keeps many requests before a slow disk, and costs nothing on a fast one.
-class Visit {
+class DiskVisit {
  public:
-  ~Visit() {
+  ~DiskVisit() {
     bool slow = Clock::now() - began_ > std::chrono::nanoseconds(80000 + bytes);
     if (int now = doubts_.load(std::memory_order_relaxed), next = std::clamp(now + (slow ? 4 : -1), 0, 32); next != now) doubts_.store(next, std::memory_order_relaxed);
   }
@@ -103,7 +121,7 @@ struct WholeFiles : Segment {
 
   Bytes read_part(Span span, u64 first, size_t count, Buffer& scratch, size_t& size) const override {
     const std::string& path = paths[size_t(span.number)];
-    Visit visit;
+    DiskVisit visit;
     struct Open {
       int descriptor;
       ~Open() { descriptor >= 0 && close(descriptor); }
@@ -140,7 +158,7 @@ class FileSegment : public Segment {
   }
 
   Bytes read(const Span& span, Buffer& scratch) const override {
-    Visit visit;
+    DiskVisit visit;
     size_t size = visit.bytes = span.end - span.offset;
     auto whole = [&](int descriptor) { return read_range(descriptor, scratch.reserve(size), size, span.offset, name) == size; };
     try {
@@ -172,7 +190,7 @@ class FileSegment : public Segment {
     explicit Reopened(const FileSegment& file) : descriptor(open_for_reading(file.path_)) {
       if (descriptor < 0 && errno != ENOENT && errno != ENOTDIR) throw FileError(errno, file.name);
       struct stat now;
-      if (descriptor >= 0 && (fstat(descriptor, &now) || !file.is(now))) close(std::exchange(descriptor, -1));
+      if (descriptor >= 0 && (fstat(descriptor, &now) || !file.is_same_file(now))) close(std::exchange(descriptor, -1));
     }
     ~Reopened() {
       if (descriptor >= 0) close(descriptor);
@@ -181,14 +199,16 @@ class FileSegment : public Segment {
     int descriptor;
   };
 
-  // A copy's path says what it holds. A file's number may go to another file, unless a mapping holds on to it.
-  bool is(const struct stat& now) const {
+  // A copy's path says what it holds. An inode's number may be given to a new file, unless a mapping holds on to it.
+  bool is_same_file(const struct stat& now) const {
     if (copy_) return u64(now.st_size) == end;
-    return now.st_ino == identity_.st_ino && (mapped_ || now.st_mtime == identity_.st_mtime);
+    return now.st_ino == identity_.st_ino && (mapped_ || modified(now) == modified(identity_));
   }
 
+  // Keeps a duplicate if there is room for one. A file with no path cannot be opened again, so it always tries.
   void keep(int descriptor) const {
-    int none = -1, held = open_files++, own = path_.empty() ? duplicate(descriptor, 0) : held < most_open_files ? duplicate(descriptor, held) : -1;
+    int held = open_files++, none = -1;
+    int own = path_.empty() ? duplicate(descriptor, 0) : held < most_open_files ? duplicate(descriptor, held) : -1;
     if (own >= 0 && kept_.compare_exchange_strong(none, own)) return;
     if (own >= 0) close(own);
     open_files--;

@@ -78,7 +78,7 @@ SegmentPtr file_segment(std::string name, std::string path, int descriptor, u64 
 // The same, holding no descriptor until it is read.
 SegmentPtr file_behind_mapping(std::string name, std::string path, int descriptor, u64 size, bool copy);
 
-// For tests: how many of those keep a descriptor, if the system allows so many. Returns what it was.
+// For tests: limits how many such files keep a descriptor between reads. Returns the previous limit.
 int set_most_open_files(int count);
 
 // Files that are each read whole, chosen by a span's number.

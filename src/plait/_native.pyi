@@ -248,10 +248,70 @@ def cutmix_windows(keys: numpy.typing.NDArray[Any], height: int, width: int, alp
 
 def mixup_weights(keys: numpy.typing.NDArray[Any], alpha: float, probability: float) -> numpy.typing.NDArray[Any]: ...
 
-def serialize_rows(columns: list[Any], rows: int) -> list[Any]:
-    """An Example for each row of (key, values, row splits) columns."""
+class Segment:
+    @property
+    def end(self) -> int: ...
+
+    @property
+    def faulted(self) -> bool: ...
+
+    @property
+    def loose(self) -> bool: ...
+
+    def slice(self, offset: int, size: int) -> bytes: ...
+
+def memory_segment(name: str, begin: int, pieces: Sequence[bytes]) -> Segment: ...
+
+def split_lines(name: str, offset: int, pieces: Sequence[bytes], end: int, first: int) -> Spans: ...
+
+def mapped_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment | None: ...
+
+def file_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment: ...
+
+def set_most_open_files(count: int) -> int: ...
+
+def page_faults() -> int:
+    """How many pages of mapped files could not be read."""
+
+def map_file(descriptor: int, size: int) -> numpy.typing.NDArray[Any] | None:
+    """A whole file as bytes, if it can be mapped."""
+
+def release_pages(mapped: numpy.typing.NDArray[Any]) -> None:
+    """
+    Takes a mapped file out of this process's memory until it is next read.
+    """
+
+class Framing:
+    @staticmethod
+    def of_records() -> Framing: ...
+
+    @staticmethod
+    def of_pieces() -> Framing: ...
+
+@overload
+def crc32c(data: bytes) -> int: ...
+
+@overload
+def crc32c(data: numpy.typing.NDArray[Any]) -> int: ...
+
+def frame(payload: bytes) -> bytes: ...
+
+def valid_header(head: bytes) -> bool: ...
+
+def scan(segment: Segment, offset: int, max_records: int, max_bytes: int) -> tuple[numpy.typing.NDArray[Any], int, str | None]:
+    """
+    The whole records' starts and their end; the size of a record that the segment cuts short; what is wrong.
+    """
+
+def salvage(segment: Segment, offset: int, max_bytes: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any], list[tuple[int, int, str]], int]:
+    """
+    The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.
+    """
 
 def serialize(features: dict[Any, Any], lists: dict[Any, Any] | None) -> bytes: ...
+
+def serialize_rows(columns: list[Any], rows: int) -> list[Any]:
+    """An Example for each row of (key, values, row splits) columns."""
 
 class WavLayout:
     @property
@@ -290,43 +350,6 @@ def find_wav(peek: Callable[[int, int], bytes], size: int) -> WavLayout | None: 
 
 def decode_wav(rate: int, most_rate: int, mono: bool) -> Kernel:
     """A rate of 0 is the sound's own."""
-
-class Segment:
-    @property
-    def begin(self) -> int: ...
-
-    @property
-    def end(self) -> int: ...
-
-    @property
-    def faulted(self) -> bool: ...
-
-    @property
-    def loose(self) -> bool: ...
-
-    def slice(self, offset: int, size: int) -> bytes: ...
-
-    def will_need(self, offset: int, size: int) -> None: ...
-
-def memory_segment(name: str, begin: int, pieces: Sequence[bytes]) -> Segment: ...
-
-def split_lines(name: str, offset: int, pieces: Sequence[bytes], end: int, first: int) -> Spans: ...
-
-def mapped_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment | None: ...
-
-def file_segment(name: str, path: str, descriptor: int, size: int, copy: bool = False) -> Segment: ...
-
-def set_most_open_files(count: int) -> int: ...
-
-def page_faults() -> int:
-    """How many pages of mapped files could not be read."""
-
-class Framing:
-    @staticmethod
-    def of_records() -> Framing: ...
-
-    @staticmethod
-    def of_pieces() -> Framing: ...
 
 class Spans:
     def __len__(self) -> int: ...
@@ -384,26 +407,6 @@ class SpanTables:
 
     def spans(self, owners: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> Spans:
         """For each row, a position in one of the tables."""
-
-@overload
-def crc32c(data: bytes) -> int: ...
-
-@overload
-def crc32c(data: numpy.typing.NDArray[Any]) -> int: ...
-
-def frame(payload: bytes) -> bytes: ...
-
-def valid_header(head: bytes) -> bool: ...
-
-def scan(segment: Segment, offset: int, max_records: int, max_bytes: int) -> tuple[numpy.typing.NDArray[Any], int, str | None]:
-    """
-    The whole records' starts and their end; the size of a record that the segment cuts short; what is wrong.
-    """
-
-def salvage(segment: Segment, offset: int, max_bytes: int) -> tuple[numpy.typing.NDArray[Any], numpy.typing.NDArray[Any], list[tuple[int, int, str]], int]:
-    """
-    The sound records' starts and ends; each damaged place's offset, size and reason; where it stopped.
-    """
 
 class Interpolation(enum.Enum):
     nearest = 0
@@ -541,16 +544,6 @@ def find_parts(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArra
 def find_places(splits: numpy.typing.NDArray[Any], positions: numpy.typing.NDArray[Any]) -> numpy.typing.NDArray[Any]:
     """The same as places for `Pieces`."""
 
-def map_file(descriptor: int, size: int) -> numpy.typing.NDArray[Any] | None:
-    """A whole file as bytes, if it can be mapped."""
-
-def release_pages(mapped: numpy.typing.NDArray[Any]) -> None:
-    """
-    Takes a mapped file out of this process's memory until it is next read.
-    """
-
-def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any] | None, out: numpy.typing.NDArray[Any]) -> Kernel: ...
-
 def read_tensors(messages: Any, number: int, dtype: Any, shape: Sequence[int] | None, stack: bool) -> Any:
     """
     A list of arrays, or with `stack` one array. In `shape`, -1 is any length.
@@ -562,3 +555,5 @@ def tensor_header(message: bytes) -> tuple[str, list[int]]:
     """
 
 def write_tensor(number: int, shape: Sequence[int], numbers: bytes, strings: list[Any]) -> bytes: ...
+
+def widen(widths: numpy.typing.NDArray[Any], splits: numpy.typing.NDArray[Any] | None, out: numpy.typing.NDArray[Any]) -> Kernel: ...
