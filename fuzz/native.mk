@@ -16,6 +16,8 @@ $(OUT)/fuzz-%: fuzz/%.cpp $(KERNELS)
 $(OUT)/test-%: tests/native/%.cpp $(KERNELS)
 	$(CLANG) $(FLAGS) $(ASAN) $< $(KERNELS) -ldl -o $@
 
+# ThreadSanitizer needs a build of its own, so each of these has only the sources that it uses.
+$(OUT)/race-parse: native/kernels/parse.cpp native/formats/parser.cpp native/formats/example.cpp native/formats/keys.cpp
 $(OUT)/race-%: tests/native/%.cpp $(wildcard native/runtime/*.*)
 	@mkdir -p $(OUT)
 	$(CLANG) $(filter-out -MMD,$(FLAGS)) -fsanitize=thread $(filter %.cpp,$^) -o $@
@@ -23,13 +25,13 @@ $(OUT)/race-%: tests/native/%.cpp $(wildcard native/runtime/*.*)
 # Older sanitizer runtimes crash at start-up under the address randomisation of newer kernels.
 FIXED := $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
-sanitize: $(OUT)/test-kernels $(OUT)/test-steps $(OUT)/test-pools $(OUT)/race-pools $(OUT)/test-program $(OUT)/race-program
-	$(FIXED) $(OUT)/test-kernels
-	$(FIXED) $(OUT)/test-steps
-	$(FIXED) $(OUT)/test-pools fork
-	$(FIXED) $(OUT)/race-pools
-	$(FIXED) $(OUT)/test-program
-	$(FIXED) $(OUT)/race-program
+CHECKS := $(patsubst tests/native/%.cpp,test-%,$(wildcard tests/native/*.cpp)) race-pools race-program race-parse
+
+check-test-pools: ARGUMENTS := fork
+check-%: $(OUT)/%
+	$(FIXED) $< $(ARGUMENTS)
+
+sanitize: $(addprefix check-,$(CHECKS))
 
 run-%: $(OUT)/fuzz-%
 	$(FIXED) $< $(FUZZ_FLAGS) -max_len=2048 -print_funcs=0 -timeout=25 -artifact_prefix=$(OUT)/ build/corpus/$*

@@ -1,4 +1,4 @@
-// The thread and buffer pools under contention, for the sanitizers: submitting, waiting, failing, cancelling, forking.
+// The thread and buffer pools under contention, for the sanitizers: submitting, waiting, failing, spreading, cancelling, forking.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,6 +11,12 @@
 using namespace plait;
 
 static std::atomic<int> computing{0};
+
+static void spread_covers_each_row_once(size_t rows) {
+  std::vector<u8> visits(rows);
+  spread(rows, 100, [&](size_t begin, size_t end) { std::for_each(visits.data() + begin, visits.data() + end, [](u8& count) { count++; }); });
+  REQUIRE(size_t(std::count(visits.begin(), visits.end(), 1)) == rows);
+}
 
 // Writes each row's number through pooled scratch memory, waits for a disk now and then, and fails from one row on.
 struct Counting : Job {
@@ -31,7 +37,10 @@ struct Counting : Job {
       out[row] = load<size_t>(scratch.data());
     }
   }
-  void complete() override { total = std::accumulate(out.begin(), out.end(), size_t(0)); }
+  void complete() override {
+    spread_covers_each_row_once(5000);
+    total = std::accumulate(out.begin(), out.end(), size_t(0));
+  }
 
   std::vector<size_t> out;
   size_t failing, total = 0;
@@ -56,9 +65,7 @@ static void caller(size_t seed) {
     } catch (const std::runtime_error& error) {
       REQUIRE(error.what() == std::to_string(rows / 2));
     }
-    std::vector<u8> planned(rows * 500);
-    spread(planned.size(), 100, [&](size_t begin, size_t end) { std::for_each(planned.data() + begin, planned.data() + end, [](u8& count) { count++; }); });
-    REQUIRE(size_t(std::count(planned.begin(), planned.end(), 1)) == planned.size());
+    spread_covers_each_row_once(rows * 500);
     dropped.cancel();
     finish(first);
   }
@@ -78,6 +85,22 @@ static void waiting_tasks_make_room_for_others() {
   REQUIRE(job.begun == 16);
 }
 
+// Every place is held by a task that spreads, and some of what they spread fails.
+static void tasks_may_spread() {
+  auto task = [](size_t row, size_t) {
+    spread_covers_each_row_once(5000);
+    try {
+      spread(100, 10000, [&](size_t, size_t end) {
+        if (end > row) throw std::runtime_error(std::to_string(row));
+      });
+      REQUIRE(row >= 100);
+    } catch (const std::runtime_error& error) {
+      REQUIRE(error.what() == std::to_string(row));
+    }
+  };
+  Stretches(200, u64(1) << 30, task).run_to_end();
+}
+
 static void queued_jobs_finish_on_both_sides_of_a_fork() {
   for (int round = 0; round < 5; round++) {
     Counting job(200, SIZE_MAX);
@@ -95,6 +118,7 @@ int main(int count, char**) {
   for (int threads : {1, 4, 64}) {
     set_thread_count(threads);
     waiting_tasks_make_room_for_others();
+    tasks_may_spread();
     std::vector<std::thread> callers;
     for (size_t seed = 0; seed < 3; seed++) callers.emplace_back(caller, seed);
     for (auto& thread : callers) thread.join();
