@@ -104,6 +104,13 @@ class MappedSegment : public Segment {
   bool faulted() const override { return slot_.faulted; }
   bool loose() const override { return faulted() && file_->loose(); }
 
+  void watch_end() override {
+    if (watched) return;
+    const u8 *byte = data + end - 1, *first = data + end - std::min<u64>(end, 64 << 10);
+    while (byte > first && !*byte) byte--;
+    watched_value = *byte, watched = byte;
+  }
+
   bool zeroed(const Span& span) const override {
     for (u64 number = span.offset / page; number * page < std::min(span.end, end); number++) {
       if (zeroed_[number / 64] >> number % 64 & 1) return true;

@@ -49,11 +49,18 @@ class Segment {
   // Asks the system to bring a range in from the disk.
   virtual void will_need(u64 /*offset*/, u64 /*size*/) const {}
 
+  // The page in which a mapped file is cut raises no signal: the rest of it reads as zeros. So where no checksum would
+  // show that, one byte near the end that is not zero is watched. Call this before any thread reads the segment.
+  virtual void watch_end() {}
+  bool may_be_cut() const { return watched && *static_cast<const volatile u8*>(watched) != watched_value; }
+
   const u8* at(u64 offset) const { return data + (offset - begin); }
 
   std::string name;
   const u8* data = nullptr;
   u64 begin = 0, end = UINT64_MAX;
+  const u8* watched = nullptr;
+  u8 watched_value = 0;
 };
 
 using SegmentPtr = std::shared_ptr<Segment>;

@@ -25,6 +25,7 @@ DataError lost(const char* reason, const Span& span) {
 
 void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* starts, const u64* ends, u64 count, const u64* seals) {
   if (!count) return;
+  if (!framing) segment->watch_end();
   sealed_ |= seals != nullptr;
   bytes_ += segment->end - segment->begin;
   files_.push_back({std::move(segment), framing, starts, ends, seals});
@@ -33,6 +34,7 @@ void SpanTable::add(SegmentPtr segment, const Framing* framing, const u64* start
 
 void SpanTable::add_windows(SegmentPtr segment, u64 first, u64 step, u64 size, u64 count) {
   if (!count) return;
+  segment->watch_end();
   bytes_ += size * count;
   files_.push_back({std::move(segment), nullptr, nullptr, nullptr, nullptr, first, step, size});
   firsts_.push_back(this->size() + count);
@@ -221,6 +223,7 @@ PLAIT_INLINE void SpanReader::fetch(size_t row) const {
   const Span& span = spans_[row];
   const Segment& segment = *span.segment;
   if (!segment.data || span.offset < segment.begin || span.end > segment.end || span.end <= span.offset) return;
+  if (segment.watched) PLAIT_PREFETCH(segment.watched);
   fetch_start(segment.at(span.offset), span.end - span.offset);
 }
 
@@ -231,7 +234,7 @@ Bytes SpanReader::next(Buffer& scratch) {
   if (span.offset < segment.begin || span.end > segment.end || span.end < span.offset) throw lost("the index does not fit the file", span);
   if (PLAIT_LIKELY(segment.data)) {
     auto sound = [&] { return PLAIT_LIKELY(!page_faults.load(std::memory_order_relaxed)) || !segment.faulted(); };
-    if (sound()) {
+    if (PLAIT_LIKELY(span.framing || !segment.may_be_cut()) && sound()) {
       Bytes bytes{segment.at(span.offset), span.end - span.offset};
       const char* fault = span.framing ? span.framing->open(bytes, span.checksum) : nullptr;
       // Checking may itself have met a lost page.

@@ -10,8 +10,18 @@ import sys
 
 import numpy as np
 import pytest
+from support import values, write_tar
 
-from plait import DataLossError, Dataset, FixedLengthRecordDataset, TextLineDataset, TFRecordDataset, _native
+from plait import (
+    DataLossError,
+    Dataset,
+    FixedLengthRecordDataset,
+    TarDataset,
+    TextLineDataset,
+    TFRecordDataset,
+    TokenDataset,
+    _native,
+)
 from plait._core.faults import Fault, fault_of
 from plait._core.fused.byte_column import ByteColumn
 from plait._formats.tfrecord import indexing
@@ -201,3 +211,29 @@ def test_a_name_that_leads_nowhere_is_its_own_fault(path):
     names = Dataset.from_tensor_slices([f"{path}-missing", str(path)])
     assert list(iter(TFRecordDataset(names).ignore_errors())) == RECORDS
     assert list(iter(names.read_files().ignore_errors())) == [DATA]
+
+
+def _fixed(path):
+    path.write_bytes(bytes(range(1, 201)) * 200)
+    return FixedLengthRecordDataset(path, 10)
+
+
+def _tokens(path):
+    np.arange(1, 20_001, dtype=np.uint16).tofile(path)
+    return TokenDataset(path, 5, dtype=np.uint16)
+
+
+def _tar(path):
+    return TarDataset(write_tar(path, [(f"{number}.x", b"x" * 500) for number in range(40)]), ["x"])
+
+
+@pytest.mark.parametrize("size", [5000, 39_000])
+@pytest.mark.parametrize("make", [_fixed, _tokens, _tar])
+def test_a_cut_in_a_file_without_checksums_gives_no_zeros(tmp_path, make, size):
+    ds = make(tmp_path / "unchecked")
+    whole = values(ds[at] for at in range(len(ds)))
+    os.truncate(tmp_path / "unchecked", size)
+    lost = min(len(ds) * size // 40_000 + 1, len(ds) - 1)
+    with pytest.raises(DataLossError, match="was cut"):
+        ds[lost]
+    assert values([ds[lost - 4]]) == [whole[lost - 4]]
