@@ -43,6 +43,18 @@ def values(iterable):
     return [plain(element) for element in iterable]
 
 
+def outcomes(ds):
+    """Each element as plain values, or its error."""
+    found, elements = [], iter(ds)
+    while True:
+        try:
+            found.append(plain(next(elements)))
+        except StopIteration:
+            return found
+        except Exception as error:
+            found.append(error)
+
+
 def stream(rows):
     """The same rows as a stream."""
     return Dataset.from_generator(lambda: iter(rows))

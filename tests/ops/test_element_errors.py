@@ -2,24 +2,12 @@
 
 import numpy as np
 import pytest
-from support import plain, stream, values, write_records
+from support import outcomes, stream, values, write_records
 
 from plait import Dataset, TFRecordDataset
 from plait.io import FixedLenFeature, serialize_example
 
 FEATURES = {"n": FixedLenFeature((), np.int64)}
-
-
-def outcomes(ds):
-    """Each element as plain values, or its error."""
-    found, elements = [], iter(ds)
-    while True:
-        try:
-            found.append(plain(next(elements)))
-        except StopIteration:
-            return found
-        except Exception as error:
-            found.append(error)
 
 
 # Each stage, what it takes for a number, and what it gives for it.

@@ -2,23 +2,12 @@
 
 import numpy as np
 import pytest
-from support import plain, stream, values
+from support import outcomes, plain, stream, values
 
 from plait import Dataset, Ragged, TensorSpec
 from plait.testing import check_resume
 
 TABLE = np.arange(200).reshape(100, 2)
-
-
-def outcomes(ds):
-    found, elements = [], iter(ds)
-    while True:
-        try:
-            found.append(plain(next(elements)))
-        except StopIteration:
-            return found
-        except Exception as error:
-            found.append(error)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 3}, {"num_parallel_calls": 2, "processes": True}])
