@@ -20,7 +20,8 @@ static std::string decoded(Bytes file, bool mono, const augment::Recipe* recipe)
   if (recipe) last = program.add(cutting.emplace(*recipe, &key, std::nullopt, augment::Axes{}, false), {last});
   program.want(last, 1, nullptr, {});
   program.pass()->run_to_end();
-  return std::string(program.steps[last].outputs[0].apart[0].bytes.text());
+  const std::vector<Value>& made = program.steps[last].outputs[0].apart;
+  return made.empty() ? "" : std::string(made[0].bytes.text());
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const u8* data, size_t size) {
