@@ -38,12 +38,7 @@ def check(python: str, from_git: bool, extras: bool, folder: Path) -> None:
     if size > MOST_MEGABYTES:
         sys.exit(f"The plain install is over {MOST_MEGABYTES} MB.")
     if extras:
-        run(
-            *pip,
-            "install",
-            f"plait[{EXTRAS}] @ {source.as_uri() if isinstance(source, Path) else source}",
-            folder=folder,
-        )
+        run(*pip, "install", f"plait[{EXTRAS}]", folder=folder)
         run(scripts / "python", ROOT / "examples/samples.py", folder=folder)
         for name in ("index", "guide/data", "guide/augmenting", "guide/mixtures", "guide/faster", "reference/media"):
             blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S | re.M)
