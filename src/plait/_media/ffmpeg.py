@@ -84,8 +84,10 @@ def container_of(file: BinaryIO, kind: str, excerpt: Excerpt | None = None) -> I
     nameless, container = _Nameless(file, excerpt or Excerpt(b"", 0, file.seek(0, os.SEEK_END))), None
     head, _ = nameless.read(12), nameless.seek(0)
     options = _CONFINED | (_NO_PROBING if head[8:] == b"WAVE" or head.startswith(b"riff") else {})
+    # Before version 19, PyAV has to be told that tags need not be UTF-8.
+    lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        container = av.open(nameless, "r", options=_LIMITS, container_options=options, metadata_errors="ignore")
+        container = av.open(nameless, "r", options=_LIMITS, container_options=options, **lenient)
         with container:
             yield container
             if format_of(container) == "ogg":
