@@ -81,7 +81,8 @@ def encode_video(kind, codec, frames, pixel_format="yuv420p", rate=30, **options
     file = io.BytesIO()
     with av.open(file, "w", kind, options=options) as container:
         stream = container.add_stream(codec, rate, options={"g": "8", **({"bf": "2"} if codec == "mpeg4" else {})})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixel_format
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *frames[0].shape[:2], pixel_format
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))

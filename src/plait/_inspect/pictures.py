@@ -111,7 +111,7 @@ def as_picture(array: NDArray[Any], name: str = "") -> Picture | None:
 def _plane(array: NDArray[Any], name: str, grey: bool) -> Picture:
     whole = array.dtype.kind in "biu"
     if whole or (names_mask(name) and array.dtype.kind == "f" and np.isin(array, np.arange(256)).all()):
-        classes = np.where(array < 0, 255, array) if array.dtype.kind == "i" else array
+        classes = np.where(array < 0, 255, array.astype(np.int64)) if array.dtype.kind == "i" else array
         if classes.max() <= 255 and (names_mask(name) or classes[classes != 255].max(initial=0) < 32):
             classes = classes.astype(np.uint8)
             return Picture("mask", PALETTE[classes], classes)

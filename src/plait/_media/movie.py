@@ -34,11 +34,15 @@ class Info(NamedTuple):
     streams: int
 
 
+def _sides(stream: Any) -> tuple[int, int]:
+    return stream.codec_context.height, stream.codec_context.width
+
+
 def _stream(container: Any, number: int) -> Any:
     stream = chosen(container, "video", number)
-    if not stream.height or not stream.width:
+    if not all(_sides(stream)):
         raise Broken(f"has a damaged first frame, or one with more pixels than the limit of {MAX_PIXELS:,}.")
-    check_pixels(stream.height, stream.width)
+    check_pixels(*_sides(stream))
     return stream
 
 
@@ -71,7 +75,7 @@ def _extent(container: Any, stream: Any, timeline: Timeline) -> tuple[int, float
 def describe(file: BinaryIO, number: int) -> Info:
     with container_of(file, "video") as container:
         stream = _stream(container, number)
-        sides, timeline = (stream.height, stream.width), Timeline(container, stream)
+        sides, timeline = _sides(stream), Timeline(container, stream)
         count, ticks = _extent(container, stream, timeline)
         rate, duration = float(stream.guessed_rate or 0), float(ticks * stream.time_base)
         # The stated rate is free of the stamps' rounding, but says little of frames that come unevenly.
@@ -97,7 +101,7 @@ def load(
     for seeks in (True, False):
         with container_of(file, "video") as container:
             stream = _stream(container, number)
-            stored, tick = (stream.height, stream.width), float(stream.time_base)
+            stored, tick = _sides(stream), float(stream.time_base)
             timeline = Timeline(container, stream)
             turn = _orientation(timeline.first) if upright else 1
             sides = size or orientation.sides(stored, turn)
@@ -143,7 +147,7 @@ def load_clip(file: BinaryIO, size: Size | None, upright: bool, choose: Choice) 
         wanted = {min(first + number * stride, len(stamps) - 1) for number in range(count)}
         with container_of(file, "video") as container:
             stream = _stream(container, 0)
-            stored, timeline, frames = (stream.height, stream.width), Timeline(container, stream), []
+            stored, timeline, frames = _sides(stream), Timeline(container, stream), []
             turn = _orientation(timeline.first) if upright else 1
             sides, converter = size or orientation.sides(stored, turn), _converter()
             if seeks:

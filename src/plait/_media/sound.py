@@ -46,9 +46,10 @@ def _linear_wav(file: BinaryIO, number: int) -> _native.WavLayout | None:
 
 
 def _rate(stream: Any) -> int:
-    if not 0 < stream.sample_rate <= MAX_RATE or not stream.channels:
-        raise Broken(f"is damaged: it claims {stream.channels} channels at {stream.sample_rate} Hz.")
-    return int(stream.sample_rate)
+    rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
+    if not 0 < rate <= MAX_RATE or not channels:
+        raise Broken(f"is damaged: it claims {channels} channels at {rate} Hz.")
+    return int(rate)
 
 
 def _valid_samples(container: Any, stream: Any) -> int | None:
@@ -84,7 +85,7 @@ def describe(file: BinaryIO, number: int) -> tuple[int, int, int, int, float]:
         return layout.rate, layout.channels, wav.length_of(layout), 1, 0.0
     with _container(file) as container:
         stream = chosen(container, "audio", number)
-        rate, channels, length = _rate(stream), stream.channels, _stated_length(container, stream)
+        rate, channels, length = _rate(stream), stream.codec_context.channels, _stated_length(container, stream)
         start = 0.0
         if length is None or format_of(container) in _HAS_CLOCK:
             frames = _decoded(container.demux(stream))
@@ -130,7 +131,7 @@ def _mp3_pieces(frames: Iterator[mp3.Frame]) -> Iterator[Piece]:
 
 
 def _read(container: Any, stream: Any, position: int, pieces: Iterator[Piece], start: int, stop: float) -> Samples:
-    form, stated = (_rate(stream), stream.channels), _stated_length(container, stream)
+    form, stated = (_rate(stream), stream.codec_context.channels), _stated_length(container, stream)
     parts = [np.empty((0, form[1]), np.float32)]
     stamped, due = format_of(container) in sound_seek.COUNTED, math.inf
     for frame, first, last in pieces:
@@ -209,7 +210,7 @@ def _span(
     if stream.codec_context.name.startswith("g726"):
         _check_g72x(file, format_of(container))
     stop = min(stop, _valid_samples(container, stream) or stop)
-    if not seeks or start < stream.sample_rate or not sound_seek.can_seek(container, stream):
+    if not seeks or start < stream.codec_context.sample_rate or not sound_seek.can_seek(container, stream):
         if format_of(container) in ("flac", "ogg"):
             return _linked_span(file, container, stream, start, stop)
         return _read(container, stream, 0, _whole(_decoded(container.demux(stream))), start, stop)

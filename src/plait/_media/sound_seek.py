@@ -25,7 +25,9 @@ def can_seek(container: Any, stream: Any) -> bool:
     plain = codec.name.startswith("pcm_")
     if kind == "mov":
         return plain or (codec.name in _LOSSLESS | _LOSSY and (codec.name != "aac" or codec.profile == "LC"))
-    return (kind in COUNTED or (plain and kind in _COUNTED_PCM)) and stream.time_base * stream.sample_rate == 1
+    return (
+        kind in COUNTED or (plain and kind in _COUNTED_PCM)
+    ) and stream.time_base * stream.codec_context.sample_rate == 1
 
 
 def packets_from(file: BinaryIO, container: Any, stream: Any, start: int) -> Found | None:
@@ -70,7 +72,7 @@ def _by_index(container: Any, stream: Any, start: int) -> Found | None:
             break
         # A lossless packet may be of any length, which only its stamp tells.
         stamped = (
-            (entry.timestamp - entries[known].timestamp) * stream.time_base * stream.sample_rate
+            (entry.timestamp - entries[known].timestamp) * stream.time_base * stream.codec_context.sample_rate
             if name in _LOSSLESS
             else None
         )
@@ -80,7 +82,11 @@ def _by_index(container: Any, stream: Any, start: int) -> Found | None:
         position += entry.size * counts[-1] // places[-1][1] if name.startswith("pcm_") else counts[-1]
         number += 1
     sizes = (entries[earlier].size for earlier in range(number - 2, -1, -1))
-    target = number - 1 - (mp3.run_up(sizes, stream.sample_rate) if name.startswith("mp3") else _RUN_UP_PACKETS)
+    target = (
+        number
+        - 1
+        - (mp3.run_up(sizes, stream.codec_context.sample_rate) if name.startswith("mp3") else _RUN_UP_PACKETS)
+    )
     if target <= known:
         return None
     container.seek(entries[target].timestamp, stream=stream)
