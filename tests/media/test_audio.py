@@ -61,9 +61,9 @@ def test_24_bit_wav():
 @pytest.mark.parametrize("name", ["flac", "mp3", "m4a", "mka", "ogg"])
 def test_a_compressed_sound_is_whole_and_in_phase(name):
     samples, rate = load(sample(name))
-    # Later versions of FFmpeg's MP3 encoder add the decoder's delay to the end.
+    # An MP3 that PyAV 19 writes starts with 529 more samples, in libsndfile too.
     assert len(samples) - len(TONES) in ((0, 529) if name == "mp3" else (0,))
-    assert rate == 16000 and gap(samples[: len(TONES)], TONES / 2**15).mean() <= (0.02 if name == "mp3" else 0)
+    assert rate == 16000 and gap(samples[-len(TONES) :], TONES / 2**15).mean() <= (0.02 if name == "mp3" else 0)
     assert abs(info(sample(name)).duration - 4) < 0.1
 
 
