@@ -106,7 +106,8 @@ def test_a_run_that_keeps_changing_repeats_and_skips_nothing(trial):
         size = rng.choice([size, rng.randint(2, 9)])
         reached = (state["schedules"] or state.get("reached") or [[0, 0]])[0]
         reached = reached[0] if state["schedules"] else reached[1] or len(seen) + 6
-        if rng.random() < 0.6:
+        # If the drawn turns have not read the mixture since the resume, its position is unknown, and none lies ahead.
+        if rng.random() < 0.6 and reached < 2**63 - 1:
             indexed = after == "shuffle" and set(kinds) <= {"indexed", "read ahead"}
             kinds.append(rng.choice(list(CORPORA)[: 2 if indexed else None]))
             joins.append(max(reached, joins[-1] + 1 if joins else 0))
