@@ -6,10 +6,11 @@ import sys
 
 import numpy as np
 import pytest
-from support import stream, values, write_records
+from support import outcomes, stream, values, write_records
 
 import plait
 from plait import Dataset, TensorSpec, TFRecordDataset
+from plait._runtime.pace import Pace
 from plait.io import FixedLenFeature
 from plait.testing import check_resume
 
@@ -26,18 +27,6 @@ def model(lists, cycle, block):
         out += turn
         if len(turn) < block:
             slots[at] = None
-
-
-def outcomes(ds):
-    """Each element, or the type of the error in its place."""
-    found, iterator = [], iter(ds)
-    while True:
-        try:
-            found.append(int(next(iterator)))
-        except StopIteration:
-            return found
-        except Exception as error:
-            found.append(type(error))
 
 
 def resumed(make, steps):
@@ -163,7 +152,8 @@ def test_errors_come_in_their_place_and_lose_nothing():
         return Dataset.from_generator(broken) if n == 2 else Dataset.range(10 * n, 10 * n + 2 + 0 * (1 // int(n - 1)))
 
     ds = Dataset.range(4).interleave(inner, 2)
-    assert outcomes(ds) == [0, ZeroDivisionError, 20, 1, KeyError, 30, 31]
+    found = [type(one) if isinstance(one, Exception) else one for one in outcomes(ds)]
+    assert found == [0, ZeroDivisionError, 20, 1, KeyError, 30, 31]
 
 
 def test_function_must_return_a_dataset():
@@ -207,7 +197,9 @@ def test_pickles():
 
 
 @pytest.mark.parametrize("compression", [None, "GZIP"])
-def test_record_files_run_no_python_per_record(tmp_path, compression):
+def test_record_files_run_no_python_per_record(tmp_path, monkeypatch, compression):
+    # Reads shrink when they are slow, so the count of calls would otherwise depend on the machine's load.
+    monkeypatch.setattr(Pace, "update", lambda pace, rows, size, *_, update=Pace.update: update(pace, rows, size, 0))
     lists = [range(10_000 * n, 10_000 * n + 5000 + 300 * n) for n in range(6)]
     for n, rows in enumerate(lists):
         write_records(tmp_path / f"{n}.tfrecord", ({"x": x} for x in rows), compression)
