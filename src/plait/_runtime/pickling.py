@@ -32,6 +32,20 @@ class RemoteTraceback(Exception):
     """The cause of an exception from another process. Its message is the traceback there."""
 
 
+class _NamelessMappings:
+    """The mapped files that have lost their names, perhaps to others. Only Linux tells, and it is asked once."""
+
+    _spans: list[list[int]] | None = None
+
+    def hold(self, array: Any) -> bool:
+        if self._spans is None:
+            self._spans = []
+            with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+                spans = [line.split()[0] for line in maps if line.endswith(b" (deleted)\n")]
+                self._spans = [[int(end, 16) for end in span.split(b"-")] for span in spans]
+        return any(start <= array.ctypes.data < stop for start, stop in self._spans)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, reply: bool) -> None:
         file, buffers = io.BytesIO(), []
@@ -45,12 +59,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, 5, keep_inside)
         self.file, self.buffers, self.reply = file, buffers, reply
         self.lent: dict[int, type] = {}
+        self.nameless = _NamelessMappings()
         self.tensor = getattr(sys.modules.get("torch"), "Tensor", None)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             # Another subclass has more to it than its file holds, such as a mask.
-            return _by_file(value) if not self.reply and type(value) in (np.ndarray, np.memmap) else NotImplemented
+            plain = type(value) in (np.ndarray, np.memmap)
+            return _by_file(value, self.nameless) if plain and not self.reply else NotImplemented
         if isinstance(value, type):
             return self._reduce_class(value)
         if type(value) is types.CodeType:
@@ -95,25 +111,17 @@ def _global_numpy_random() -> Any:
     return np.random.mtrand._rand
 
 
-def _by_file(array: Any) -> Any:
+def _by_file(array: Any, nameless: _NamelessMappings) -> Any:
     """Reduces a view of a memory map to its place in the file, which may be far larger than memory."""
     whole = array
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)) or array.nbytes < 1 << 20:
         return NotImplemented
-    if whole.mode == "c" or not whole.filename or not os.path.isfile(whole.filename) or _is_replaced(whole):
+    if whole.mode == "c" or not whole.filename or not os.path.isfile(whole.filename) or nameless.hold(whole):
         return NotImplemented
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     return _from_file, (os.fspath(whole.filename), array.shape, array.dtype, offset, array.strides)
-
-
-def _is_replaced(mapped: Any) -> bool:
-    """Whether the file that it maps has lost its name, perhaps to another. Only Linux tells."""
-    with suppress(OSError), open("/proc/self/maps", "rb") as maps:
-        spans = (line.split()[0].split(b"-") for line in maps if line.endswith(b" (deleted)\n"))
-        return any(int(start, 16) <= mapped.ctypes.data < int(stop, 16) for start, stop in spans)
-    return False
 
 
 def _from_file(path: str, shape: tuple[int, ...], dtype: Any, offset: int, strides: tuple[int, ...]) -> Any:
